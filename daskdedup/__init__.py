@@ -1,0 +1,1 @@
+"""Semantic deduplication on Dask, and index streams for distributed PyTorch training."""

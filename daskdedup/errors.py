@@ -1,0 +1,13 @@
+"""The errors that carry a message for the user. Any other exception is a fault of ours."""
+
+
+class DaskdedupError(Exception):
+    """A failure with a known cause, which the message names."""
+
+
+class InputError(DaskdedupError, ValueError):
+    """Bad usage or bad input. The command line exits with 2."""
+
+
+class DamageError(DaskdedupError):
+    """A file of a run folder is missing or fails its checksum."""

@@ -1,0 +1,1 @@
+"""Clusters, and running units on them with retries and progress."""

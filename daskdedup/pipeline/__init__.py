@@ -1,0 +1,1 @@
+"""The chain of verbs, runs and selections."""

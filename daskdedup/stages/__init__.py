@@ -1,0 +1,1 @@
+"""One module a stage: plan the units, do one unit."""

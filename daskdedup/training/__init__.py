@@ -1,0 +1,1 @@
+"""PyTorch samplers, loaders and datasets."""
