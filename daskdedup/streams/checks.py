@@ -1,0 +1,74 @@
+"""Turn users' arguments into plain integers and arrays, or refuse them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskdedup.errors import InputError
+
+# Leaves room in an int64 for a position plus a window of steps, or a row plus an offset.
+LIMIT = 2**62
+
+
+def whole(name: str, value: Any, low: int = 0, high: int = LIMIT) -> int:
+    """`value` as an int from `low` to `high`. A whole float such as 1e9 passes."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise InputError(f"{name} is {value!r}: give a whole number") from None
+    if not low <= number <= high:
+        span = f"from {low} to {'2**62' if high == LIMIT else high}"
+        raise InputError(f"{name} is {number}: give a whole number {span}")
+    return number
+
+
+def seed_number(value: Any) -> int:
+    """A seed: any signed or unsigned 64-bit integer."""
+    return whole("seed", value, -(2**63), 2**64 - 1)
+
+
+def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} is {value!r}: choose from {', '.join(map(repr, choices))}")
+    return value
+
+
+def vector(name: str, values: Any) -> NDArray[Any]:
+    """A list, array, tensor (on any device) or Zarr array as a one-dimensional NumPy array."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point():
+            values = values.double()  # NumPy has no bfloat16
+        values = values.numpy()
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} do not form an array ({error}): give one value a row") from None
+    if array.ndim != 1:
+        found = f"have shape {array.shape}" if array.ndim else f"are a {type(values).__name__}"
+        raise InputError(f"{name} {found}: give a list or an array with one value a row")
+    return array
+
+
+def amounts(name: str, values: Any, start: int = 0) -> NDArray[np.float64]:
+    """A float64 copy of finite numbers, none negative. Errors count rows from `start`."""
+    array = vector(name, values)
+    try:
+        if array.dtype.kind not in "biufO":
+            raise TypeError
+        numbers = np.array(array, dtype=np.float64)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"{name} have type {array.dtype}: give real numbers") from None
+    if len(numbers) and not (numbers.min() >= 0 and numbers.max() < np.inf):
+        first = int(np.argmin((numbers >= 0) & (numbers < np.inf)))
+        raise InputError(
+            f"{name}[{start + first}] is {array[first]}: {name} must be finite and not negative"
+        )
+    return numbers

@@ -1,0 +1,62 @@
+"""Random permutations of 0..n-1 that are evaluated at a position, never stored."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskdedup.streams.hashing import FIRST_MULTIPLIER, GOLDEN, SECOND_MULTIPLIER, Words, scramble
+
+# A Feistel network is biased on a tiny domain, where sorting by hash is exact and cheap.
+SORTED_UP_TO = 64
+
+
+def permute(keys: Words, positions: NDArray[np.int64], size: int) -> NDArray[np.int64]:
+    """Each position's image under its key's permutation. Give one key, or one a position."""
+    if size <= SORTED_UP_TO:
+        distinct, which = np.unique(keys, return_inverse=True)
+        orders = np.argsort(scramble(distinct[:, None], np.arange(size)), axis=1)
+        return orders[which, positions]
+    images = _feistel(keys, positions.view(np.uint64), size)
+    # The network's domain is a little larger than `size`: walk each cycle until it comes back in.
+    outside = np.flatnonzero(images >= size)
+    while len(outside):
+        images[outside] = _feistel(keys if len(keys) == 1 else keys[outside], images[outside], size)
+        outside = outside[images[outside] >= size]
+    return images.view(np.int64)
+
+
+def _feistel(keys: Words, values: Words, size: int) -> Words:
+    """Permute a grid of `height` x 2**bits cells, the smallest such that holds `size`.
+
+    Rounds add, since XOR would give only even permutations.
+    """
+    bits = (size - 1).bit_length() // 2
+    height, mask = np.uint64(-(-size >> bits)), np.uint64(2**bits - 1)
+    high, low = values >> np.uint64(bits), values & mask
+    for pair in range(_round_pairs(size)):
+        step = _round(low, keys, 2 * pair)
+        step *= height
+        step >>= np.uint64(32)
+        high += step
+        np.minimum(high, high - height, out=high)  # modulo `height`: a difference below 0 wraps
+        low += _round(high, keys, 2 * pair + 1)
+        low &= mask
+    high <<= np.uint64(bits)
+    high |= low
+    return high
+
+
+def _round_pairs(size: int) -> int:
+    """Each pair of rounds divides the bias between two positions by about sqrt(size)."""
+    return 6 if size <= 2**12 else 4 if size <= 2**20 else 3
+
+
+def _round(half: Words, keys: Words, number: int) -> Words:
+    """32 random bits for each value of one half."""
+    words = half ^ (keys + np.uint64(number * GOLDEN % 2**64))
+    words *= FIRST_MULTIPLIER
+    words ^= words >> np.uint64(32)
+    words *= SECOND_MULTIPLIER
+    words >>= np.uint64(32)
+    return words

@@ -1,0 +1,117 @@
+"""Weights: checked, summed in fixed blocks, and fingerprinted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskdedup.errors import InputError
+from daskdedup.streams.checks import amounts, vector
+from daskdedup.streams.hashing import digest, fingerprint
+from daskdedup.streams.tables import HeldTable, Table
+
+Floats = NDArray[np.float64]
+
+# Sums and digests go by blocks of this many rows, so that a table is the same to the last bit
+# whether one process or a cluster built it. Checkpoints depend on the number.
+BLOCK = 2**16
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass learns about some weights."""
+
+    rows: int
+    positives: int
+    largest: float
+    fingerprint: str
+
+    @property
+    def exponent(self) -> int:
+        """Weights are multiplied by 2**exponent, which is exact, so that no sum overflows."""
+        return -math.frexp(self.largest)[1]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WeightTable:
+    """Checked weights with their running sum, ready for `streams.weighted`."""
+
+    weights: Table
+    cumulative: Table
+    survey: Survey
+
+    def __len__(self) -> int:
+        return self.survey.rows
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} weights>"
+
+    def probabilities(self) -> Floats:
+        """Each row's share of the total weight, as a new array."""
+        shares: Floats = np.ldexp(self.weights.values, self.survey.exponent)
+        shares /= shares.sum()
+        return shares
+
+
+def survey_block(block: Floats) -> Survey:
+    """Survey one block of weights that `amounts` has passed."""
+    return Survey(len(block), int(np.count_nonzero(block > 0)), float(block.max()), digest(block))
+
+
+def combine(blocks: Sequence[Survey]) -> Survey:
+    """The survey of all blocks. Refuses weights from which nothing can be drawn."""
+    rows, positives = sum(b.rows for b in blocks), sum(b.positives for b in blocks)
+    if not positives:
+        found = f"all {rows:,} weights are zero" if rows else "weights are empty"
+        raise InputError(f"{found}: at least one must be positive")
+    return Survey(
+        rows,
+        positives,
+        max(block.largest for block in blocks),
+        fingerprint("weights", [block.fingerprint for block in blocks]),
+    )
+
+
+def running_sum(block: Floats, exponent: int, before: float = 0.0) -> Floats:
+    """One block of the cumulative table, given the last entry `before` it."""
+    # Two factors, since 2**exponent itself may not be a float.
+    sums = block * 2.0 ** (exponent // 2)
+    sums *= 2.0 ** (exponent - exponent // 2)
+    np.cumsum(sums, out=sums)
+    sums += before
+    return sums
+
+
+def tabulate(weights: Any) -> WeightTable:
+    """The table of a list, array, tensor or Zarr array, in memory."""
+    if isinstance(weights, WeightTable):
+        return weights
+    values = amounts("weights", weights)
+    blocks = [slice(start, start + BLOCK) for start in range(0, len(values), BLOCK)]
+    survey = combine([survey_block(values[block]) for block in blocks])
+    cumulative = np.empty_like(values)
+    for block in blocks:
+        before = cumulative[block.start - 1] if block.start else 0.0
+        cumulative[block] = running_sum(values[block], survey.exponent, before)
+    return WeightTable(HeldTable(values), HeldTable(cumulative), survey)
+
+
+def class_weights(labels: Any) -> Floats:
+    """A weight for each row, one over the size of its class, so that classes are drawn equally.
+
+    >>> class_weights(["cat", "dog", "cat"])
+    array([0.5, 1. , 0.5])
+    """
+    array = vector("labels", labels)
+    try:
+        _, classes, counts = np.unique(array, return_inverse=True, return_counts=True)
+    except TypeError as error:
+        raise InputError(
+            f"labels cannot be compared ({error}): give all numbers or all strings, with no nulls"
+        ) from None
+    return 1 / counts[classes]
