@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from daskdedup.errors import DamageError
+from daskdedup.errors import DamageError, InputError
+from daskdedup.streams.weights import Survey, WeightTable
+
+WEIGHT_FORMAT = 1
+WEIGHT_MANIFEST = "weight-table.json"
+WEIGHT_FILES = ("weights.npy", "cumulative.npy")
+_STORED = np.dtype("<f8")
 
 
 @dataclass(frozen=True)
@@ -51,3 +59,57 @@ class MappedTable:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path, self.fingerprint)
+
+
+def allocate_weight_table(folder: Path, rows: int) -> None:
+    """Create a weight table's files at their full size, for `write_weights` to fill."""
+    for name in WEIGHT_FILES:
+        with open(folder / name, "wb") as file:
+            header = {"descr": _STORED.str, "fortran_order": False, "shape": (rows,)}
+            np.lib.format.write_array_header_1_0(file, header)
+            file.truncate(file.tell() + rows * _STORED.itemsize)
+
+
+def write_weights(folder: Path, start: int, weights: NDArray[Any], sums: NDArray[Any]) -> None:
+    """Write rows from `start` on. Not through a map, where a full disk is a bus error."""
+    for name, values in zip(WEIGHT_FILES, (weights, sums), strict=True):
+        with open(folder / name, "r+b") as file:
+            np.lib.format.read_magic(file)
+            np.lib.format.read_array_header_1_0(file)
+            file.seek(start * _STORED.itemsize, os.SEEK_CUR)
+            file.write(values.astype(_STORED, copy=False).data)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def seal_weight_table(folder: Path, survey: Survey) -> None:
+    """Write the manifest, which makes the folder a weight table."""
+    (folder / WEIGHT_MANIFEST).write_text(json.dumps({"format": WEIGHT_FORMAT, **asdict(survey)}))
+
+
+def open_weight_table(path: str | os.PathLike[str]) -> WeightTable:
+    """The table that `weight_table` built in the folder `path`. It needs no scheduler."""
+    manifest = Path(path, WEIGHT_MANIFEST)
+    try:
+        fields = dict(json.loads(manifest.read_text()))
+        version = int(fields.pop("format"))
+        survey = Survey(**fields) if version <= WEIGHT_FORMAT else None
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"{path} is not a weight table: build one with daskdedup.weight_table(weights, folder)"
+        ) from None
+    except (KeyError, TypeError, ValueError):
+        raise DamageError(f"{manifest} is damaged: remove {path} and build it again") from None
+    if survey is None:
+        raise InputError(
+            f"{path} has format {version}, and this version reads up to {WEIGHT_FORMAT}: "
+            "upgrade daskdedup"
+        )
+    weights, sums = (MappedTable(str(Path(path, n)), survey.fingerprint) for n in WEIGHT_FILES)
+    for table in weights, sums:
+        if len(table) != survey.rows or table.values.dtype != _STORED:
+            raise DamageError(
+                f"{table.path} has {len(table):,} {table.values.dtype} values, not "
+                f"{survey.rows:,} float64: remove {path} and build it again"
+            )
+    return WeightTable(weights, sums, survey)

@@ -60,7 +60,8 @@ def multiply_high(words: Words, factor: int) -> Words:
     high, low = words >> half, words & mask
     middle = high * factor_low + ((low * factor_low) >> half)
     carry = ((middle & mask) + low * factor_high) >> half
-    return high * factor_high + (middle >> half) + carry
+    product: Words = high * factor_high + (middle >> half) + carry
+    return product
 
 
 def exponential(words: Words) -> NDArray[np.float64]:

@@ -15,7 +15,7 @@ from daskdedup.streams import splits
 from daskdedup.streams.checks import LIMIT, one_of, seed_number, whole
 from daskdedup.streams.draws import search
 from daskdedup.streams.hashing import Words, key, multiply_high, scramble, uniform
-from daskdedup.streams.nodes import ENDLESS_PASSES, Indices, Node, fold, passes, subset
+from daskdedup.streams.nodes import ENDLESS_PASSES, WINDOW, Indices, Node, fold, passes, subset
 from daskdedup.streams.stream import Stream
 from daskdedup.streams.weights import WeightTable, tabulate
 
@@ -76,6 +76,11 @@ class Mixture(Node):
     @property
     def width(self) -> int | None:
         return self.sources[0].width
+
+    @property
+    def window(self) -> int:
+        # Each source costs some hundred NumPy calls a window, however few rows it gives.
+        return WINDOW * min(1 + len(self.sources) // 8, 16)
 
     @cached_property
     def _key(self) -> Words:

@@ -18,6 +18,7 @@ Mask = NDArray[np.bool_]
 Scalar = TypeVar("Scalar", bound=np.generic)
 
 REMAINDERS = ("pad", "drop", "uneven")
+WINDOW = 16_384  # spreads NumPy's cost a call, and still fits the second-level cache
 ABSENT = -1  # fills the end of a short batch
 ENDLESS_PASSES = np.uint64(2**40)  # passes over a source set aside for each endless epoch
 
@@ -42,6 +43,11 @@ class Node(ABC):
     def shuffles(self) -> int:
         """Shuffles applied so far. It keys the next one, so that a seed can be used twice."""
         return 0
+
+    @property
+    def window(self) -> int:
+        """How many rows to compute at a time when reading in order."""
+        return WINDOW
 
     @abstractmethod
     def rows(self, epochs: Words, positions: Indices) -> Indices:
@@ -69,8 +75,8 @@ class Node(ABC):
 
 
 def fold(seed: int, other: int) -> int:
-    """A seed that depends on both."""
-    return int(key("seed", seed, other)[0])
+    """A seed that depends on both. The default seed, 0, gives way to the other."""
+    return int(key("seed", seed, other)[0]) if seed else other
 
 
 def subset(values: NDArray[Scalar], chosen: Indices | Mask) -> NDArray[Scalar]:
@@ -140,6 +146,10 @@ class View(Node):
     @property
     def shuffles(self) -> int:
         return self.source.shuffles
+
+    @property
+    def window(self) -> int:
+        return self.source.window
 
     def locate(self, epochs: Words, positions: Indices) -> tuple[Words, Indices]:
         return epochs, positions

@@ -77,13 +77,17 @@ def combine(blocks: Sequence[Survey]) -> Survey:
     )
 
 
-def running_sum(block: Floats, exponent: int, before: float = 0.0) -> Floats:
-    """One block of the cumulative table, given the last entry `before` it."""
-    # Two factors, since 2**exponent itself may not be a float.
-    sums = block * 2.0 ** (exponent // 2)
-    sums *= 2.0 ** (exponent - exponent // 2)
-    np.cumsum(sums, out=sums)
-    sums += before
+def running_sum(weights: Floats, exponent: int, before: float = 0.0) -> Floats:
+    """The cumulative table over whole blocks, given the last entry `before` them."""
+    sums = np.empty_like(weights)
+    for start in range(0, len(weights), BLOCK):
+        block = sums[start : start + BLOCK]
+        # Two factors, since 2**exponent itself may not be a float.
+        np.multiply(weights[start : start + BLOCK], 2.0 ** (exponent // 2), out=block)
+        block *= 2.0 ** (exponent - exponent // 2)
+        np.cumsum(block, out=block)
+        block += before
+        before = block[-1]
     return sums
 
 
@@ -92,13 +96,8 @@ def tabulate(weights: Any) -> WeightTable:
     if isinstance(weights, WeightTable):
         return weights
     values = amounts("weights", weights)
-    blocks = [slice(start, start + BLOCK) for start in range(0, len(values), BLOCK)]
-    survey = combine([survey_block(values[block]) for block in blocks])
-    cumulative = np.empty_like(values)
-    for block in blocks:
-        before = cumulative[block.start - 1] if block.start else 0.0
-        cumulative[block] = running_sum(values[block], survey.exponent, before)
-    return WeightTable(HeldTable(values), HeldTable(cumulative), survey)
+    survey = combine([survey_block(values[at : at + BLOCK]) for at in range(0, len(values), BLOCK)])
+    return WeightTable(HeldTable(values), HeldTable(running_sum(values, survey.exponent)), survey)
 
 
 def class_weights(labels: Any) -> Floats:

@@ -10,12 +10,11 @@ import numpy as np
 from daskdedup.streams.nodes import ABSENT, Indices, Node
 
 FIRST_WINDOW = 256  # small, so that the first row comes at once
-LARGEST_WINDOW = 16_384  # spreads NumPy's cost a call, and still fits the second-level cache
 
 
-def windows(node: Node, epoch: int = 0, largest: int = LARGEST_WINDOW) -> Iterator[Indices]:
-    """The rows of one epoch, in arrays of at most `largest` rows or one batch."""
-    epochs, size = np.array([epoch], dtype=np.uint64), node.size
+def windows(node: Node, epoch: int = 0) -> Iterator[Indices]:
+    """The rows of one epoch, in arrays of at most `node.window` rows or one batch."""
+    epochs, size, largest = np.array([epoch], dtype=np.uint64), node.size, node.window
     start, rows = 0, min(FIRST_WINDOW, largest)
     while size is None or start < size:
         stop = start + max(1, rows // (node.width or 1))

@@ -1,0 +1,50 @@
+"""One rank's pass over an epoch, and how far it has come."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from daskdedup.streams.views import Shard
+from daskdedup.streams.windows import items, windows
+from daskdedup.training.checkpoint import Checkpoint
+
+
+@dataclass(eq=False)
+class Progress:
+    """Counts what was read without a Python call for each row."""
+
+    origin: Checkpoint
+    shard: Shard
+    exhausted: bool = False
+    _computed: int = 0
+    _window: Iterator[Any] = field(default_factory=lambda: iter([]))
+
+    def windows(self) -> Iterator[Iterator[Any]]:
+        for rows in windows(self.shard, self.origin.epoch):
+            self._window = iter(items(rows))
+            self._computed += len(rows)
+            yield self._window
+        self.exhausted = True
+
+    def checkpoint(self) -> Checkpoint:
+        """Where the ranks stand after what this one has yielded."""
+        if self.exhausted:
+            return self.end()
+        return self.after(self._computed - operator.length_hint(self._window))
+
+    def after(self, consumed: int, least: int = 1) -> Checkpoint:
+        """Where the ranks stand when each has consumed so many items.
+
+        The epoch is over once no rank has `least` items left.
+        """
+        longest = replace(self.shard, rank=0).size
+        if consumed and longest is not None and longest - consumed < least:
+            return self.end()
+        return replace(self.origin, position=self.origin.position + consumed * self.shard.world)
+
+    def end(self) -> Checkpoint:
+        assert self.shard.source.size is not None
+        return replace(self.origin, position=self.shard.source.size)
