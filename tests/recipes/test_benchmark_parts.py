@@ -1,0 +1,85 @@
+"""The benchmarks' inputs, truth, peers and clock: a fault here would falsify every figure."""
+
+import importlib
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+FOLDER = Path(__file__).parents[2] / "recipes/benchmarks"
+
+
+@pytest.fixture
+def script(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(FOLDER)
+    monkeypatch.setenv("DASKDEDUP_CACHE", str(tmp_path))
+    return importlib.import_module
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_truth_equals_the_whole_float64_matrix(script, monkeypatch, dtype):
+    truth = script("truth")
+    monkeypatch.setattr(truth, "BLOCK", 64)
+    vectors = np.load(script("corpora").flood(150, 350)).astype(dtype)
+    rank = np.random.default_rng(0).permutation(500)
+    unit = vectors / np.linalg.norm(vectors.astype(float), axis=1, keepdims=True)
+    expected = np.where(rank < rank[:, None], unit @ unit.T, -np.inf).max(axis=1)
+    np.testing.assert_allclose(truth.scores(vectors, rank), expected, rtol=0, atol=1e-13)
+    rows = truth.sample_rows(500, 40)
+    np.testing.assert_allclose(truth.scores(vectors, rank, rows), expected[rows], atol=1e-13)
+
+
+def test_found_counts_misses_and_wrong_removals_under_the_given_order(script):
+    truth = script("truth")
+    vectors = np.eye(3)[[0, 0, 1, 1, 2]]
+    removed = np.array([True, False, False, False, True])
+    backwards = truth.found(vectors, removed, np.arange(5)[::-1], 0.1)
+    assert (backwards.share, backwards.duplicates, backwards.wrong) == (0.5, 2, 1)
+    assert truth.found(vectors, removed, None, 0.1).share == 0
+
+
+def test_synthetic_rows_follow_the_seed_and_keep_their_duplicate_share(script):
+    corpora, truth = script("corpora"), script("truth")
+    path = corpora.synthetic(3000)
+    small, large = np.load(path), np.load(corpora.synthetic(30_000, dtype="float16"))
+    path.unlink()
+    np.testing.assert_array_equal(np.load(corpora.synthetic(3000)), small)
+    assert not np.allclose(np.load(corpora.synthetic(3000, seed=1)), small)
+    for vectors in (small, large):
+        scores = truth.scores(vectors, rows=truth.sample_rows(len(vectors), 1500))
+        assert 0.19 < truth.is_duplicate(scores, 0.1).mean() < 0.29
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("peer", "least"),
+    [
+        ("semdedup --clusters 1", 1),
+        ("semdedup --rows-per-cluster 500", 0.7),
+        ("faiss-ivf --lists 16 --probes 16", 1),
+        ("semhash", 0.9),
+    ],
+)
+def test_peers_remove_duplicates_and_nothing_else(script, tmp_path, peer, least):
+    pytest.importorskip("semhash" if peer == "semhash" else "faiss")
+    path, out = script("corpora").synthetic(3000), tmp_path / "result.npz"
+    command = [sys.executable, FOLDER / "peers.py", *peer.split(), path, "--eps", 0.1, "--out", out]
+    script("timing").run(command)
+    result = script("peers").read_result(out)
+    found = script("truth").found(np.load(path), result.removed, result.rank, 0.1)
+    assert found.share >= least
+    assert found.wrong == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_timed_run_is_pinned_and_tells_its_memory_from_its_childs(script, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_L2_SIZE", "512")
+    child = "import time; held = b'x' * 100_000_000; time.sleep(1)"
+    parent = (
+        f"import os, subprocess, sys; subprocess.run([sys.executable, '-c', {child!r}]);"
+        "print(len(os.sched_getaffinity(0)), 'OPENBLAS_L2_SIZE' in os.environ)"
+    )
+    timing = script("timing").run([sys.executable, "-c", parent], cores=1)
+    assert timing.output == "1 False\n"
+    assert 0 < timing.peak < 100_000_000 < timing.child_peak
