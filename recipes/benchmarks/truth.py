@@ -44,15 +44,15 @@ def scores(
     """
     rank = np.arange(len(vectors)) if rank is None else np.asarray(rank)
     rows = np.arange(len(vectors)) if rows is None else np.asarray(rows)
-    rounding = (vectors.shape[1] + 8) * np.finfo(np.float32).eps  # Twice a product's worst error.
+    rounding = 2 * (vectors.shape[1] + 8) * np.finfo(np.float32).eps  # Over twice the worst error.
     order = np.argsort(rank[rows])
     ranks, asked = rank[rows[order]], _normalised(vectors[rows[order]])
     asked32 = asked.astype(np.float32)
     best = np.full(len(rows), -np.inf)
     for start in range(0, len(vectors), BLOCK):
         by_rank = np.argsort(rank[start : start + BLOCK])
-        others = _normalised(vectors[start : start + BLOCK][by_rank])
-        others32 = others.astype(np.float32)
+        others = np.asarray(vectors[start : start + BLOCK])[by_rank]
+        others32 = _normalised(others, np.float32)
         # Both sides are in priority order, so a row's earlier rows are a prefix of `others`.
         earlier = np.searchsorted(rank[start + by_rank], ranks)
         for first in range(np.searchsorted(earlier, 1), len(rows), BLOCK // 8):
@@ -60,11 +60,12 @@ def scores(
             fewest, most = earlier[part][[0, -1]]
             rough = asked32[part] @ others32[:most].T
             rough[:, fewest:][np.arange(fewest, most) >= earlier[part, None]] = -np.inf
-            floor = np.maximum(rough.max(axis=1), best[part]) - rounding
-            (live,) = np.nonzero(rough.max(axis=1) >= floor)
+            highest = rough.max(axis=1)
+            floor = np.maximum(highest, best[part]) - rounding
+            (live,) = np.nonzero(highest >= floor)
             close = rough[live] >= floor[live, None]
             (columns,) = np.nonzero(close.any(axis=0))
-            exact = asked[first + live] @ others[columns].T
+            exact = asked[first + live] @ _normalised(others[columns]).T
             top = exact.max(axis=1, where=close[:, columns], initial=-np.inf)
             best[first + live] = np.maximum(best[first + live], top)
     return best[np.argsort(order)]
@@ -104,7 +105,7 @@ def _wilson(hits: int, total: int) -> tuple[float, float]:
     return max(0.0, (middle - reach) / (total + Z**2)), min(1.0, (middle + reach) / (total + Z**2))
 
 
-def _normalised(block: np.ndarray) -> np.ndarray:
-    unit = np.array(block, np.float64)
+def _normalised(block: np.ndarray, dtype: type = np.float64) -> np.ndarray:
+    unit = np.array(block, dtype)
     unit /= np.sqrt(np.einsum("ij,ij->i", unit, unit))[:, None]
     return unit
