@@ -1,0 +1,207 @@
+"""Rows against centroids: the nearest one, and all that are nearly as near."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskdedup.kernels.arrays import ROUNDING, Array, aligned, raw
+from daskdedup.kernels.products import load_row, multiply, norms, pack, unit_rows
+from daskdedup.kernels.simd import PANEL, ROWS, at_least, compiled, dot, largest, lowest_bit
+from daskdedup.kernels.sketch import Sketched, allowance, sketch
+
+# The centroids of one chunk stay in a core's second-level cache while the rows pass.
+_CHUNK_BYTES = 1 << 19
+# Rows normalised at once, where centroids span the full width.
+_SLICE_BYTES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Centroids:
+    """Centroids, with their unit coordinates on the `rank` axes that span them.
+
+    With `rank` 0 they lie anywhere, and `coordinates` are the unit vectors themselves.
+    """
+
+    vectors: Array
+    norms: Array
+    rank: int
+    coordinates: Array
+    panels: Array
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+
+def prepare(vectors: Array, axes: Array, rank: int) -> Centroids:
+    """Get centroids ready for products."""
+    coordinates = sketch(vectors, axes, rank).coordinates[:, 1:] if rank else unit_rows(vectors)
+    return Centroids(vectors, norms(vectors), rank, coordinates, pack(coordinates))
+
+
+def _slices(rows: Sketched, rank: int) -> list[slice]:
+    step = max(1, len(rows)) if rank else max(ROWS, _SLICE_BYTES // (4 * rows.vectors.shape[1]))
+    return [slice(start, start + step) for start in range(0, len(rows), step)]
+
+
+def _operand(rows: Sketched, rank: int, part: slice) -> tuple[Array, int]:
+    """The matrix to multiply by the centroids' panels, and the column where it starts."""
+    return (rows.coordinates[part], 1) if rank else (unit_rows(rows.vectors, rows.index[part]), 0)
+
+
+def _scratch(panels: Array) -> tuple[Array, Array]:
+    # Whole words of visit bits must not straddle chunks.
+    words = max(1, _CHUNK_BYTES // (4 * 64 * panels.shape[1]))
+    return np.empty(ROWS, np.int64), aligned(ROWS, 64 * words)
+
+
+def assign(rows: Sketched, centroids: Centroids) -> tuple[Array, Array]:
+    """Each row's nearest centroid by float64 cosine, ties to the lower, and its cosine distance."""
+    width, rank = rows.vectors.shape[1], centroids.rank
+    # Twice the error of one product; the last term is what float32 storage leaves off the axes.
+    tolerance = 2 * (allowance(width, rank) if rank else 1.1 * (width + 4) * ROUNDING) + 1e-6
+    labels, cosines = np.empty(len(rows), np.int32), np.empty(len(rows))
+    exact = raw(centroids.vectors), centroids.vectors.itemsize, centroids.norms
+    for part in _slices(rows, rank):
+        stored = raw(rows.vectors), rows.vectors.itemsize, rows.index[part]
+        _nearest(
+            *_operand(rows, rank, part),
+            centroids.panels,
+            len(centroids),
+            tolerance,
+            stored,
+            exact,
+            labels[part],
+            cosines[part],
+            np.empty(width),
+            *_scratch(centroids.panels),
+        )
+    return labels, np.maximum(1 - cosines, 0)
+
+
+def nearest(points: Array, means: Array) -> tuple[Array, Array]:
+    """Each float32 point's largest product with `means`, in float32: enough for training."""
+    labels, products = np.empty(len(points), np.int32), np.empty(len(points))
+    panels, none = pack(means), raw(points[:0])
+    unused = (none, 4, np.empty(0, np.int64)), (none, 4, np.empty(0))
+    _nearest(
+        points,
+        0,
+        panels,
+        len(means),
+        0.0,
+        *unused,
+        labels,
+        products,
+        np.empty(0),
+        *_scratch(panels),
+    )
+    return labels, products
+
+
+@compiled
+def _nearest(
+    matrix: Array,
+    column: int,
+    panels: Array,
+    count: int,
+    tolerance: float,
+    rows: tuple[Array, int, Array],
+    centroids: tuple[Array, int, Array],
+    labels: Array,
+    cosines: Array,
+    wide: Array,
+    starts: Array,
+    products: Array,
+) -> None:
+    """Centroids within `tolerance` of a row's best product are compared in float64, if any is."""
+    stored, kind, index = rows
+    exact, exact_kind, lengths = centroids
+    tops = np.full(len(matrix), -np.inf, np.float32)
+    cosines[:] = -np.inf
+    chunk = products.shape[1] // PANEL
+    for start in range(0, len(panels), chunk):
+        stop = min(start + chunk, len(panels))
+        for first in range(0, len(matrix), ROWS):
+            multiply(matrix, first, column, panels, start, stop, starts, products)
+            for r in range(min(ROWS, len(matrix) - first)):
+                i, values = first + r, products.ctypes.data + 4 * r * products.shape[1]
+                for padding in range(count - start * PANEL, (stop - start) * PANEL):
+                    products[r, padding] = -np.inf
+                top = largest(values, stop - start)
+                if top < tops[i] - tolerance:
+                    continue
+                tops[i] = max(tops[i], top)
+                length = load_row(stored, kind, index[i], wide) if tolerance else 1.0
+                for p in range(stop - start):
+                    bits = at_least(values + 4 * p * PANEL, tops[i] - tolerance)
+                    while bits:
+                        label = (start + p) * PANEL + lowest_bit(bits)
+                        bits &= bits - 1
+                        cosine = np.float64(top)
+                        if tolerance:
+                            at = exact.ctypes.data + label * exact.shape[1]
+                            cosine = dot(wide.ctypes.data, at, exact_kind, len(wide))
+                            cosine /= length * lengths[label]
+                        if cosine > cosines[i]:
+                            labels[i], cosines[i] = label, cosine
+
+
+def visits(
+    rows: Sketched, rank: int, panels: Array, count: int, floors: Array, homes: Array
+) -> Array:
+    """Bits, in int64 words a row: the row's home, and each centroid as similar as its floor.
+
+    `panels` hold the coordinates of `count` centroids, and `homes` are positions among those. A
+    bit does not depend on which other rows or centroids are given.
+    """
+    bits = np.zeros((len(rows), -(-count // 64)), np.int64)
+    for part in _slices(rows, rank):
+        limits = floors[part].astype(np.float32), homes[part].astype(np.int64)
+        _visits(*_operand(rows, rank, part), panels, count, *limits, bits[part], *_scratch(panels))
+    return bits
+
+
+@compiled
+def _visits(
+    matrix: Array,
+    column: int,
+    panels: Array,
+    count: int,
+    floors: Array,
+    homes: Array,
+    bits: Array,
+    starts: Array,
+    products: Array,
+) -> None:
+    chunk = products.shape[1] // PANEL
+    for start in range(0, len(panels), chunk):
+        stop = min(start + chunk, len(panels))
+        for first in range(0, len(matrix), ROWS):
+            multiply(matrix, first, column, panels, start, stop, starts, products)
+            for r in range(min(ROWS, len(matrix) - first)):
+                values = products.ctypes.data + 4 * r * products.shape[1]
+                for p in range(start, stop):
+                    found = at_least(values + 4 * (p - start) * PANEL, floors[first + r])
+                    bits[first + r, p * PANEL // 64] |= found << (p * PANEL % 64)
+    for i in range(len(matrix)):
+        if count % 64:
+            bits[i, -1] &= (1 << (count % 64)) - 1
+        if 0 <= homes[i] < count:
+            bits[i, homes[i] // 64] |= 1 << (homes[i] % 64)
+
+
+def gather_visits(bits: Array, groups: Array, count: int) -> Array:
+    """From visits to centroids to (count, rows) flags of visits to their `groups`."""
+    flags = np.zeros((count, len(bits)), np.bool_)
+    _gather_visits(bits, groups, flags)
+    return flags
+
+
+@compiled
+def _gather_visits(bits: Array, groups: Array, flags: Array) -> None:
+    for i in range(len(bits)):
+        for word in range(bits.shape[1]):
+            left = bits[i, word]
+            while left:
+                flags[groups[64 * word + lowest_bit(left)], i] = True
+                left &= left - 1

@@ -1,0 +1,120 @@
+"""Lengths, unit rows and matrix products, each row's result independent of its neighbours."""
+
+import numpy as np
+
+from daskdedup.kernels.arrays import Array, aligned, raw
+from daskdedup.kernels.simd import PANEL, ROWS, compiled, dot, tile, widen
+
+
+def pack(matrix: Array, index: Array | None = None, depth: int | None = None) -> Array:
+    """Lay the first `depth` values of `matrix[index]` out as (panels, depth, PANEL).
+
+    An index of -1, like the end of the last panel, leaves zeros.
+    """
+    index = np.arange(len(matrix)) if index is None else index
+    panels = aligned(-(-len(index) // PANEL), matrix.shape[1] if depth is None else depth, PANEL)
+    _pack(np.require(matrix, np.float32, ["C", "W"]), index, panels)
+    return panels
+
+
+@compiled
+def _pack(matrix: Array, index: Array, panels: Array) -> None:
+    for slot in range(len(index)):
+        if index[slot] >= 0:
+            for j in range(panels.shape[1]):
+                panels[slot // PANEL, j, slot % PANEL] = matrix[index[slot], j]
+
+
+def norms(vectors: Array) -> Array:
+    """Each row's float64 length: not finite, or zero, for a row that has no direction."""
+    empty = np.empty((0, 0), np.float32)
+    return project(vectors, np.arange(len(vectors)), pack(empty), empty)
+
+
+def unit_rows(vectors: Array, index: Array | None = None) -> Array:
+    """`vectors[index]` scaled to length one, as float32."""
+    index = np.arange(len(vectors)) if index is None else index
+    out = np.empty((len(index), vectors.shape[1]), np.float32)
+    _unit_rows(raw(vectors), vectors.itemsize, index, np.empty(vectors.shape[1]), out)
+    return out
+
+
+@compiled
+def _unit_rows(stored: Array, kind: int, index: Array, wide: Array, out: Array) -> None:
+    for i in range(len(index)):
+        scale = 1 / load_row(stored, kind, index[i], wide)
+        for j in range(len(wide)):
+            out[i, j] = wide[j] * scale
+
+
+@compiled
+def load_row(stored: Array, kind: int, row: int, wide: Array) -> float:
+    """Widen one row into `wide`, and return its length."""
+    widen(stored.ctypes.data + row * stored.shape[1], kind, len(wide), wide.ctypes.data)
+    length: float = np.sqrt(dot(wide.ctypes.data, wide.ctypes.data, 8, len(wide)))
+    return length
+
+
+def project(vectors: Array, index: Array, panels: Array, out: Array, column: int = 0) -> Array:
+    """Write the unit rows of `vectors[index]` times packed axes to `out[:, column:]`.
+
+    Returns the rows' lengths.
+    """
+    width = vectors.shape[1]
+    lengths = np.empty(len(index))
+    scratch = np.empty(width), aligned(ROWS, width), aligned(ROWS, len(panels) * PANEL)
+    starts = np.empty(ROWS, np.int64)
+    _project(raw(vectors), vectors.itemsize, index, panels, out, column, lengths, starts, *scratch)
+    return lengths
+
+
+@compiled
+def _project(
+    stored: Array,
+    kind: int,
+    index: Array,
+    panels: Array,
+    out: Array,
+    column: int,
+    lengths: Array,
+    starts: Array,
+    wide: Array,
+    units: Array,
+    products: Array,
+) -> None:
+    for first in range(0, len(index), ROWS):
+        count = min(ROWS, len(index) - first)
+        for r in range(count):
+            lengths[first + r] = load_row(stored, kind, index[first + r], wide)
+            scale = 1 / lengths[first + r]
+            for j in range(len(wide) if len(panels) else 0):
+                units[r, j] = wide[j] * scale
+        if len(panels):
+            multiply(units, 0, 0, panels, 0, len(panels), starts, products)
+            for r in range(count):
+                target, source = out[first + r, column:], products[r]
+                for j in range(len(target)):
+                    target[j] = source[j]
+
+
+@compiled
+def multiply(
+    matrix: Array,
+    first: int,
+    column: int,
+    panels: Array,
+    start: int,
+    stop: int,
+    starts: Array,
+    products: Array,
+) -> None:
+    """Fill `products` with ROWS rows of `matrix[first:, column:]` times `panels[start:stop]`."""
+    for r in range(ROWS):
+        row = min(first + r, len(matrix) - 1)
+        starts[r] = matrix.ctypes.data + 4 * (row * matrix.shape[1] + column)
+    depth = panels.shape[1]
+    for p in range(start, stop):
+        panel = panels.ctypes.data + 4 * p * depth * PANEL
+        out = products.ctypes.data + 4 * (p - start) * PANEL
+        # The verdict is unused, so any readable address serves as the floors.
+        tile(starts.ctypes.data, panel, depth, out, products.shape[1], out)

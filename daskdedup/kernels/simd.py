@@ -1,0 +1,243 @@
+"""The vector instructions under every CPU kernel, emitted as LLVM for this machine.
+
+BLAS would serve for the products, but it cannot test a tile while it is still in registers, and
+its rounding depends on the shapes of the operands. Here each entry of a product is summed in one
+order, so no result depends on how rows were batched.
+
+Arguments are plain addresses: callers keep the arrays alive. A row's `kind` is its item size,
+which tells the stored types apart: int8, float16, float32 and float64.
+"""
+
+import platform
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, codegen, config, types
+from numba.core.types import containers
+from numba.extending import intrinsic
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_ARM = platform.machine().lower() in ("aarch64", "arm64")
+_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+# A tile is ROWS x PANEL sums, all in registers: 24 of 32, or 12 of 16.
+_VECTORS = 4 if _LANES == 16 or _ARM else 2
+ROWS = 6
+PANEL = _LANES * _VECTORS
+# The float64 dot product keeps 32 running sums on every machine, so all round alike.
+_SUMS, _SUM_LANES = 4, 8
+
+_I32, _I64, _F32, _F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
+_INT = types.int64
+_FLOATS = ir.VectorType(_F32, _LANES)
+
+
+def compiled(function: _Function) -> _Function:
+    """Compile on first use, cache on disk, and run without the GIL."""
+    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def _instruction(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Turn `emit(builder, *values)` into a function that compiled code can call."""
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            given = zip(cgutils.unpack_tuple(builder, values[0]), signature.args[0], strict=True)
+            cast_values = [
+                context.cast(builder, value, actual, wanted)
+                for (value, actual), wanted in zip(given, arguments, strict=True)
+            ]
+            value = emit(builder, *cast_values)
+            return context.get_dummy_value() if value is None else value
+
+        def declare(context: Any, *given: Any) -> Any:
+            return result(containers.StarArgTuple.from_types(given)), generate
+
+        declare.__name__ = emit.__name__
+        return intrinsic(declare)
+
+    return define
+
+
+def _pointer(builder: Any, address: Any, item: Any, offset: Any = 0) -> Any:
+    offset = _I64(offset) if isinstance(offset, int) else offset
+    return builder.gep(builder.inttoptr(address, item.as_pointer()), [offset])
+
+
+def _load(builder: Any, address: Any, item: Any, offset: Any, lanes: int) -> Any:
+    vector = ir.VectorType(item, lanes).as_pointer()
+    return builder.load(builder.bitcast(_pointer(builder, address, item, offset), vector), align=1)
+
+
+def _store(builder: Any, value: Any, address: Any, offset: Any) -> None:
+    pointer = _pointer(builder, address, value.type.element, offset)
+    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_FLOATS(ir.Undefined), value, _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, _LANES)(None))
+
+
+def _larger(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    signature = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+
+
+def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    """Combine a vector's lanes by halves."""
+    while (half := vector.type.count // 2) >= 1:
+        lanes = ir.VectorType(_I32, half)
+        low = builder.shuffle_vector(vector, vector, lanes(list(range(half))))
+        high = builder.shuffle_vector(vector, vector, lanes(list(range(half, 2 * half))))
+        vector = combine(low, high)
+    return builder.extract_element(vector, _I32(0))
+
+
+@_instruction(types.boolean, _INT, _INT, _INT, _INT, _INT, _INT)
+def tile(builder: Any, rows: Any, panel: Any, depth: Any, out: Any, step: Any, floors: Any) -> Any:
+    """Multiply ROWS rows, given as a list of addresses, by a (depth, PANEL) panel.
+
+    Writes the products to `out`, `step` floats a row. True if any reaches its row's floor.
+    """
+    starts = [builder.load(_pointer(builder, rows, _I64, r)) for r in range(ROWS)]
+    sums = [
+        [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(_VECTORS)] for _ in starts
+    ]
+    with cgutils.for_range(builder, depth) as loop:
+        line = builder.mul(loop.index, _I64(PANEL))
+        columns = [
+            _load(builder, panel, _F32, builder.add(line, _I64(v * _LANES)), _LANES)
+            for v in range(_VECTORS)
+        ]
+        for start, row in zip(starts, sums, strict=True):
+            factor = _spread(builder, builder.load(_pointer(builder, start, _F32, loop.index)))
+            for column, total in zip(columns, row, strict=True):
+                terms = factor, column, builder.load(total)
+                builder.store(_call(builder, f"llvm.fmuladd.v{_LANES}f32", _FLOATS, *terms), total)
+    reached = ir.VectorType(ir.IntType(1), _LANES)(None)
+    for r, row in enumerate(sums):
+        values = [builder.load(total) for total in row]
+        top = values[0]
+        for v, value in enumerate(values):
+            _store(builder, value, out, builder.add(builder.mul(step, _I64(r)), _I64(v * _LANES)))
+            top = _larger(builder, top, value) if v else top
+        floor = _spread(builder, builder.load(_pointer(builder, floors, _F32, r)))
+        reached = builder.or_(reached, builder.fcmp_ordered(">=", top, floor))
+    bits = ir.IntType(_LANES)
+    return builder.icmp_unsigned("!=", builder.bitcast(reached, bits), bits(0))
+
+
+@_instruction(_INT, _INT, types.float32)
+def at_least(builder: Any, values: Any, floor: Any) -> Any:
+    """One bit for each of PANEL floats: whether it reaches the floor."""
+    bits, floors = _I64(0), _spread(builder, floor)
+    for v in range(_VECTORS):
+        flags = builder.fcmp_ordered(">=", _load(builder, values, _F32, v * _LANES, _LANES), floors)
+        word = builder.zext(builder.bitcast(flags, ir.IntType(_LANES)), _I64)
+        bits = builder.or_(bits, builder.shl(word, _I64(v * _LANES)))
+    return bits
+
+
+@_instruction(types.float32, _INT, _INT)
+def largest(builder: Any, values: Any, panels: Any) -> Any:
+    """The largest of `panels * PANEL` floats."""
+    tops = [
+        cgutils.alloca_once_value(builder, _load(builder, values, _F32, v * _LANES, _LANES))
+        for v in range(_VECTORS)
+    ]
+    with cgutils.for_range(builder, panels) as loop:
+        for v, top in enumerate(tops):
+            offset = builder.add(builder.mul(loop.index, _I64(PANEL)), _I64(v * _LANES))
+            value = _load(builder, values, _F32, offset, _LANES)
+            builder.store(_larger(builder, builder.load(top), value), top)
+    result = builder.load(tops[0])
+    for top in tops[1:]:
+        result = _larger(builder, result, builder.load(top))
+    return _fold(builder, result, lambda low, high: _larger(builder, low, high))
+
+
+def _doubles(builder: Any, address: Any, kind: int, offset: Any, lanes: int) -> Any:
+    """Load stored values as float64, exactly."""
+    result = ir.VectorType(_F64, lanes)
+    if kind == 8:
+        return _load(builder, address, _F64, offset, lanes)
+    if kind == 4:
+        return builder.fpext(_load(builder, address, _F32, offset, lanes), result)
+    if kind == 1:
+        return builder.sitofp(_load(builder, address, ir.IntType(8), offset, lanes), result)
+    if _ARM or "+f16c" in _FEATURES:
+        return builder.fpext(_load(builder, address, ir.HalfType(), offset, lanes), result)
+    # No instruction for float16: move its fields into a float32's, then correct the exponent.
+    words, floats = ir.VectorType(_I32, lanes), ir.VectorType(_F32, lanes)
+    bits = builder.sext(_load(builder, address, ir.IntType(16), offset, lanes), words)
+    bits = builder.and_(builder.shl(bits, words([13] * lanes)), words([-0x70002000] * lanes))
+    exponent = words([0x0F800000] * lanes)
+    finite = builder.icmp_unsigned("!=", builder.and_(bits, exponent), exponent)
+    value = builder.fmul(builder.bitcast(bits, floats), floats([2.0**112] * lanes))
+    return builder.fpext(builder.select(finite, value, floats([float("nan")] * lanes)), result)
+
+
+def _sweep(builder: Any, kind: Any, width: Any, visit: Callable[[int, Any, int, int], Any]) -> None:
+    """Emit `visit(kind, offset, lanes, sum)` over a row: whole vectors, then the tail singly."""
+    step = _SUMS * _SUM_LANES
+    body = builder.and_(width, _I64(-step))
+    for size in (1, 2, 4, 8):
+        with builder.if_then(builder.icmp_signed("==", kind, _I64(size))):
+            with cgutils.for_range_slice(builder, _I64(0), body, _I64(step)) as (offset, _):
+                for s in range(_SUMS):
+                    visit(size, builder.add(offset, _I64(s * _SUM_LANES)), _SUM_LANES, s)
+            with cgutils.for_range_slice(builder, body, width, _I64(1)) as (offset, _):
+                visit(size, offset, 1, _SUMS)
+
+
+@_instruction(types.void, _INT, _INT, _INT, _INT)
+def widen(builder: Any, row: Any, kind: Any, width: Any, out: Any) -> None:
+    """Copy a stored row to float64."""
+
+    def copy(size: int, offset: Any, lanes: int, _: int) -> None:
+        _store(builder, _doubles(builder, row, size, offset, lanes), out, offset)
+
+    _sweep(builder, kind, width, copy)
+
+
+@_instruction(types.float64, _INT, _INT, _INT, _INT)
+def dot(builder: Any, wide: Any, row: Any, kind: Any, width: Any) -> Any:
+    """The float64 dot product of a widened row and a stored one, summed in a fixed order."""
+    sums = [
+        cgutils.alloca_once_value(builder, ir.VectorType(_F64, lanes)(None))
+        for lanes in [_SUM_LANES] * _SUMS + [1]
+    ]
+
+    def add(size: int, offset: Any, lanes: int, s: int) -> None:
+        left = _load(builder, wide, _F64, offset, lanes)
+        term = builder.fmul(left, _doubles(builder, row, size, offset, lanes))
+        builder.store(builder.fadd(builder.load(sums[s]), term), sums[s])
+
+    _sweep(builder, kind, width, add)
+    a, b, c, d, tail = (builder.load(total) for total in sums)
+    body = _fold(builder, builder.fadd(builder.fadd(a, b), builder.fadd(c, d)), builder.fadd)
+    return builder.fadd(body, builder.extract_element(tail, _I32(0)))
+
+
+@_instruction(_INT, _INT)
+def lowest_bit(builder: Any, bits: Any) -> Any:
+    return builder.cttz(bits, ir.IntType(1)(0))
+
+
+@_instruction(_INT, _INT)
+def bit_count(builder: Any, bits: Any) -> Any:
+    return builder.ctpop(bits)
+
+
+@_instruction(types.void, _INT)
+def prefetch(builder: Any, address: Any) -> None:
+    pointer = _pointer(builder, address, ir.IntType(8))
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))

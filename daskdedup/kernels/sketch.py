@@ -1,0 +1,134 @@
+"""Sketches: short vectors whose dot product bounds the cosine from above.
+
+A sketch holds a unit row's coordinates on the first few of some orthonormal axes, and the length
+of what those leave out. By Cauchy-Schwarz the dot product of two sketches is at least the cosine
+of their rows. That holds for any axes, so poor ones cost time and never a duplicate.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskdedup.kernels.arrays import ROUNDING, Array
+from daskdedup.kernels.products import pack, project, unit_rows
+from daskdedup.kernels.simd import compiled
+
+MOST_AXES = 256
+_WIDTHS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+# Beyond this width the full second-moment matrix costs more than iterating on a subspace.
+_WIDEST_DECOMPOSED = 1024
+# A pair that passes the bound costs as much as this many pairs in a full-width tile.
+RECHECK_COST = 12
+#: Rows whose pairs are counted to choose a width: enough to see pass rates of 1 in 10,000.
+COUNTED_ROWS = 1536
+
+
+@dataclass(frozen=True)
+class Sketched:
+    """Rows `vectors[index]`, ready to search.
+
+    `coordinates[:, 0]` is the length left out by the first `width` axes. The columns after it
+    are coordinates, perhaps on more axes than the sketch uses.
+    """
+
+    vectors: Array
+    index: Array
+    norms: Array
+    coordinates: Array
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def allowance(self) -> float:
+        """How far rounding can put the product of two sketches below their rows' cosine."""
+        return allowance(self.vectors.shape[1], self.width)
+
+
+def _coordinate_error(full_width: int, width: int) -> float:
+    """A bound on the length of the rounding error in `width` float32 coordinates."""
+    return float(1.05 * np.sqrt(width) * (full_width + 2) * ROUNDING)
+
+
+def allowance(full_width: int, width: int) -> float:
+    """A bound on the rounding error in a product of two rows' first `width` coordinates."""
+    error = _coordinate_error(full_width, width)
+    return 2 * error + error**2 + 2 * (width + 4) * ROUNDING
+
+
+def principal_axes(sample: Array) -> tuple[Array, Array]:
+    """Orthonormal axes, one a row, that hold most of the unit rows' energy, and each one's share.
+
+    The rows are not centred, so the first axis is about their mean and the bound needs no
+    further terms.
+    """
+    units = unit_rows(sample)
+    width = units.shape[1]
+    if width <= _WIDEST_DECOMPOSED:
+        basis, reduced = np.eye(width), units
+    else:
+        basis = np.resize(units, (MOST_AXES, width)).T
+        for _ in range(3):
+            spread = units.T @ (units @ basis.astype(np.float32))
+            basis = np.linalg.qr(spread.astype(np.float64)).Q
+        reduced = units @ basis.astype(np.float32)
+    energy, turn = np.linalg.eigh((reduced.T @ reduced).astype(np.float64))
+    axes = (basis @ turn[:, ::-1][:, :MOST_AXES]).T
+    return np.ascontiguousarray(axes), energy[::-1][:MOST_AXES] / max(len(units), 1)
+
+
+def sketch(
+    vectors: Array, axes: Array, width: int, index: Array | None = None, rank: int = 0
+) -> Sketched:
+    """Sketch `vectors[index]` on `width` axes, with coordinates on at least `rank` of them."""
+    index = np.arange(len(vectors)) if index is None else index
+    depth = max(width, rank)
+    coordinates = np.empty((len(index), 1 + depth), np.float32)
+    norms = project(vectors, index, pack(axes[:depth]), coordinates, column=1)
+    _fill_rest(coordinates, width, _coordinate_error(vectors.shape[1], width))
+    return Sketched(vectors, index, norms, coordinates, width)
+
+
+@compiled
+def _fill_rest(coordinates: Array, width: int, error: float) -> None:
+    # The slack covers the coordinates' error and the rounding of this sum.
+    slack = 2 * error + error**2 + 2 * (width + 4) * ROUNDING
+    for i in range(len(coordinates)):
+        held = 0.0
+        for j in range(1, width + 1):
+            held += coordinates[i, j] * coordinates[i, j]
+        coordinates[i, 0] = np.sqrt(max(1 - held + slack, 0.0))
+
+
+def pass_rates(sample: Array, axes: Array, eps: float) -> dict[int, float]:
+    """For each sketch width, the share of the sample's pairs that the bound does not rule out."""
+    coordinates = sketch(sample[:COUNTED_ROWS], axes, len(axes)).coordinates[:, 1:]
+    left, right = coordinates[::2], coordinates[1::2]
+    rates = {}
+    for width in sorted({min(width, len(axes)) for width in _WIDTHS}):
+        a, b = (_with_rest(part[:, :width]) for part in (left, right))
+        rates[width] = int(np.count_nonzero(a @ b.T > 1 - eps)) / max(len(a) * len(b), 1)
+    return rates
+
+
+def _with_rest(coordinates: Array) -> Array:
+    rest = np.sqrt(np.maximum(1 - np.square(coordinates).sum(axis=1), 0))
+    return np.column_stack([coordinates, rest])
+
+
+def cheapest_width(
+    rates: dict[int, float], full_width: int, share: float = 1.0, partners: float = np.inf
+) -> tuple[int, float]:
+    """The sketch width that costs least, and its multiply-adds for each pair compared.
+
+    The search compares `share` of all pairs, which hold nearly all that pass the bound, and each
+    sketch that it makes meets `partners` others.
+    """
+
+    def cost(width: int) -> float:
+        compare = width + RECHECK_COST * full_width * rates[width] / share
+        return min(compare, full_width) + width * full_width / partners
+
+    width = min(rates, key=cost)
+    return width, cost(width)
