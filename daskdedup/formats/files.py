@@ -1,0 +1,155 @@
+"""Finding and opening users' files, on disk or behind fsspec URLs."""
+
+import glob
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import IO, Any
+
+from daskdedup.errors import InputError
+
+ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
+# The fields of an fsspec listing that change when an object does.
+_VERSION_FIELDS = (
+    "ETag",
+    "etag",
+    "generation",
+    "mtime",
+    "LastModified",
+    "last_modified",
+    "created",
+)
+
+
+@dataclass(frozen=True)
+class Found:
+    """A file, or a Zarr folder, by absolute path or URL."""
+
+    path: str
+    zarr: bool = False
+
+
+def _system(path: str) -> tuple[Any, str]:
+    import fsspec
+
+    try:
+        system, inside = fsspec.core.url_to_fs(path, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"{path}: {error}") from None
+    return system, inside
+
+
+def is_local(path: str) -> bool:
+    return "://" not in path
+
+
+def resolve(path: str | os.PathLike[str]) -> str:
+    """An absolute path, or the URL as given."""
+    text = os.fspath(path).removeprefix("file://")
+    return os.path.abspath(os.path.expanduser(text)) if is_local(text) else text.rstrip("/")
+
+
+def open_file(path: str) -> IO[bytes]:
+    if is_local(path):
+        return open(path, "rb")
+    system, inside = _system(path)
+    file: IO[bytes] = system.open(inside, "rb")
+    return file
+
+
+def natural(path: str) -> tuple[list[list[Any]], str]:
+    """A sort key that puts part-2 before part-10."""
+    parts = [re.split(r"([0-9]+)", name) for name in path.split("/")]
+    return [[int(run) if i % 2 else run for i, run in enumerate(runs)] for runs in parts], path
+
+
+def _listing(path: str) -> list[tuple[str, bool]] | None:
+    """A folder's names, and whether each is a folder; None for a file."""
+    if is_local(path):
+        if not os.path.isdir(path):
+            os.stat(path)
+            return None
+        return [(entry.name, entry.is_dir()) for entry in os.scandir(path)]
+    system, inside = _system(path)
+    if system.info(inside)["type"] != "directory":
+        return None
+    return [
+        (entry["name"].rstrip("/").rpartition("/")[2], entry["type"] == "directory")
+        for entry in system.ls(inside, detail=True)
+        if entry["name"].rstrip("/") != inside
+    ]
+
+
+def _within(path: str, listing: list[tuple[str, bool]], suffixes: Collection[str]) -> list[Found]:
+    if any(name in ZARR_MARKERS for name, _ in listing):
+        return [Found(path, zarr=True)]
+    # A run folder that was put inside the input folder is no part of the input.
+    found = []
+    for name, folder in sorted(listing, key=lambda entry: natural(entry[0])):
+        inner = f"{path}/{name}"
+        if name.startswith((".", "_")):
+            continue
+        if not folder:
+            found += [Found(inner)] if name.lower().endswith(tuple(suffixes)) else []
+        elif not _is_run(inner):
+            found += _within(inner, _listing(inner) or [], suffixes)
+    return found
+
+
+def _is_run(path: str) -> bool:
+    try:
+        with open_file(f"{path}/zarr.json") as file:
+            return b'"daskdedup_format"' in file.read(4096)
+    except FileNotFoundError:
+        return False
+
+
+def expand(path: str, suffixes: Collection[str]) -> list[Found]:
+    """A file itself, or the files with those suffixes in a folder or glob, in natural order."""
+    try:
+        listing = _listing(path)
+    except (FileNotFoundError, NotADirectoryError):
+        if not glob.has_magic(path):
+            raise InputError(f"{path}: no such file or folder") from None
+        return _matches(path, suffixes)
+    except PermissionError:
+        raise InputError(f"{path}: permission denied") from None
+    found = [Found(path)] if listing is None else _within(path, listing, suffixes)
+    if not found:
+        raise InputError(f"{path} holds no file of a known format ({', '.join(suffixes)}, Zarr)")
+    return found
+
+
+def _matches(pattern: str, suffixes: Collection[str]) -> list[Found]:
+    if is_local(pattern):
+        paths = glob.glob(pattern, recursive=True)
+    else:
+        system, inside = _system(pattern)
+        paths = [system.unstrip_protocol(path) for path in system.glob(inside)]
+    found = []
+    for path in sorted((path.rstrip("/") for path in paths), key=natural):
+        if path.lower().endswith(tuple(suffixes)):
+            found.append(Found(path))
+        elif (listing := _listing(path)) is not None and not _is_run(path):
+            found += _within(path, listing, suffixes)
+    if not found:
+        raise InputError(f"{pattern} matches no file of a known format")
+    return list(dict.fromkeys(found))
+
+
+def stamp(found: Found) -> list[Any]:
+    """What changes whenever the content does."""
+    if not is_local(found.path):
+        system, inside = _system(found.path)
+        entries = system.find(inside, detail=True) if found.zarr else {inside: system.info(inside)}
+        return [
+            [name, entry["size"], *(str(entry[key]) for key in _VERSION_FIELDS if key in entry)]
+            for name, entry in sorted(entries.items())
+        ]
+    paths = [found.path]
+    if found.zarr:
+        paths = sorted(f"{top}/{name}" for top, _, names in os.walk(found.path) for name in names)
+    # The change time too: copying tools can restore the other.
+    states = zip(paths, map(os.stat, paths), strict=True)
+    return [[path, s.st_size, s.st_mtime_ns, s.st_ctime_ns] for path, s in states]

@@ -1,0 +1,137 @@
+"""What every reader offers: parts of an input, each a run of rows that can be read in ranges."""
+
+import bisect
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from daskdedup.errors import DaskdedupError, InputError
+from daskdedup.kernels.arrays import Array
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+#: Wider than any embedding in use; a header that claims more is taken to be damaged.
+WIDEST = 65_536
+
+
+class Part(Protocol):
+    @property
+    def name(self) -> str:
+        """The file, for messages."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def cuts(self) -> Sequence[int] | None:
+        """The rows, from 0, at which reading starts cheaply; None if it does at any."""
+
+
+class VectorPart(Part, Protocol):
+    @property
+    def width(self) -> int | None:
+        """None if the part has no row to tell by."""
+
+    @property
+    def dtype(self) -> str:
+        """The precision in which to store it: see `stored_type`."""
+
+    def vectors(self, start: int, stop: int) -> Iterator[Array]:
+        """Those rows as 2-D arrays of bounded size, a null row as zeros or NaN."""
+
+
+class TablePart(Part, Protocol):
+    @property
+    def schema(self) -> "pa.Schema":
+        """The columns other than the vectors."""
+
+    def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator["pa.Table"]:
+        """Those rows of those columns, in tables of bounded size."""
+
+
+_Part = TypeVar("_Part", bound=Part)
+
+
+@dataclass(frozen=True)
+class Stretch(Generic[_Part]):
+    """Rows `start` to `stop` of a part."""
+
+    part: _Part
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Chain(Generic[_Part]):
+    """Parts end to end, their rows numbered through."""
+
+    parts: tuple[_Part, ...]
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [0, *accumulate(part.rows for part in self.parts)]
+
+    @property
+    def rows(self) -> int:
+        return self._starts[-1]
+
+    def locate(self, row: int) -> tuple[_Part, int]:
+        """The part that holds a row, and the row's number in it."""
+        at = bisect.bisect_right(self._starts, row) - 1
+        return self.parts[at], row - self._starts[at]
+
+    def stretches(self, start: int, stop: int) -> tuple[Stretch[_Part], ...]:
+        found = []
+        while start < stop:
+            part, first = self.locate(start)
+            count = min(part.rows - first, stop - start)
+            found.append(Stretch(part, first, first + count))
+            start += count
+        return tuple(found)
+
+    def lead_in(self, row: int) -> int:
+        """How many rows must be read and thrown away to start at `row`."""
+        part, first = self.locate(row)
+        if part.cuts is None:
+            return 0
+        return first - part.cuts[bisect.bisect_right(part.cuts, first) - 1]
+
+
+def stored_type(dtype: "np.dtype[Any]", name: str) -> str:
+    """The stored precision that holds values of `dtype` unchanged."""
+    if dtype.kind == "f" and dtype.itemsize <= 8:
+        return f"float{8 * dtype.itemsize}"
+    if dtype.kind == "b" or dtype == np.int8:
+        return "int8"
+    if dtype.kind in "iu":
+        return {1: "float16", 2: "float32"}.get(dtype.itemsize, "float64")
+    raise InputError(f"{name} holds values of type {dtype}: vectors must be real numbers")
+
+
+def require_matrix(shape: Sequence[int], name: str) -> None:
+    if len(shape) != 2:
+        raise InputError(
+            f"{name} has shape {tuple(shape)}: give a 2-D array, with one vector a row"
+        )
+
+
+@contextlib.contextmanager
+def reading(name: str, kind: str) -> Iterator[None]:
+    """Turn a library's complaint about a file into an error that names the file."""
+    try:
+        yield
+    except (DaskdedupError, MemoryError):
+        raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise InputError(f"{name}: {error.strerror or 'cannot be read'}") from None
+    except Exception as error:
+        # An OSError with a number, or a dropped connection, is the system's fault and may pass.
+        if isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None):
+            raise
+        raise InputError(f"{name} is not a readable {kind}: {error}") from None

@@ -1,0 +1,207 @@
+"""A folder on a local disk or behind an fsspec URL, whose files appear whole or not at all."""
+
+import contextlib
+import io
+import json
+import mmap
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+from daskdedup.errors import InputError
+
+#: Ends the name of a file that is still being written.
+PARTIAL = ".partial"
+# Larger local files are mapped, which saves copying them out of the page cache.
+_MAPPED_BYTES = 1 << 20
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """A local path made absolute, or a URL unchanged, without a closing slash."""
+    text = os.fspath(path).removeprefix("file://")
+    return text.rstrip("/") if is_url(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    """The fsspec file system of a URL, and the path inside it."""
+    import fsspec
+
+    try:
+        system, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"{url}: {error}") from None
+    return system, path
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A place for files. It pickles as its `path`, which is absolute or a URL."""
+
+    path: str
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(self.locate(name))
+
+    def locate(self, name: str) -> str:
+        return f"{self.path}/{name}"
+
+    @property
+    def local(self) -> bool:
+        return not is_url(self.path)
+
+    def names(self) -> list[str]:
+        """What the folder holds; nothing if it does not exist."""
+        try:
+            if self.local:
+                return sorted(os.listdir(self.path))
+            system, path = filesystem(self.path)
+            entries = [entry.rstrip("/") for entry in system.ls(path, detail=False)]
+        except FileNotFoundError:
+            return []
+        if entries == [path] and system.isfile(path):
+            raise NotADirectoryError(self.path)
+        return sorted(entry.rpartition("/")[2] for entry in entries if entry != path)
+
+    def read(self, name: str, start: int = 0, stop: int | None = None) -> memoryview:
+        """A file's bytes `[start:stop]`; `start` may count from the end."""
+        if not self.local:
+            system, path = filesystem(self.locate(name))
+            return memoryview(system.cat_file(path, start or None, stop))
+        with open(self.locate(name), "rb") as file:
+            start, stop, _ = slice(start, stop).indices(os.fstat(file.fileno()).st_size)
+            if stop - start < _MAPPED_BYTES:
+                file.seek(start)
+                return memoryview(file.read(max(stop - start, 0)))
+            page = start - start % mmap.ALLOCATIONGRANULARITY
+            mapped = mmap.mmap(file.fileno(), stop - page, access=mmap.ACCESS_READ, offset=page)
+            return memoryview(mapped)[start - page :]
+
+    @contextlib.contextmanager
+    def create(self, name: str, exclusive: bool = False) -> Iterator[IO[bytes]]:
+        """A file that takes its name only when the block ends without error.
+
+        With `exclusive`, FileExistsError is raised if the name is taken.
+        """
+        target = self.locate(name)
+        if not self.local:
+            with _upload(target, exclusive) as file:
+                yield file
+            return
+        parent, base = os.path.split(target)
+        os.makedirs(parent, exist_ok=True)
+        temporary = os.path.join(parent, f".{base[:64]}.{uuid.uuid4().hex[:12]}{PARTIAL}")
+        try:
+            with open(temporary, "wb") as file:
+                yield file
+            (_link if exclusive else os.replace)(temporary, target)
+        except OSError as error:
+            if error.filename in (None, temporary) and error.errno:
+                raise OSError(error.errno, error.strerror, target) from None
+            raise
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(temporary)
+
+    def read_json(self, name: str) -> Any:
+        """The file's value, or None if it is missing or not JSON."""
+        try:
+            return json.loads(bytes(self.read(name)))
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+
+    def write_json(self, name: str, value: Any, exclusive: bool = False) -> None:
+        with self.create(name, exclusive) as file:
+            file.write(json.dumps(value, indent=1).encode())
+
+    def remove(self, name: str) -> None:
+        """Delete a file or a whole subfolder, if it is there."""
+        target = self.locate(name)
+        with contextlib.suppress(FileNotFoundError):
+            if not self.local:
+                system, path = filesystem(target)
+                if files := system.find(path):
+                    system.rm(files)
+            elif os.path.isdir(target):
+                shutil.rmtree(target, ignore_errors=True)
+            else:
+                os.unlink(target)
+
+    def sweep(self) -> None:
+        """Delete the half-written files that killed processes left."""
+        for parent, _, names in os.walk(self.path) if self.local else ():
+            for name in names:
+                if name.endswith(PARTIAL):
+                    Folder(parent).remove(name)
+
+    def require_room(self, size: int) -> None:
+        """Refuse a local folder that cannot grow to `size` bytes."""
+        if not self.local:
+            return
+        existing = self.path
+        while not os.path.exists(existing):
+            existing = os.path.dirname(existing)
+        free = shutil.disk_usage(existing).free
+        for parent, _, names in os.walk(self.path) if size > free else ():
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):
+                    size -= os.path.getsize(os.path.join(parent, name))
+        if size > free:
+            raise InputError(
+                f"{self.path} needs about {size_text(size)} more, and its disk has "
+                f"{size_text(free)} free: make room, or choose a folder on another disk"
+            )
+
+
+def size_text(size: float) -> str:
+    """Bytes in decimal units, as memory limits are written.
+
+    >>> size_text(1_530_000_000)
+    '1.5 GB'
+    """
+    for power, unit in ((12, "TB"), (9, "GB"), (6, "MB")):
+        if size >= 10**power:
+            return f"{size / 10**power:.1f}".removesuffix(".0") + f" {unit}"
+    return f"{size / 1000:.0f} kB"
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        raise
+    except OSError:
+        # No hard links here (FAT, some network mounts): take the name first, then fill it.
+        open(target, "xb").close()
+        os.replace(source, target)
+
+
+@contextlib.contextmanager
+def _upload(url: str, exclusive: bool) -> Iterator[IO[bytes]]:
+    system, path = filesystem(url)
+    if _has_folders(system):
+        system.makedirs(path.rpartition("/")[0], exist_ok=True)
+    if exclusive:
+        buffer = io.BytesIO()
+        yield buffer
+        system.pipe_file(path, buffer.getvalue(), mode="create")
+        return
+    file = system.open(path, "wb", autocommit=False)
+    try:
+        yield file
+        file.close()
+    except BaseException:
+        file.discard()
+        raise
+    file.commit()
+
+
+def _has_folders(system: Any) -> bool:
+    """Object stores need no folders, and asking one for a folder would make a bucket."""
+    return not getattr(system, "async_impl", False)

@@ -1,0 +1,97 @@
+"""The top of a run folder: its format, its finished result, and the attempt under way."""
+
+import contextlib
+import os
+from typing import Any
+
+from daskdedup.errors import DamageError, InputError
+from daskdedup.store.arrays import METADATA, group_metadata
+from daskdedup.store.folder import PARTIAL, Folder
+from daskdedup.store.lease import LEASES
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+ATTEMPT = "attempt.json"
+STAGES = "stages"
+
+
+def _format(root: Folder) -> int | None:
+    """The folder's format version, or None if it is not a run folder."""
+    for name, path in ((MANIFEST, ()), (METADATA, ("attributes",))):
+        value = root.read_json(name)
+        with contextlib.suppress(TypeError, KeyError):
+            for key in path:
+                value = value[key]
+            if isinstance(version := value["daskdedup_format"], int):
+                if version > FORMAT:
+                    raise InputError(
+                        f"{root.path} has format {version}, and this daskdedup reads up to "
+                        f"{FORMAT}: upgrade daskdedup"
+                    )
+                return version
+    return None
+
+
+def require_run(root: Folder) -> None:
+    if _format(root) is None:
+        raise InputError(f"{root.path} is not a daskdedup run folder")
+
+
+def require_usable(root: Folder) -> bool:
+    """Refuse a folder that holds something else. True if it is a run folder already."""
+    try:
+        names = [name for name in root.names() if not name.endswith(PARTIAL) and name != LEASES]
+    except NotADirectoryError:
+        raise InputError(f"{root.path} is a file: give a folder for the run") from None
+    if names and _format(root) is None:
+        raise InputError(
+            f'{root.path} holds something else, such as "{names[0]}": '
+            "give a new or empty folder, or that of an earlier run"
+        )
+    return bool(names)
+
+
+def claim(root: Folder) -> None:
+    """Make the folder a Zarr group that says whose it is."""
+    groups = {
+        METADATA: group_metadata(daskdedup_format=FORMAT),
+        f"{STAGES}/{METADATA}": group_metadata(),
+    }
+    for name, metadata in groups.items():
+        if root.read_json(name) != metadata:
+            root.write_json(name, metadata)
+
+
+def unclaim_if_empty(root: Folder) -> None:
+    """Undo `claim` for a folder in which nothing was kept."""
+    ours = {METADATA, STAGES, ATTEMPT}
+    if set(root.names()) <= ours and (root / STAGES).names() in ([], [METADATA]):
+        for name in (ATTEMPT, STAGES, METADATA):
+            root.remove(name)
+        if root.local:
+            with contextlib.suppress(OSError):
+                os.rmdir(root.path)
+
+
+def read_manifest(root: Folder) -> dict[str, Any] | None:
+    """The finished result's description, or None if there is none yet."""
+    require_run(root)
+    manifest = root.read_json(MANIFEST)
+    if manifest is None and MANIFEST in root.names():
+        manifest = root.read_json(MANIFEST)
+        if manifest is None:
+            raise DamageError(
+                f"{root.locate(MANIFEST)} is damaged; run the same command again to rebuild it"
+            )
+    return dict(manifest) if manifest else None
+
+
+def commit(root: Folder, manifest: dict[str, Any]) -> None:
+    """Make a result the folder's own in one step, then delete every stage that it does not use."""
+    manifest = {"daskdedup_format": FORMAT, **manifest}
+    root.write_json(MANIFEST, manifest)
+    root.remove(ATTEMPT)
+    used = {stage["path"] for stage in manifest["stages"]}
+    for name in (root / STAGES).names():
+        if name != METADATA and f"{STAGES}/{name}" not in used:
+            root.remove(f"{STAGES}/{name}")

@@ -1,0 +1,32 @@
+"""Blocks of ids and other metadata, stored as Arrow IPC streams."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from daskdedup.store import chunks
+from daskdedup.store.folder import Folder
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+def table_name(block: int) -> str:
+    return f"tables/{block}.arrows"
+
+
+def encode_table(table: "pa.Table") -> list[Any]:
+    import pyarrow as pa
+
+    sink = pa.BufferOutputStream()
+    # Taking every row makes fresh buffers: the bytes must not depend on how the input was split.
+    table = table.take(np.arange(len(table))).combine_chunks().replace_schema_metadata()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return [memoryview(sink.getvalue()).cast("B")]
+
+
+def read_table(folder: Folder, block: int) -> "pa.Table":
+    import pyarrow as pa
+
+    return pa.ipc.open_stream(pa.py_buffer(chunks.read(folder, table_name(block)))).read_all()
