@@ -1,1 +1,48 @@
 """Semantic deduplication on Dask, and index streams for distributed PyTorch training."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from daskdedup.errors import DamageError, DaskdedupError, InputError
+from daskdedup.version import __version__
+
+if TYPE_CHECKING:
+    from daskdedup.pipeline.run import Run, open_run
+    from daskdedup.pipeline.selection import Selection
+    from daskdedup.pipeline.verbs import Pipeline, read
+    from daskdedup.stages.weights import weight_table
+
+__all__ = [
+    "DamageError",
+    "DaskdedupError",
+    "InputError",
+    "Pipeline",
+    "Run",
+    "Selection",
+    "__version__",
+    "open_run",
+    "read",
+    "weight_table",
+]
+
+# Imported on first use, so that `--help` and a loader's workers do not wait for Dask.
+_HOMES = {
+    "Pipeline": "pipeline.verbs",
+    "Run": "pipeline.run",
+    "Selection": "pipeline.selection",
+    "open_run": "pipeline.run",
+    "read": "pipeline.verbs",
+    "weight_table": "stages.weights",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "streams":
+        return importlib.import_module(f"{__name__}.streams")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "streams"]

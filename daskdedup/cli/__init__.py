@@ -1,1 +1,71 @@
-"""Flags in, text out."""
+"""Flags in, text out. Commands import the library only when they run, which keeps --help quick."""
+
+import contextlib
+import errno
+import os
+import signal
+import sys
+import traceback
+from typing import NoReturn
+
+import click
+
+from daskdedup.cli.dedup import dedup
+from daskdedup.cli.export import export
+from daskdedup.cli.status import status
+from daskdedup.errors import DaskdedupError, InputError
+from daskdedup.version import __version__
+
+_INTERRUPTED = 130
+
+
+@click.group(
+    commands=[dedup, export, status], context_settings={"help_option_names": ["-h", "--help"]}
+)
+@click.version_option(__version__, prog_name="daskdedup")
+def commands() -> None:
+    """Remove semantic duplicates from embeddings, on a laptop or a cluster."""
+
+
+def _fail(message: object, code: int) -> int:
+    with contextlib.suppress(OSError):
+        click.echo(f"daskdedup: {message}", err=True)
+    return code
+
+
+def run(arguments: list[str] | None = None) -> int:
+    """Carry out a command line, and return its exit status."""
+    try:
+        return commands.main(arguments, "daskdedup", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        return _fail("interrupted; run the same command to go on", _INTERRUPTED)
+    except InputError as error:
+        return _fail(error, 2)
+    except DaskdedupError as error:
+        return _fail(error, 1)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return _fail(f"{error}; make room, and run the same command to go on", 1)
+        return _fail(error, 1)
+    except Exception:
+        traceback.print_exc()
+        return 1
+
+
+def main() -> NoReturn:
+    """The `daskdedup` program."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Our kernels use one thread a unit; BLAS's own pool would only spin beside them.
+    for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    code = run()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    if code:
+        # A unit still running on a thread would hold the exit up for as long as it takes.
+        os._exit(code)
+    sys.exit(0)

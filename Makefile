@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Development pins torch; the package itself allows a range.
+INSTALL := $(BIN)/python -m pip install --quiet torch==2.13.0
+
+.PHONY: demo test test-all test-gpu lint benchmark
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
+
+$(VENV)/demo.stamp: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable ".[embed]"
+	touch $@
+
+$(VENV)/%.stamp: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable ".[embed]" --group $*
+	touch $@
+
+demo: $(VENV)/demo.stamp
+	$(BIN)/python recipes/demo.py
+
+test: $(VENV)/test.stamp
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "not system and not gpu"
+
+test-all: $(VENV)/test.stamp
+	$(BIN)/python -m pytest -n auto --dist worksteal
+
+test-gpu: $(VENV)/test.stamp
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python recipes/benchmarks/gpu.py
+
+lint: $(VENV)/test.stamp $(VENV)/lint.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(VENV)/benchmark.stamp
+	$(BIN)/python recipes/benchmarks/real_sets.py
+	$(BIN)/python recipes/benchmarks/scale.py
+	$(BIN)/python recipes/benchmarks/samplers.py

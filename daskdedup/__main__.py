@@ -1,0 +1,6 @@
+"""`python -m daskdedup`."""
+
+from daskdedup.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""What a cluster offers, known before it starts so that a plan can be refused early."""
+
+from dataclasses import dataclass
+
+from dask.system import CPU_COUNT
+from dask.utils import parse_bytes
+from distributed import Client
+from distributed.system import MEMORY_LIMIT
+
+from daskdedup.errors import InputError
+
+# Left to themselves, local workers share this much of the machine's memory.
+_MEMORY_SHARE = 0.6
+# A worker that reports no limit is planned for as if it had this much a thread.
+_ASSUMED_BYTES = 2_000_000_000
+
+
+@dataclass(frozen=True)
+class Resources:
+    """`workers` processes, each with `threads` threads and `memory` bytes."""
+
+    workers: int
+    threads: int
+    memory: int
+
+    @property
+    def slots(self) -> int:
+        """How many units run at once."""
+        return self.workers * self.threads
+
+
+def memory_bytes(limit: str | int) -> int:
+    """A size such as "2GB" in bytes."""
+    try:
+        size = int(parse_bytes(limit))
+    except (ValueError, TypeError, AttributeError, OverflowError):
+        size = 0
+    if size <= 0 or isinstance(limit, bool) or not any(c.isdigit() for c in str(limit)):
+        raise InputError(f'the memory limit is {limit!r}: give a size such as "2GB"')
+    return size
+
+
+def local_resources(workers: int | None, memory_limit: str | int | None) -> Resources:
+    """Every core of this machine, divided among the workers."""
+    if workers is not None and (not isinstance(workers, int) or workers < 1):
+        raise InputError(f"workers is {workers!r}: give a whole number of at least 1")
+    total = int(_MEMORY_SHARE * MEMORY_LIMIT)
+    if memory_limit is None:
+        count = workers or 1
+        return Resources(count, max(1, CPU_COUNT // count), total // count)
+    memory = memory_bytes(memory_limit)
+    count = workers or max(1, min(CPU_COUNT, total // memory))
+    return Resources(count, max(1, CPU_COUNT // count), memory)
+
+
+def client_resources(client: Client) -> Resources | None:
+    """A running cluster's workers, all taken to be like the most cramped; None if it has none."""
+    assert client.scheduler is not None
+    workers = list(client.sync(client.scheduler.identity, n_workers=-1)["workers"].values())
+    sizes = [(w["nthreads"], w["memory_limit"] or w["nthreads"] * _ASSUMED_BYTES) for w in workers]
+    if not sizes:
+        return None
+    threads, memory = min(sizes, key=lambda size: size[1] / size[0])
+    return Resources(len(workers), threads, memory)

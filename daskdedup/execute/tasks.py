@@ -1,0 +1,167 @@
+"""Run units on a cluster: in batches, a bounded number at once, through errors and deaths."""
+
+import errno
+import pickle
+import queue
+import time
+import traceback
+import uuid
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from dask.delayed import delayed
+from distributed import Future, KilledWorker
+
+from daskdedup.errors import DaskdedupError
+from daskdedup.execute.cluster import Cluster
+from daskdedup.execute.resources import client_resources
+
+# A task costs a few milliseconds, so quick units share one, up to about this long.
+_TASK_SECONDS = 0.5
+_ATTEMPTS = 3
+# A unit present at this many worker deaths never again runs beside another such unit,
+_SUSPECT_DEATHS = 2
+# and at this many it is taken to be the cause.
+_MOST_DEATHS = 8
+# How long a failing stage waits for its running tasks, so that none writes after it has ended.
+_DRAIN_SECONDS = 10.0
+_RESIZE_SECONDS = 5.0
+_LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """`work()` does unit `number`; with `needs`, a Dask collection, `work` gets its value."""
+
+    number: int
+    work: Callable[..., Any]
+    needs: Any = None
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Errors come back as values: raised, Dask would log each with a traceback."""
+
+    works: tuple[Callable[..., Any], ...]
+
+    def __call__(self, *needed: Any) -> tuple[list[Any], Exception | None, float]:
+        results, start = [], time.monotonic()
+        try:
+            for work in self.works:
+                results.append(work(*needed))
+        except Exception as error:
+            return results, _portable(error), time.monotonic() - start
+        return results, None, time.monotonic() - start
+
+
+def _portable(error: Exception) -> Exception:
+    trace = "".join(traceback.format_exception(error))
+    try:
+        error = pickle.loads(pickle.dumps(error))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    if not isinstance(error, DaskdedupError):
+        error.add_note(f"On the worker:\n{trace}")
+    return error
+
+
+def _may_pass(error: BaseException) -> bool:
+    lasting = isinstance(error, OSError) and error.errno in _LASTING
+    return not lasting and not isinstance(error, DaskdedupError)
+
+
+def run_here(units: Sequence[Unit], threads: int) -> Iterator[tuple[int, Any]]:
+    """Do units on this process's threads: for data that only this process has."""
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(lambda unit: (unit.number, unit.work()), units)
+
+
+def run_units(cluster: Cluster, stage: str, units: Sequence[Unit]) -> Iterator[tuple[int, Any]]:
+    """Yield each unit's number and result as it finishes. A unit may run more than once."""
+    pending, finished = deque(units), queue.SimpleQueue["Future[Any]"]()
+    running: dict[Future[Any], list[Unit]] = {}
+    errors, deaths = Counter[int](), Counter[int]()
+    slots, resized, size = cluster.resources.slots, time.monotonic(), 1
+
+    def suspect(unit: Unit) -> bool:
+        return deaths[unit.number] >= _SUSPECT_DEATHS
+
+    def alone(unit: Unit) -> bool:
+        return unit.needs is not None or deaths[unit.number] > 0
+
+    def next_batch() -> list[Unit]:
+        watched = any(suspect(batch[0]) for batch in running.values())
+        first = next((unit for unit in pending if not (watched and suspect(unit))), None)
+        if first is None:
+            return []
+        pending.remove(first)
+        batch, most = [first], 1 if alone(first) else min(size, len(pending) // (2 * slots))
+        while len(batch) < most and not alone(pending[0]):
+            batch.append(pending.popleft())
+        return batch
+
+    try:
+        while pending or running:
+            cluster.watch()
+            if time.monotonic() - resized > _RESIZE_SECONDS:
+                slots = (client_resources(cluster.client) or cluster.resources).slots
+                resized = time.monotonic()
+            # A second task waits behind each quick one. Long ones do not queue, since a worker's
+            # death is blamed on all that it holds.
+            while len(running) < slots * (2 if size > 1 else 1) and (batch := next_batch()):
+                future = _submit(cluster, stage, batch)
+                running[future] = batch
+                future.add_done_callback(finished.put)
+            try:
+                future = finished.get(timeout=1)
+            except queue.Empty:
+                continue
+            batch = running.pop(future)
+            try:
+                results, error, seconds = future.result()
+            except KilledWorker as killed:
+                for unit in batch:
+                    deaths[unit.number] += killed.allowed_failures + 1 if len(batch) == 1 else 1
+                    _refuse_killer(stage, unit, deaths[unit.number])
+                pending.extend(batch)
+                continue
+            yield from zip((unit.number for unit in batch), results, strict=False)
+            if error is None:
+                size = max(1, int(_TASK_SECONDS * len(batch) / max(seconds, 1e-3)))
+                continue
+            failed = batch[len(results)].number
+            errors[failed] += 1
+            if errors[failed] == _ATTEMPTS or not _may_pass(error):
+                raise error
+            time.sleep(0.1 * errors[failed])
+            pending.extend(batch[len(results) :])
+    except Exception:
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while not all(future.done() for future in running) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        raise
+    finally:
+        for future in running:
+            future.release()
+
+
+def _submit(cluster: Cluster, stage: str, batch: list[Unit]) -> "Future[Any]":
+    call, key = _Batch(tuple(unit.work for unit in batch)), f"{stage}-{uuid.uuid4().hex}"
+    future: Future[Any]
+    if batch[0].needs is None:
+        future = cluster.client.submit(call, key=key, pure=False)
+    else:
+        task = delayed(call, name=key, pure=False)(batch[0].needs, dask_key_name=key)
+        future = cluster.client.compute(task)
+    return future
+
+
+def _refuse_killer(stage: str, unit: Unit, deaths: int) -> None:
+    if deaths >= _MOST_DEATHS:
+        raise DaskdedupError(
+            f"unit {unit.number} of stage {stage} was running each of {deaths} times that a "
+            "worker died: if it ran out of memory, raise the memory limit and run again"
+        ) from None

@@ -1,0 +1,89 @@
+"""A finished run."""
+
+import copy
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from daskdedup.errors import InputError
+from daskdedup.kernels.arrays import Array
+from daskdedup.pipeline.result import Result
+from daskdedup.pipeline.selection import Selection, select
+from daskdedup.pipeline.summary import describe, summarise
+from daskdedup.store.folder import Folder, absolute
+from daskdedup.store.manifest import read_manifest
+
+if TYPE_CHECKING:
+    import dask.array
+
+
+def open_run(folder: str | os.PathLike[str]) -> "Run":
+    """Open a finished run, in any process and with no cluster."""
+    root = Folder(absolute(folder))
+    if (manifest := read_manifest(root)) is None:
+        raise InputError(f"the run in {root.path} has not finished: run its command again to go on")
+    return Run(Result(root, manifest))
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """The result of a pipeline, from `Pipeline.run` or `open_run`. `str` gives its summary."""
+
+    _result: Result
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        return f"<Run {self.path}: {summary['kept']:,} of {summary['rows']:,} rows kept>"
+
+    def __str__(self) -> str:
+        return describe(self.summary)
+
+    @property
+    def path(self) -> str:
+        """The run folder."""
+        return self._result.root.path
+
+    @property
+    def rows(self) -> int:
+        """How many rows the input had."""
+        return self._result.layout.rows
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """Counts, options, recall and timings: what `--json` prints."""
+        return copy.deepcopy(summarise(self._result))
+
+    @property
+    def vectors(self) -> "dask.array.Array":
+        """Every row's stored vector, lazily. After a `map`, rows removed before it are zeros."""
+        import dask.array
+
+        stored, layout = self._result.array(self._result.manifest["vectors"]), self._result.layout
+        meta = np.empty((0, stored.shape[1]), stored.dtype)
+        lazy: dask.array.Array = dask.array.from_array(meta)
+        if not layout.rows:
+            return lazy
+        sizes = tuple(stop - start for start, stop in map(layout.bounds, range(layout.blocks)))
+        blocks = dask.array.arange(layout.blocks, chunks=1)[:, None]
+        lazy = blocks.map_blocks(_read_block, stored, chunks=(sizes, stored.shape[1:]), meta=meta)
+        return lazy
+
+    @property
+    def centroids(self) -> Array | None:
+        """The centroids that `cluster` numbers, or None if no row was clustered."""
+        dedup = self._result.dedup
+        with self._result.reading():
+            if dedup is None or not dedup["arrays"]:
+                return None
+            return self._result.array(dedup["arrays"]["centroids"]).read().copy()
+
+    def select(self, eps: float | None = None) -> Selection:
+        """The rows kept at the run's own eps, or at a smaller one. Nothing is searched again."""
+        return select(self._result, eps)
+
+
+def _read_block(number: Array, stored: Any) -> Array:
+    block: Array = stored.read(int(number[0, 0]))
+    return block

@@ -1,0 +1,50 @@
+"""How rows are divided into blocks, and blocks into the spans that units own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskdedup.kernels.arrays import Array
+
+_BLOCK_BYTES = 1 << 25
+_FEWEST_ROWS, _MOST_ROWS = 1 << 10, 1 << 17
+# Enough blocks to keep a laptop's cores busy; few enough that a run stays under a million files.
+_FEWEST_BLOCKS, _MOST_BLOCKS = 16, 1 << 15
+_MOST_SPANS = 2048
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`rows` rows in blocks of `block`. A block is one chunk of every array in the run."""
+
+    rows: int
+    block: int
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.rows // self.block)
+
+    def bounds(self, blocks: int | range) -> tuple[int, int]:
+        """The first row of a block or a span, and the row after its last."""
+        span = blocks if isinstance(blocks, range) else range(blocks, blocks + 1)
+        return span.start * self.block, min(span.stop * self.block, self.rows)
+
+    def numbers(self, block: int) -> Array:
+        return np.arange(*self.bounds(block))
+
+    def spans(self, blocks: int | None = None) -> list[range]:
+        """Runs of `blocks` blocks; by default those of a stage that goes row by row."""
+        step = max(1, -(-self.blocks // _MOST_SPANS) if blocks is None else blocks)
+        return [range(b, min(b + step, self.blocks)) for b in range(0, self.blocks, step)]
+
+
+def _power_of_two(at_least: float) -> int:
+    return 1 << max(0, int(np.ceil(at_least)) - 1).bit_length()
+
+
+def choose_layout(rows: int, row_bytes: int) -> Layout:
+    """The layout follows from the input's shape alone, never from its files or the cluster."""
+    block = min(_MOST_ROWS, max(_FEWEST_ROWS, _power_of_two(rows / _FEWEST_BLOCKS)))
+    while block * row_bytes > _BLOCK_BYTES:
+        block //= 2
+    return Layout(rows, max(1, min(rows, max(block, _power_of_two(rows / _MOST_BLOCKS)))))

@@ -1,0 +1,89 @@
+"""The options of a deduplication, checked once."""
+
+import numbers
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from daskdedup.errors import InputError
+
+PRIORITIES = ("hard", "easy", "random", "first")
+SEARCHES = ("auto", "exact", "probe", "cluster")
+
+
+class SortKey(NamedTuple):
+    column: str
+    descending: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """`centroids` is an array, or the absolute path of a .npy file."""
+
+    eps: float
+    keep: str
+    within: str | None
+    seed: int
+    search: str
+    recall: float
+    clusters: int | None
+    centroids: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "eps", require_share("eps", self.eps))
+        object.__setattr__(self, "recall", require_share("recall", self.recall))
+        object.__setattr__(self, "seed", require_whole("seed", self.seed, 0))
+        require_choice("search", self.search, SEARCHES)
+        sort_keys(self.keep)
+        if self.recall == 0:
+            raise InputError("recall is 0: give a share above 0, such as 0.99")
+        if self.within is not None and not isinstance(self.within, str):
+            raise InputError(f"within is {self.within!r}: give the name of a column")
+        if self.clusters is not None:
+            if self.centroids is not None:
+                raise InputError("give clusters or centroids, not both")
+            object.__setattr__(self, "clusters", require_whole("clusters", self.clusters, 1))
+
+    @property
+    def columns(self) -> list[str]:
+        """The metadata columns that the options name."""
+        label = [] if self.within is None else [self.within]
+        return label + [key.column for key in sort_keys(self.keep)]
+
+
+def require_share(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise InputError(f"{name} is {value!r}: give a number from 0 to 1")
+    return float(value) + 0.0
+
+
+def require_whole(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} is {value!r}: give a whole number of at least {least}")
+    return int(value)
+
+
+def require_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} is {value!r}: choose from {', '.join(choices)}")
+
+
+def sort_keys(keep: str) -> list[SortKey]:
+    """The columns of a priority; none for the built-in ones.
+
+    >>> sort_keys("quality:desc, date")
+    [SortKey(column='quality', descending=True), SortKey(column='date', descending=False)]
+    """
+    if keep in PRIORITIES:
+        return []
+    keys = []
+    for term in keep.split(",") if isinstance(keep, str) else [""]:
+        column, direction = term.rsplit(":", 1) if ":" in term else (term, "asc")
+        direction = direction.strip().lower()
+        if not column.strip() or direction not in ("asc", "desc"):
+            raise InputError(
+                f"keep is {keep!r}: choose from {', '.join(PRIORITIES)}, "
+                'or give columns such as "quality:desc,date:asc"'
+            )
+        keys.append(SortKey(column.strip(), direction == "desc"))
+    return keys
