@@ -7,8 +7,11 @@ from daskdedup.errors import InputError
 from daskdedup.kernels import centroids, triangle
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.centroids import Centroids
+from daskdedup.kernels.gpu.driver import gpu_count
 from daskdedup.kernels.pairs import Best, Keys, Pairs
 from daskdedup.kernels.sketch import Sketched
+
+__all__ = ["CPU", "Backend", "backend", "gpu_count"]
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,9 @@ CPU = Backend("cpu", triangle.scan, centroids.assign)
 
 
 def backend(device: str) -> Backend:
-    """The back end for this worker."""
-    if device != "cpu":
-        raise InputError(f"device is {device!r}: choose cpu")
+    """The back end for this worker: `cpu`, `cuda`, or `auto` for a GPU where there is one."""
+    if device not in ("cpu", "cuda", "auto"):
+        raise InputError(f"device is {device!r}: choose auto, cpu or cuda")
+    if device == "cuda" and not gpu_count():
+        raise InputError("device is 'cuda', but no NVIDIA GPU is visible: choose cpu or auto")
     return CPU
