@@ -1,0 +1,31 @@
+"""Locks between processes. The kernel drops one when its holder dies, so none goes stale."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterator
+
+# How a file system says that it has no locks: Lustre without `flock`, NFS without its daemon.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+
+@contextlib.contextmanager
+def locked(path: str) -> Iterator[bool]:
+    """Wait for the lock file `path`, and hold it. Yields False where there are no locks.
+
+    The file stays: removing it would let two processes lock two files of one name.
+    """
+    import fcntl
+
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            held = True
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            held = False
+        yield held
+    finally:
+        os.close(descriptor)
