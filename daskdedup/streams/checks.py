@@ -52,7 +52,9 @@ def vector(name: str, values: Any) -> NDArray[Any]:
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} do not form an array ({error}): give one value a row") from None
     if array.ndim != 1:
-        found = f"have shape {array.shape}" if array.ndim else f"are a {type(values).__name__}"
+        found = (
+            f"have shape {array.shape}" if array.ndim else f"are of type {type(values).__name__}"
+        )
         raise InputError(f"{name} {found}: give a list or an array with one value a row")
     return array
 

@@ -11,10 +11,12 @@ import numpy as np
 from daskdedup.errors import InputError
 from daskdedup.streams.checks import one_of, seed_number, whole
 from daskdedup.streams.hashing import Words, exponential, key, scramble, uniform
-from daskdedup.streams.nodes import Indices, Node, fold
+from daskdedup.streams.nodes import WINDOW, Indices, Node, fold
 from daskdedup.streams.permutation import permute
 from daskdedup.streams.stream import Stream
 from daskdedup.streams.weights import BLOCK, Floats, WeightTable, tabulate
+
+GUIDE_STEPS = 2**17  # a power of two, so that a fraction's step is exact; the guide takes 1 MiB
 
 
 def weighted(weights: Any, size: int | None, seed: int = 0, method: str = "independent") -> Stream:
@@ -41,15 +43,20 @@ def weighted(weights: Any, size: int | None, seed: int = 0, method: str = "indep
     return Stream(kind(table, count, seed_number(seed)))
 
 
-def search(cumulative: Floats, fractions: Floats) -> Indices:
+def search(cumulative: Floats, fractions: Floats, guide: Indices | None = None) -> Indices:
     """The row that holds each fraction of the total weight.
 
     All searches descend together, so their cache misses overlap; `np.searchsorted` waits for each.
+    A `guide`, the answers at GUIDE_STEPS + 1 even fractions, saves the first steps.
     """
     total = cumulative[-1]
     targets = np.minimum(fractions * total, np.nextafter(total, 0))
-    rows = np.zeros(len(targets), dtype=np.int64)
-    span = len(cumulative)
+    if guide is None:
+        rows, span = np.zeros(len(targets), dtype=np.int64), len(cumulative)
+    else:
+        steps = (fractions * GUIDE_STEPS).astype(np.int64)
+        rows = guide.take(steps)
+        span = int((guide[1:].take(steps) - rows).max(initial=0)) + 1
     while half := span // 2:
         rows += (cumulative[half - 1 :].take(rows, mode="clip") <= targets) * half
         span -= half
@@ -86,9 +93,15 @@ class Draws(Node):
 class Independent(Draws):
     method = "independent"
 
+    @cached_property
+    def _guide(self) -> Indices:
+        return search(self.table.cumulative.values, np.arange(GUIDE_STEPS + 1) / GUIDE_STEPS)
+
     def rows(self, epochs: Words, positions: Indices) -> Indices:
         fractions = uniform(scramble(scramble(self._key, epochs), positions))
-        return search(self.table.cumulative.values, fractions)
+        # Only a long read pays for the guide.
+        guide = self._guide if len(positions) >= WINDOW else None
+        return search(self.table.cumulative.values, fractions, guide)
 
 
 class Even(Draws):

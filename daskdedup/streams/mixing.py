@@ -78,6 +78,10 @@ class Mixture(Node):
         return self.sources[0].width
 
     @property
+    def shuffles(self) -> int:
+        return max(source.shuffles for source in self.sources)
+
+    @property
     def window(self) -> int:
         # Each source costs some hundred NumPy calls a window, however few rows it gives.
         return WINDOW * min(1 + len(self.sources) // 8, 16)

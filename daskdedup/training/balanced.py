@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ class CostBalancedSampler(StreamSampler):
 def _costs(source: Any, key: str | None) -> Floats:
     table = getattr(source, "indices_list", source)
     if key is None:
-        if table is not source or hasattr(table, "keys") or hasattr(table, "columns"):
+        if table is not source or isinstance(table, Mapping) or hasattr(table, "columns"):
             raise InputError(f"costs are in a {type(source).__name__}: name their column with key=")
         return amounts("costs", source)
     if isinstance(table, list | tuple):

@@ -21,7 +21,8 @@ class DistributedWeightedSampler(StreamSampler):
     `dataset.sample_weights`, then `dataset.merged_datapoint_weights`, and is read once.
     `num_samples` defaults to the dataset's length. `method="even"` keeps each row within one of its
     expected count, and `replacement=False` is `method="distinct"`. `drop_last=True` is
-    `remainder="drop"`. Draws are in random order whatever `shuffle` says.
+    `remainder="drop"`. Draws are in random order whatever `shuffle` says. Given `weights`,
+    `dataset` may be None.
 
     >>> sampler = DistributedWeightedSampler("abc", weights=[1, 0, 3], num_samples=100)
     >>> set(sampler), sampler.sample_probabilities
@@ -46,7 +47,7 @@ class DistributedWeightedSampler(StreamSampler):
         weights = _weights(dataset, weights, "sample_weights", "merged_datapoint_weights")
         on_disk = isinstance(weights, str | os.PathLike)
         self._table = open_weight_table(weights) if on_disk else tabulate(weights)
-        if len(self._table) != len(dataset):
+        if dataset is not None and len(self._table) != len(dataset):
             raise InputError(
                 f"{len(self._table):,} weights for a dataset of {len(dataset):,} rows: "
                 "give one for each row"
@@ -55,7 +56,7 @@ class DistributedWeightedSampler(StreamSampler):
             raise InputError(f"replacement=False contradicts method={method!r}: give one of them")
         if method is None:
             method = "independent" if replacement else "distinct"
-        size = len(dataset) if num_samples is None else whole("num_samples", num_samples, 1)
+        size = len(self._table) if num_samples is None else whole("num_samples", num_samples, 1)
         super().__init__(
             streams.weighted(self._table, size, method=method),
             num_replicas=num_replicas,

@@ -24,6 +24,15 @@ def test_search_matches_searchsorted(weights, fractions):
     assert (search(cumulative, fractions) == expected).all()
 
 
+@pytest.mark.parametrize("rows", [1, 3, 400_001])
+def test_a_long_read_with_its_guide_gives_the_rows_of_short_reads(rows):
+    rng = np.random.default_rng(0)
+    weights = rng.lognormal(0, 3, rows) * (np.arange(rows) % 5000 < 3000)
+    stream = streams.weighted(weights, 50_000)
+    short = [stream[np.arange(start, start + 1000)] for start in range(0, 50_000, 1000)]
+    assert (stream.to_numpy() == np.concatenate(short)).all()
+
+
 def test_independent_draws_follow_the_weights_and_ignore_each_other():
     weights = np.array([1, 2, 3, 0.5])
     rows = streams.weighted(weights, 200_000).to_numpy()

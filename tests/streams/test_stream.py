@@ -165,7 +165,7 @@ def test_a_position_outside_is_an_index_error(position):
         (lambda: streams.of([0.5]), "float64"),
         (lambda: streams.of([True]), "flatnonzero"),
         (lambda: streams.of([[1]]), r"shape \(1, 1\)"),
-        (lambda: streams.of(5), "are a int"),
+        (lambda: streams.of(5), "of type int"),
         (lambda: streams.arange(5).shard(2, 2), "rank is 2.*0 to 1"),
         (lambda: streams.arange(5).shard(0, 2, "wrap"), "'wrap'.*'uneven'"),
         (lambda: streams.arange(5).shuffle(None), "seed is None"),

@@ -56,6 +56,7 @@ def test_the_first_value_of_a_pandas_group_is_taken_by_position():
     frame = pytest.importorskip("pandas").DataFrame({"id": list("aabb"), "n": list("4499")})
     dataset = SimpleNamespace(indices_list=[group for _, group in frame.groupby("id")])
     assert CostBalancedSampler(dataset, "n", power=0.5).costs.tolist() == [2, 3]
+    assert CostBalancedSampler(frame["n"].astype(int)).costs.tolist() == [4, 4, 9, 9]
 
 
 @pytest.mark.parametrize("stream", [None, streams.weighted(TOKENS, 500)])

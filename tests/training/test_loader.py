@@ -67,26 +67,33 @@ def test_a_sampler_from_elsewhere_gets_epochs_but_no_checkpoint():
         loader.state_dict()
 
 
-def train(world, state, steps, **options):
-    """Up to `steps` batches on each rank, by the end of epoch 3, with no padding."""
-    seen = []
-    for rank in reversed(range(world)):
-        sampler = StreamSampler(STREAM, num_replicas=world, rank=rank)
-        loader = EpochLoader(range(47), 4, sampler=sampler, **options)
-        loader.load_state_dict(state) if state else loader.set_epoch(2)
-        passes = ((epoch, batch) for epoch in range(loader.epoch, 4) for batch in loader)
-        for epoch, batch in itertools.islice(passes, steps):
-            seen += [(epoch, row) for row in batch.numpy()[~loader.is_padding()]]
-    return seen, json.loads(json.dumps(loader.state_dict()))
+def loaders(world, **options):
+    samplers = (StreamSampler(STREAM, num_replicas=world, rank=rank) for rank in range(world))
+    return [EpochLoader(range(47), 4, sampler=sampler, **options) for sampler in samplers]
+
+
+def train(loader, steps=None):
+    """The epochs and rows of up to `steps` batches, by the end of epoch 3, with no padding."""
+    passes = ((epoch, batch) for epoch in range(loader.epoch, 4) for batch in loader)
+    for epoch, batch in itertools.islice(passes, steps):
+        yield from ((epoch, row) for row in batch.numpy()[~loader.is_padding()])
 
 
 @pytest.mark.parametrize(("workers", "start"), [(0, None), (2, "fork"), SPAWN])
-@pytest.mark.parametrize("steps", [2, 6, 7], ids=["mid-epoch", "at the end", "in epoch 3"])
-def test_resume_from_two_ranks_on_three_loses_and_repeats_no_row(workers, start, steps):
+def test_resume_from_two_ranks_on_three_loses_and_repeats_no_row(workers, start):
     options = {"num_workers": workers, "multiprocessing_context": start}
-    before, state = train(2, None, steps, persistent_workers=start == "spawn", **options)
-    after, _ = train(3, state, None, persistent_workers=start == "spawn", **options)
-    assert sorted(before + after) == [(epoch, row) for epoch in (2, 3) for row in range(47)]
+    two, three = (loaders(n, persistent_workers=start == "spawn", **options) for n in (2, 3))
+    for steps, place in (2, (2, 16)), (6, (2, 47)), (7, (3, 8)):
+        seen = []
+        for loader in two:
+            loader.set_epoch(2)
+            seen += train(loader, steps)
+        state = json.loads(json.dumps(two[0].state_dict()))
+        assert (state["epoch"], state["position"]) == place
+        for loader in three:
+            loader.load_state_dict(state)
+            seen += train(loader)
+        assert sorted(seen) == [(epoch, row) for epoch in (2, 3) for row in range(47)]
 
 
 @pytest.mark.parametrize("drop_last", [False, True])

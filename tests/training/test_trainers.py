@@ -37,16 +37,19 @@ def pairs(ranks, run, steps=None):
     return [tuple(pair) for rank in ranks for step in rank[run][:steps] for pair in step]
 
 
-@pytest.mark.parametrize("framework", ["ddp", "lightning", "accelerate"])
-def test_a_job_on_two_ranks_resumes_on_three_with_no_row_lost_or_repeated(framework, tmp_path):
-    everything = [(epoch, row) for epoch in range(4) for row in range(48)]
+@pytest.mark.parametrize(
+    ("framework", "worlds"), [("ddp", [3]), ("lightning", [2, 3]), ("accelerate", [3])]
+)
+def test_a_job_on_two_ranks_resumes_with_no_row_lost_or_repeated(framework, worlds, tmp_path):
+    order = streams.arange(48).shuffle(0)
+    everything = [(epoch, row) for epoch in range(4) for row in order.epoch(epoch)]
     first = launch(framework, tmp_path, "first", 2)
-    assert sorted(pairs(first, "None")) == everything
-    for epoch in range(4):
-        step = {row for rank in first for _, row in rank["None"][12 * epoch]}
-        assert step == set(streams.arange(48).shuffle(0).epoch(epoch)[:4])
-    resumed = launch(framework, tmp_path, "resumed", 3)
-    assert len(resumed[0]) >= 3
-    for stop in resumed[0]:
-        before = pairs(first, "None", 12 if stop == "epoch" else int(stop))
-        assert sorted(before + pairs(resumed, stop)) == everything, stop
+    for run in first[0]:
+        for steps in range(1, 49):
+            assert sorted(pairs(first, run, steps)) == sorted(everything[: 4 * steps]), run
+    for world in worlds:
+        resumed = launch(framework, tmp_path, "resumed", world)
+        assert len(resumed[0]) >= 3
+        for stop in resumed[0]:
+            before = pairs(first, "None", 12 if stop == "epoch" else int(stop))
+            assert sorted(before + pairs(resumed, stop)) == sorted(everything), (world, stop)

@@ -22,6 +22,7 @@ def test_weights_come_from_the_argument_or_else_the_dataset(name):
     assert sampler.sample_probabilities.tolist() == [0, 0.25, 0.75, 0]
     assert sampler.stream == streams.weighted([0, 1, 3, 0], size=4, seed=3)
     assert list(DistributedWeightedSampler(dataset, [1, 0, 0, 0])) == [0] * 4
+    assert list(DistributedWeightedSampler(None, [0, 1])) == [1, 1]
 
 
 def test_weights_come_from_the_folder_of_a_table(tmp_path):
