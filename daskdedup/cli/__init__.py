@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import os
 import signal
 import sys
@@ -61,7 +62,10 @@ def main() -> NoReturn:
     # Our kernels use one thread a unit; BLAS's own pool would only spin beside them.
     for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    # Imports make a million objects that live to the end; collecting among them is wasted time.
+    gc.set_threshold(100_000)
     code = run()
+    gc.freeze()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
             stream.flush()

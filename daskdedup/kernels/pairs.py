@@ -7,6 +7,7 @@ that a query visits as a whole, usually a cluster.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -36,9 +37,16 @@ class Keys:
     order: Array  # by rank
     label_words: int
     ranks: Array  # by slot; -1 where empty
-    panels: Array  # the slots' sketches
+    codes: Array  # the slots' codes, as panels
     cell_starts: Array
     cell_stops: Array
+    rows: Sketched
+
+    @cached_property
+    def panels(self) -> Array:
+        """The slots' sketches, as float32 panels."""
+        slots = np.where(self.ranks < 0, -1, self.items[self.ranks])
+        return pack(self.rows.coordinates, slots, self.rows.width + 1)
 
 
 class Pairs(NamedTuple):
@@ -61,11 +69,13 @@ class Best(NamedTuple):
 
 
 class Places(NamedTuple):
-    """By query: the ranks `low` to `high` are earlier than it and share its label."""
+    """The queries that have any key to meet, by priority. For each, the ranks `low` to `high`
+    are earlier than it and share its label.
+    """
 
+    queries: Array
     low: Array
     high: Array
-    ascending: Array  # the queries that have any such key, by `high`
 
 
 def by_priority(order: Array) -> Array:
@@ -97,8 +107,10 @@ def arrange(
     edges = np.concatenate([[0], np.cumsum(-(-sizes // PANEL) * PANEL)])
     ranks, stops = np.full(edges[-1], -1), edges[:-1].copy()
     _fill_slots(cell, stops, ranks)
-    panels = pack(rows.coordinates, np.where(ranks < 0, -1, items[ranks]), rows.width + 1)
-    return Keys(rows.vectors, items, index, norms, order, label_words, ranks, panels, edges, stops)
+    codes = pack(rows.codes, np.where(ranks < 0, -1, items[ranks]))
+    return Keys(
+        rows.vectors, items, index, norms, order, label_words, ranks, codes, edges, stops, rows
+    )
 
 
 @compiled
@@ -142,15 +154,16 @@ def place(keys: Keys, order: Array) -> Places:
         _count_earlier(keys.order, order, ascending, words)
         for words in (keys.label_words, order.shape[1])
     )
-    return Places(low, high, ascending[(high > low)[ascending]])
+    some = high > low
+    return Places(ascending[some], low[some], high[some])
 
 
 @compiled
 def _count_earlier(keys: Array, queries: Array, ascending: Array, words: int) -> Array:
-    """For each query, how many keys are smaller in their first `words` words: a merge."""
+    """For each of `ascending`, how many keys are smaller in their first `words` words: a merge."""
     counts = np.zeros(len(queries), np.int64)
     rank = 0
-    for q in ascending:
+    for at, q in enumerate(ascending):
         while rank < len(keys):
             w = 0
             while w < words and keys[rank, w] == queries[q, w]:
@@ -158,58 +171,60 @@ def _count_earlier(keys: Array, queries: Array, ascending: Array, words: int) ->
             if w == words or keys[rank, w] > queries[q, w]:
                 break
             rank += 1
-        counts[q] = rank
+        counts[at] = rank
     return counts
 
 
 def home_pairs(keys: Keys, places: Places, cell: Array | None = None) -> Pairs:
     """Each query visits its own cell; one whose cell is -1 visits none."""
-    visitors = places.ascending
     if cell is None:
-        return _pairs(keys, places, visitors, np.array([0, len(visitors)]), 0)
-    visitors = visitors[cell[visitors] >= 0]
-    visitors = visitors[np.argsort(cell[visitors], kind="stable")]
+        return _pairs(keys, places, np.arange(len(places.low)), np.array([0, len(places.low)]), 0)
+    cell = cell[places.queries]
+    visitors = np.argsort(cell, kind="stable")
     starts = np.searchsorted(cell[visitors], np.arange(len(keys.cell_stops) + 1))
     return _pairs(keys, places, visitors, starts, 0)
 
 
 def visit_pairs(keys: Keys, places: Places, visits: Array, first: int) -> Iterator[Pairs]:
     """Query `q` visits cell `first + c` where bit `c` of the words `visits[q]` is set."""
-    counts = np.zeros(64 * visits.shape[1], np.int64)
-    _list_visits(visits, places.ascending, 0, len(counts), counts, counts[:0])
-    start = 0
-    while start < len(counts):
-        stop = start + max(1, int(np.searchsorted(np.cumsum(counts[start:]), _MOST_VISITS)))
-        starts = np.concatenate([[0], np.cumsum(counts[start:stop])])
-        if starts[-1]:
-            visitors = np.empty(starts[-1], np.int64)
-            _list_visits(visits, places.ascending, start, stop, starts.copy(), visitors)
-            yield _pairs(keys, places, visitors, starts, first + start)
-        start = stop
+    for word, bits in enumerate(visits.take(places.queries, axis=0).T.copy()):
+        counts = np.zeros(64, np.int64)
+        _list_visits(bits, -1, counts, counts[:0])
+        start = 0
+        while start < 64:
+            stop = start + max(1, int(np.searchsorted(np.cumsum(counts[start:]), _MOST_VISITS)))
+            starts = np.zeros(65, np.int64)
+            starts[start + 1 : stop + 1] = counts[start:stop]
+            starts = np.cumsum(starts)
+            if starts[-1]:
+                visitors = np.empty(starts[-1], np.int64)
+                cells = (1 << stop) - (1 << start) - (1 << 64) * (stop == 64)
+                _list_visits(bits, cells, starts.copy(), visitors)
+                yield _pairs(keys, places, visitors, starts, first + 64 * word)
+            start = stop
 
 
 @compiled
-def _list_visits(
-    visits: Array, queries: Array, start: int, stop: int, cursors: Array, visitors: Array
-) -> None:
-    """Advance each visited cell's cursor, writing the visitor there unless only counting."""
-    for q in queries:
-        for word in range(start // 64, (stop + 63) // 64):
-            bits = visits[q, word]
-            while bits:
-                cell = 64 * word + lowest_bit(bits)
-                bits &= bits - 1
-                if start <= cell < stop:
-                    if len(visitors):
-                        visitors[cursors[cell - start]] = q
-                    cursors[cell - start] += 1
+def _list_visits(bits: Array, cells: int, cursors: Array, visitors: Array) -> None:
+    """Advance the cursor of each of `cells` that is visited, and write the visitor there unless
+    only counting.
+    """
+    for q in range(len(bits)):
+        left = bits[q] & cells
+        while left:
+            cell = lowest_bit(left)
+            left &= left - 1
+            if len(visitors):
+                visitors[cursors[cell]] = q
+            cursors[cell] += 1
 
 
 def _pairs(keys: Keys, places: Places, visitors: Array, starts: Array, first: int) -> Pairs:
+    """`visitors` are positions in `places`, cell by cell from `starts`."""
     kept, low, high = np.empty((3, len(visitors)), np.int64)
     pairs = Pairs(kept, low, high, np.zeros(len(starts), np.int64))
     slots = keys.cell_starts[first:], keys.cell_stops[first:]
-    _find_ranges(keys.ranks, *slots, places.low, places.high, visitors, starts, pairs)
+    _find_ranges(keys.ranks, *slots, places, visitors, starts, pairs)
     count = pairs.cells[-1]
     return Pairs(pairs.visitors[:count], pairs.low[:count], pairs.high[:count], pairs.cells)
 
@@ -219,13 +234,12 @@ def _find_ranges(
     ranks: Array,
     cell_starts: Array,
     cell_stops: Array,
-    low_ranks: Array,
-    high_ranks: Array,
+    places: Places,
     visitors: Array,
     starts: Array,
     out: Pairs,
 ) -> None:
-    count = 0
+    count, (queries, low_ranks, high_ranks) = 0, places
     for cell in range(len(starts) - 1):
         if starts[cell] < starts[cell + 1]:
             low = high = cell_starts[cell]
@@ -235,6 +249,6 @@ def _find_ranges(
                 while low < high and ranks[low] < low_ranks[q]:
                     low += 1
                 if low < high:
-                    out.visitors[count], out.low[count], out.high[count] = q, low, high
+                    out.visitors[count], out.low[count], out.high[count] = queries[q], low, high
                     count += 1
         out.cells[cell + 1] = count

@@ -3,7 +3,10 @@
 import numpy as np
 
 from daskdedup.kernels.arrays import Array, aligned, raw
-from daskdedup.kernels.simd import PANEL, ROWS, compiled, dot, tile, widen
+from daskdedup.kernels.simd import PANEL, ROWS, compiled, dot, prefetch, tile, widen
+
+# Rows are fetched this far ahead of their use: they are usually scattered, and far from cache.
+_AHEAD = 6
 
 
 def pack(matrix: Array, index: Array | None = None, depth: int | None = None) -> Array:
@@ -12,17 +15,30 @@ def pack(matrix: Array, index: Array | None = None, depth: int | None = None) ->
     An index of -1, like the end of the last panel, leaves zeros.
     """
     index = np.arange(len(matrix)) if index is None else index
+    matrix = matrix if matrix.dtype == np.int32 else matrix.astype(np.float32, copy=False)
     panels = aligned(-(-len(index) // PANEL), matrix.shape[1] if depth is None else depth, PANEL)
-    _pack(np.require(matrix, np.float32, ["C", "W"]), index, panels)
+    # As integers, since codes are packed too and must keep their bits.
+    _pack(np.require(matrix, requirements=["C", "W"]).view(np.int32), index, panels.view(np.int32))
     return panels
 
 
 @compiled
 def _pack(matrix: Array, index: Array, panels: Array) -> None:
+    depth = panels.shape[1]
     for slot in range(len(index)):
+        ahead = index[min(slot + 2 * _AHEAD, len(index) - 1)]
+        fetch(matrix.ctypes.data + 4 * ahead * matrix.shape[1], 4 * depth)
         if index[slot] >= 0:
-            for j in range(panels.shape[1]):
-                panels[slot // PANEL, j, slot % PANEL] = matrix[index[slot], j]
+            row, panel, lane = matrix[index[slot]], panels[slot // PANEL], np.uint64(slot % PANEL)
+            for j in range(depth):
+                panel[j, lane] = row[j]
+
+
+@compiled
+def fetch(address: int, size: int) -> None:
+    """Start loading some bytes into cache."""
+    for offset in range(0, size + 63, 64):
+        prefetch(address + offset)
 
 
 def norms(vectors: Array) -> Array:
@@ -85,6 +101,8 @@ def _project(
     for first in range(0, len(index), ROWS):
         count = min(ROWS, len(index) - first)
         for r in range(count):
+            ahead = index[min(first + r + _AHEAD, len(index) - 1)]
+            fetch(stored.ctypes.data + ahead * stored.shape[1], stored.shape[1])
             lengths[first + r] = load_row(stored, kind, index[first + r], wide)
             scale = 1 / lengths[first + r]
             for j in range(len(wide) if len(panels) else 0):

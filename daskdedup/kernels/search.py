@@ -9,6 +9,7 @@ from daskdedup.kernels.arrays import Array, threshold
 from daskdedup.kernels.backend import CPU, Backend
 from daskdedup.kernels.pairs import Best, Keys, Pairs, arrange, home_pairs, place
 from daskdedup.kernels.sketch import (
+    MOST_AXES,
     Sketched,
     cheapest_width,
     pass_rates,
@@ -17,6 +18,8 @@ from daskdedup.kernels.sketch import (
 )
 
 _AXES_ROWS = 1024
+# With fewer rows than this, finding every axis would take longer than the search.
+_MANY_ROWS = 1 << 15
 
 
 class Matches(NamedTuple):
@@ -50,7 +53,7 @@ def triangular_max(
     scores, partners = np.full(len(vectors), np.nan, np.float32), np.full(len(vectors), -1)
     if len(earlier) and len(vectors):
         sample = earlier[:: -(-len(earlier) // _AXES_ROWS)]
-        axes, _ = principal_axes(sample)
+        axes, _ = principal_axes(sample, 64 if len(earlier) < _MANY_ROWS else MOST_AXES)
         rates = pass_rates(sample, axes, eps)
         width, _ = cheapest_width(rates, vectors.shape[1], partners=len(earlier) / 2)
         rows = sketch(earlier, axes, width)

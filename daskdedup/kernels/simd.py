@@ -8,6 +8,7 @@ Arguments are plain addresses: callers keep the arrays alive. A row's `kind` is 
 which tells the stored types apart: int8, float16, float32 and float64.
 """
 
+import functools
 import platform
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -29,6 +30,15 @@ ROWS = 6
 PANEL = _LANES * _VECTORS
 # The float64 dot product keeps 32 running sums on every machine, so all round alike.
 _SUMS, _SUM_LANES = 4, 8
+# By lanes, where the machine has one; LLVM does not find these from plain arithmetic.
+_PAIR_INSTRUCTIONS = {
+    lanes: f"llvm.x86.{name}"
+    for lanes, feature, name in (
+        (8, "+avx2", "avx2.pmadd.wd"),
+        (16, "+avx512bw", "avx512.pmaddw.d.512"),
+    )
+    if feature in _FEATURES
+}
 
 _I32, _I64, _F32, _F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
 _INT = types.int64
@@ -78,12 +88,13 @@ def _store(builder: Any, value: Any, address: Any, offset: Any) -> None:
 
 
 def _spread(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(_FLOATS(ir.Undefined), value, _I32(0))
+    first = builder.insert_element(ir.VectorType(value.type, _LANES)(ir.Undefined), value, _I32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_I32, _LANES)(None))
 
 
 def _larger(builder: Any, left: Any, right: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+    compare = builder.icmp_signed if left.type.element == _I32 else builder.fcmp_ordered
+    return builder.select(compare(">", left, right), left, right)
 
 
 def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
@@ -101,38 +112,89 @@ def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     return builder.extract_element(vector, _I32(0))
 
 
+def _sum_tile(
+    builder: Any, rows: Any, panel: Any, depth: Any, item: Any, add: Callable[[Any, Any, Any], Any]
+) -> list[list[Any]]:
+    """The tile's sums by row and vector, where `add(factor, column, sum)` makes one step."""
+    starts = [builder.load(_pointer(builder, rows, _I64, r)) for r in range(ROWS)]
+    zeros = ir.VectorType(item, _LANES)(None)
+    sums = [[cgutils.alloca_once_value(builder, zeros) for _ in range(_VECTORS)] for _ in starts]
+    with cgutils.for_range(builder, depth) as loop:
+        line = builder.mul(loop.index, _I64(PANEL))
+        columns = [
+            _load(builder, panel, item, builder.add(line, _I64(v * _LANES)), _LANES)
+            for v in range(_VECTORS)
+        ]
+        for start, row in zip(starts, sums, strict=True):
+            factor = _spread(builder, builder.load(_pointer(builder, start, item, loop.index)))
+            for column, total in zip(columns, row, strict=True):
+                builder.store(add(factor, column, builder.load(total)), total)
+    return [[builder.load(total) for total in row] for row in sums]
+
+
+def _store_tile(builder: Any, sums: list[list[Any]], out: Any, step: Any) -> None:
+    for r, row in enumerate(sums):
+        for v, value in enumerate(row):
+            offset = builder.add(builder.mul(step, _I64(r)), _I64(v * _LANES))
+            _store(builder, _as_floats(builder, value), out, offset)
+
+
+def _as_floats(builder: Any, vector: Any) -> Any:
+    return vector if vector.type == _FLOATS else builder.sitofp(vector, _FLOATS)
+
+
+def _reaches(builder: Any, sums: list[list[Any]], floors: Any) -> Any:
+    """Whether any sum reaches its row's floor."""
+    reached = ir.VectorType(ir.IntType(1), _LANES)(None)
+    for r, row in enumerate(sums):
+        top = _as_floats(builder, functools.reduce(functools.partial(_larger, builder), row))
+        floor = _spread(builder, builder.load(_pointer(builder, floors, _F32, r)))
+        reached = builder.or_(reached, builder.fcmp_ordered(">=", top, floor))
+    bits = ir.IntType(_LANES)
+    return builder.icmp_unsigned("!=", builder.bitcast(reached, bits), bits(0))
+
+
 @_instruction(types.boolean, _INT, _INT, _INT, _INT, _INT, _INT)
 def tile(builder: Any, rows: Any, panel: Any, depth: Any, out: Any, step: Any, floors: Any) -> Any:
     """Multiply ROWS rows, given as a list of addresses, by a (depth, PANEL) panel.
 
     Writes the products to `out`, `step` floats a row. True if any reaches its row's floor.
     """
-    starts = [builder.load(_pointer(builder, rows, _I64, r)) for r in range(ROWS)]
-    sums = [
-        [cgutils.alloca_once_value(builder, _FLOATS(None)) for _ in range(_VECTORS)] for _ in starts
-    ]
-    with cgutils.for_range(builder, depth) as loop:
-        line = builder.mul(loop.index, _I64(PANEL))
-        columns = [
-            _load(builder, panel, _F32, builder.add(line, _I64(v * _LANES)), _LANES)
-            for v in range(_VECTORS)
-        ]
-        for start, row in zip(starts, sums, strict=True):
-            factor = _spread(builder, builder.load(_pointer(builder, start, _F32, loop.index)))
-            for column, total in zip(columns, row, strict=True):
-                terms = factor, column, builder.load(total)
-                builder.store(_call(builder, f"llvm.fmuladd.v{_LANES}f32", _FLOATS, *terms), total)
-    reached = ir.VectorType(ir.IntType(1), _LANES)(None)
-    for r, row in enumerate(sums):
-        values = [builder.load(total) for total in row]
-        top = values[0]
-        for v, value in enumerate(values):
-            _store(builder, value, out, builder.add(builder.mul(step, _I64(r)), _I64(v * _LANES)))
-            top = _larger(builder, top, value) if v else top
-        floor = _spread(builder, builder.load(_pointer(builder, floors, _F32, r)))
-        reached = builder.or_(reached, builder.fcmp_ordered(">=", top, floor))
-    bits = ir.IntType(_LANES)
-    return builder.icmp_unsigned("!=", builder.bitcast(reached, bits), bits(0))
+    add = functools.partial(_call, builder, f"llvm.fmuladd.v{_LANES}f32", _FLOATS)
+    sums = _sum_tile(builder, rows, panel, depth, _F32, add)
+    _store_tile(builder, sums, out, step)
+    return _reaches(builder, sums, floors)
+
+
+@_instruction(types.boolean, _INT, _INT, _INT, _INT, _INT, _INT)
+def code_tile(
+    builder: Any, rows: Any, panel: Any, depth: Any, out: Any, step: Any, floors: Any
+) -> Any:
+    """`tile` where each item is a pair of int16, which doubles the products an instruction.
+
+    The products are written only if one reaches its floor.
+    """
+    sums = _sum_tile(builder, rows, panel, depth, _I32, functools.partial(_add_pairs, builder))
+    reached = _reaches(builder, sums, floors)
+    with builder.if_then(reached, likely=False):
+        _store_tile(builder, sums, out, step)
+    return reached
+
+
+def _add_pairs(builder: Any, left: Any, right: Any, total: Any) -> Any:
+    """Add to each int32 lane the dot product of the two int16 in that lane of each operand."""
+    halves = ir.VectorType(ir.IntType(16), 2 * _LANES)
+    a, b = builder.bitcast(left, halves), builder.bitcast(right, halves)
+    if _LANES == 16 and "+avx512vnni" in _FEATURES:
+        return _call(builder, "llvm.x86.avx512.vpdpwssd.512", total.type, total, left, right)
+    if name := _PAIR_INSTRUCTIONS.get(_LANES):
+        return builder.add(total, _call(builder, name, total.type, a, b))
+    words = ir.VectorType(_I32, 2 * _LANES)
+    products = builder.mul(builder.sext(a, words), builder.sext(b, words))
+    for first in (0, 1):
+        lanes = total.type(list(range(first, 2 * _LANES, 2)))
+        total = builder.add(total, builder.shuffle_vector(products, products, lanes))
+    return total
 
 
 @_instruction(_INT, _INT, types.float32)

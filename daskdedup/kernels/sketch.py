@@ -14,11 +14,12 @@ from daskdedup.kernels.products import pack, project, unit_rows
 from daskdedup.kernels.simd import compiled
 
 MOST_AXES = 256
-_WIDTHS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-# Beyond this width the full second-moment matrix costs more than iterating on a subspace.
-_WIDEST_DECOMPOSED = 1024
-# A pair that passes the bound costs as much as this many pairs in a full-width tile.
-RECHECK_COST = 12
+_WIDTHS = (7, 15, 23, 31, 39, 47, 63, 79, 95, 127, 191, 255)  # with the rest, whole pairs
+#: A sketch is under 1.1 long, so its values fit int16 and its products int32.
+CODE_SCALE = 29_000.0
+# Costs are in int16 multiply-adds, by value in a row. A pair that passes the bound fetches its
+# rows from memory; full-width tiles and projections are in float32.
+_RECHECK_COST, _FLOAT_COST = 50, 2
 #: Rows whose pairs are counted to choose a width: enough to see pass rates of 1 in 10,000.
 COUNTED_ROWS = 1536
 
@@ -36,6 +37,8 @@ class Sketched:
     norms: Array
     coordinates: Array
     width: int
+    #: The sketches times `CODE_SCALE`, as int16 in pairs.
+    codes: Array
 
     def __len__(self) -> int:
         return len(self.index)
@@ -45,19 +48,19 @@ class Sketched:
         """How far rounding can put the product of two sketches below their rows' cosine."""
         return allowance(self.vectors.shape[1], self.width)
 
-
-def _coordinate_error(full_width: int, width: int) -> float:
-    """A bound on the length of the rounding error in `width` float32 coordinates."""
-    return float(1.05 * np.sqrt(width) * (full_width + 2) * ROUNDING)
+    @property
+    def code_allowance(self) -> float:
+        """The same for two codes, each of whose values is up to half a step further out."""
+        return self.allowance + 1.2 * float(np.sqrt(self.width + 1)) / CODE_SCALE
 
 
 def allowance(full_width: int, width: int) -> float:
     """A bound on the rounding error in a product of two rows' first `width` coordinates."""
-    error = _coordinate_error(full_width, width)
+    error = float(1.05 * np.sqrt(width) * (full_width + 2) * ROUNDING)  # in one row, as a length
     return 2 * error + error**2 + 2 * (width + 4) * ROUNDING
 
 
-def principal_axes(sample: Array) -> tuple[Array, Array]:
+def principal_axes(sample: Array, count: int = MOST_AXES) -> tuple[Array, Array]:
     """Orthonormal axes, one a row, that hold most of the unit rows' energy, and each one's share.
 
     The rows are not centred, so the first axis is about their mean and the bound needs no
@@ -65,17 +68,18 @@ def principal_axes(sample: Array) -> tuple[Array, Array]:
     """
     units = unit_rows(sample)
     width = units.shape[1]
-    if width <= _WIDEST_DECOMPOSED:
+    # Where few of the axes are wanted, iterating on a subspace is cheaper than finding them all.
+    if width <= 4 * count:
         basis, reduced = np.eye(width), units
     else:
-        basis = np.resize(units, (MOST_AXES, width)).T
-        for _ in range(3):
+        basis = np.resize(units, (count, width)).T
+        for _ in range(2):
             spread = units.T @ (units @ basis.astype(np.float32))
             basis = np.linalg.qr(spread.astype(np.float64)).Q
         reduced = units @ basis.astype(np.float32)
     energy, turn = np.linalg.eigh((reduced.T @ reduced).astype(np.float64))
-    axes = (basis @ turn[:, ::-1][:, :MOST_AXES]).T
-    return np.ascontiguousarray(axes), energy[::-1][:MOST_AXES] / max(len(units), 1)
+    axes = (basis @ turn[:, ::-1][:, :count]).T
+    return np.ascontiguousarray(axes), energy[::-1][:count] / max(len(units), 1)
 
 
 def sketch(
@@ -86,19 +90,21 @@ def sketch(
     depth = max(width, rank)
     coordinates = np.empty((len(index), 1 + depth), np.float32)
     norms = project(vectors, index, pack(axes[:depth]), coordinates, column=1)
-    _fill_rest(coordinates, width, _coordinate_error(vectors.shape[1], width))
-    return Sketched(vectors, index, norms, coordinates, width)
+    codes = np.zeros((len(index), 2 * (width // 2 + 1)), np.int16)
+    _finish(coordinates, width, allowance(vectors.shape[1], width), codes)
+    return Sketched(vectors, index, norms, coordinates, width, codes.view(np.int32))
 
 
 @compiled
-def _fill_rest(coordinates: Array, width: int, error: float) -> None:
-    # The slack covers the coordinates' error and the rounding of this sum.
-    slack = 2 * error + error**2 + 2 * (width + 4) * ROUNDING
+def _finish(coordinates: Array, width: int, slack: float, codes: Array) -> None:
+    """Fill in the rest's length, enlarged by the error in what the axes hold, and the codes."""
     for i in range(len(coordinates)):
-        held = 0.0
-        for j in range(1, width + 1):
-            held += coordinates[i, j] * coordinates[i, j]
-        coordinates[i, 0] = np.sqrt(max(1 - held + slack, 0.0))
+        row, code, held = coordinates[i], codes[i], np.float32(0)
+        for j in range(width):
+            held += row[j + 1] * row[j + 1]
+        row[0] = np.sqrt(max(1 - held + slack, 0.0))
+        for j in range(width + 1):
+            code[j] = np.int32(np.rint(row[j] * np.float32(CODE_SCALE)))
 
 
 def pass_rates(sample: Array, axes: Array, eps: float) -> dict[int, float]:
@@ -127,8 +133,8 @@ def cheapest_width(
     """
 
     def cost(width: int) -> float:
-        compare = width + RECHECK_COST * full_width * rates[width] / share
-        return min(compare, full_width) + width * full_width / partners
+        compare = width + _RECHECK_COST * full_width * rates[width] / share
+        return min(compare, _FLOAT_COST * full_width) + _FLOAT_COST * width * full_width / partners
 
     width = min(rates, key=cost)
     return width, cost(width)

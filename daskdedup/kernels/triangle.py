@@ -10,11 +10,13 @@ import numpy as np
 
 from daskdedup.kernels.arrays import ROUNDING, Array, aligned, raw
 from daskdedup.kernels.pairs import Best, Keys, Pairs
+from daskdedup.kernels.products import fetch
 from daskdedup.kernels.simd import (
     PANEL,
     ROWS,
     at_least,
     bit_count,
+    code_tile,
     compiled,
     dot,
     lowest_bit,
@@ -22,7 +24,7 @@ from daskdedup.kernels.simd import (
     tile,
     widen,
 )
-from daskdedup.kernels.sketch import RECHECK_COST, Sketched
+from daskdedup.kernels.sketch import CODE_SCALE, Sketched
 
 # The keys of one chunk fill about half of a core's second-level cache.
 _CHUNK_BYTES = 1 << 19
@@ -32,6 +34,8 @@ _LONGEST_SKIP = 32
 # Covers the rounding of the float64 cosine itself.
 _SLACK = 1e-11
 _CENTRE_CANDIDATES = 12
+# Rechecking one pair costs as much as this many pairs in a full-width tile.
+_RECHECK_COST = 12
 
 
 class _Side(NamedTuple):
@@ -60,7 +64,7 @@ def scan(keys: Keys, queries: Sketched, pairs: Pairs, best: Best) -> None:
     width = queries.vectors.shape[1]
     sketch_panels, full_panels = (
         max(1, min(_MOST_PANELS, _CHUNK_BYTES // (4 * PANEL * depth)))
-        for depth in (queries.width + 1, width + 1)
+        for depth in (queries.codes.shape[1], width + 1)
     )
     # Full-width keys take room even while sketches do the work; bound it for very wide rows.
     sketch_panels = min(sketch_panels, 8 * full_panels)
@@ -78,10 +82,10 @@ def scan(keys: Keys, queries: Sketched, pairs: Pairs, best: Best) -> None:
     _scan(
         _Side(raw(keys.vectors), keys.vectors.itemsize, keys.index, keys.norms),
         keys.ranks,
-        keys.panels,
+        keys.codes,
         _Side(raw(queries.vectors), queries.vectors.itemsize, queries.index, queries.norms),
-        queries.coordinates,
-        queries.allowance,
+        queries.codes,
+        queries.code_allowance,
         pairs,
         best,
         full_panels,
@@ -127,7 +131,7 @@ def _scan(
     products, hits, starts, floors, offsets, wide, _, full_keys, full_queries = scratch
     visitors, low, high, cells = pairs
     scores, partners = best
-    width, depth, step = len(wide), panels.shape[1], products.shape[1]
+    width, step = len(wide), products.shape[1]
     sketch_bytes = 4 * sketches.shape[1]
     chunk, skip, backoff = len(hits), 0, 1
     for cell in range(len(cells) - 1):
@@ -149,15 +153,16 @@ def _scan(
                 if p0 >= p1:
                     continue
                 for ahead in range(group + ROWS, min(group + 2 * ROWS, last)):
-                    for byte in range(0, 4 * depth + 63, 64):
-                        prefetch(sketches.ctypes.data + visitors[ahead] * sketch_bytes + byte)
+                    fetch(sketches.ctypes.data + visitors[ahead] * sketch_bytes, sketch_bytes)
+                    prefetch(scores.ctypes.data + 4 * visitors[ahead])
+                    prefetch(partners.ctypes.data + 8 * visitors[ahead])
                 rank, open_rows = ranks[p0 * PANEL], 0
                 for r in range(ROWS):
                     q = visitors[group + min(r, count - 1)]
                     starts[r] = sketches.ctypes.data + q * sketch_bytes
                     offsets[r] = -allowance
                     bar = _bar(scores[q], partners[q], rank) if r < count else np.inf
-                    floors[r] = _floor(bar - allowance)
+                    floors[r] = _floor((bar - allowance) * CODE_SCALE**2)
                     open_rows += bar < np.inf
                 if open_rows == 0:
                     continue
@@ -166,7 +171,7 @@ def _scan(
                 if full:
                     skip -= 1
                 else:
-                    found = _nominate(panels, p0, p1, 0, starts, floors, products, hits)
+                    found = _nominate(panels, True, p0, p1, 0, starts, floors, products, hits)
                     passed = 0
                     for h in range(found):
                         for r in range(count):
@@ -175,7 +180,7 @@ def _scan(
                             inside = _between(low[group + r] - slot, high[group + r] - slot)
                             passed += bit_count(at_least(at, floors[r]) & inside)
                     # Packing keys at full width pays only if several groups use them.
-                    crowded = passed * RECHECK_COST > ROWS * PANEL * (p1 - p0)
+                    crowded = passed * _RECHECK_COST > ROWS * PANEL * (p1 - p0)
                     full = crowded and (packed or last - group > 4 * ROWS)
                     skip, backoff = (
                         (backoff - 1, min(2 * backoff, _LONGEST_SKIP)) if full else (0, 1)
@@ -192,7 +197,9 @@ def _scan(
                         floors[r] = _floor(_bar(scores[q], partners[q], rank) + offsets[r])
                     for r in range(ROWS):
                         starts[r] = full_queries.ctypes.data + 4 * r * (width + 1)
-                    found = _nominate(full_keys, p0, p1, begin, starts, floors, products, hits)
+                    found = _nominate(
+                        full_keys, False, p0, p1, begin, starts, floors, products, hits
+                    )
                 for r in range(count if found else 0):
                     q, floor, widened = visitors[group + r], floors[r], False
                     for h in range(found):
@@ -216,7 +223,8 @@ def _scan(
                             score = np.float32(product / (queries.norms[q] * keys.norms[key]))
                             if score > scores[q] or (score == scores[q] and key < partners[q]):
                                 scores[q], partners[q] = score, key
-                            floor = _floor(_bar(scores[q], partners[q], key) + offsets[r])
+                            bar = _bar(scores[q], partners[q], key) + offsets[r]
+                            floor = _floor(bar if full else bar * CODE_SCALE**2)
             chunk = min(full_panels, len(hits)) if 2 * full_groups > groups else len(hits)
             begin = stop
 
@@ -224,6 +232,7 @@ def _scan(
 @compiled
 def _nominate(
     panels: Array,
+    coded: bool,
     p0: int,
     p1: int,
     base: int,
@@ -238,7 +247,11 @@ def _nominate(
         panel = panels.ctypes.data + 4 * (p0 - base + p) * depth * PANEL
         out = products.ctypes.data + 4 * p * PANEL
         hits[found] = p
-        found += tile(starts.ctypes.data, panel, depth, out, products.shape[1], floors.ctypes.data)
+        rows, step = starts.ctypes.data, products.shape[1]
+        if coded:
+            found += code_tile(rows, panel, depth, out, step, floors.ctypes.data)
+        else:
+            found += tile(rows, panel, depth, out, step, floors.ctypes.data)
     return found
 
 
