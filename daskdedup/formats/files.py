@@ -3,9 +3,12 @@
 import glob
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, TypeVar
+
+import xxhash
 
 from daskdedup.errors import InputError
 
@@ -20,6 +23,9 @@ _VERSION_FIELDS = (
     "last_modified",
     "created",
 )
+_OPENING_THREADS = 8
+_Given = TypeVar("_Given")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -153,3 +159,29 @@ def stamp(found: Found) -> list[Any]:
     # The change time too: copying tools can restore the other.
     states = zip(paths, map(os.stat, paths), strict=True)
     return [[path, s.st_size, s.st_mtime_ns, s.st_ctime_ns] for path, s in states]
+
+
+def digest(found: Found) -> str:
+    """The stamp, in short."""
+    try:
+        return xxhash.xxh3_128_hexdigest(repr(stamp(found)).encode())
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{found.path}: no such file") from None
+
+
+def size(path: str) -> int:
+    if is_local(path):
+        return os.path.getsize(path)
+    system, inside = _system(path)
+    return int(system.size(inside))
+
+
+def is_empty(found: Found) -> bool:
+    """Whether a file has no bytes at all, as some writers leave a shard that got no rows."""
+    return not found.zarr and not size(found.path)
+
+
+def each(function: Callable[[_Given], _Result], items: Iterable[_Given]) -> list[_Result]:
+    """`map` on threads, since opening many files is mostly waiting."""
+    with ThreadPoolExecutor(_OPENING_THREADS) as pool:
+        return list(pool.map(function, items))

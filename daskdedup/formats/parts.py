@@ -103,6 +103,20 @@ class Chain(Generic[_Part]):
         return first - part.cuts[bisect.bisect_right(part.cuts, first) - 1]
 
 
+@dataclass(frozen=True)
+class Columns:
+    """Table parts over all the rows. `here` if only this process can read them."""
+
+    chain: Chain[TablePart]
+    identity: Any
+    here: bool = False
+
+
+def require_width(width: int, name: str) -> None:
+    if not 0 < width <= WIDEST:
+        raise InputError(f"{name} has {width:,} values a row: give 1 to {WIDEST:,}")
+
+
 def stored_type(dtype: "np.dtype[Any]", name: str) -> str:
     """The stored precision that holds values of `dtype` unchanged."""
     if dtype.kind == "f" and dtype.itemsize <= 8:

@@ -15,20 +15,12 @@ from daskdedup.errors import InputError
 from daskdedup.formats import arrays, files, npy
 from daskdedup.formats.files import Found
 from daskdedup.formats.parts import WIDEST, Chain, TablePart, VectorPart
+from daskdedup.formats.parts import Columns as Columns
 
 SUFFIXES = (".npy", ".parquet", ".pq")
 _OPENING_THREADS = 8
 
 Parts = tuple[VectorPart, TablePart | None]
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Table parts over all the rows. `here` if only this process can read them."""
-
-    chain: Chain[TablePart]
-    identity: Any
-    here: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,7 +64,14 @@ def open_source(
     given: Any, vectors: str | None = None, ids: Any = None, ids_file: str | None = None
 ) -> Source:
     """Open a tuple of absolute paths, folders and globs, or an array. No rows are read yet."""
-    source = _open_files(given, vectors) if isinstance(given, tuple) else _open_array(given)
+    if isinstance(given, Source):
+        source = given
+    elif callable(getattr(given, "open", None)) and not hasattr(given, "shape"):
+        source = given.open()
+    else:
+        source = _open_files(given, vectors) if isinstance(given, tuple) else _open_array(given)
+    if ids is None and ids_file is None and source.ids is not None:
+        return source
     if ids_file is None and (ids is None or isinstance(ids, str)):
         return _with_id_column(source, ids)
     from daskdedup.formats.ids import COLUMN, open_ids, sequence_ids
@@ -96,10 +95,10 @@ def _with_id_column(source: Source, wanted: str | None) -> Source:
                 f'the input has no columns, so none is "{wanted}": give the ids in a file'
             )
         return source
-    from daskdedup.formats import arrow
+    from daskdedup.formats import naming
 
     first = source.table.chain.parts[0]
-    column = arrow.id_column(first.schema) if wanted is None else wanted
+    column = naming.id_column(first.schema.names, first.name) if wanted is None else wanted
     return source if column is None else replace(source, ids=source.table, id_column=column)
 
 
@@ -110,9 +109,9 @@ def _open_part(found: Found, vectors: str | None) -> Parts:
     if name.endswith(".npy"):
         return npy.open_vectors(found.path), None
     if name.endswith((".parquet", ".pq")):
-        from daskdedup.formats import parquet
+        from daskdedup.formats import tables
 
-        part = parquet.open_vectors(found.path, vectors)
+        part = tables.open_vectors(found.path, vectors)
         return part, part
     raise InputError(f"{found.path} is not of a known format ({', '.join(SUFFIXES)}, Zarr)")
 

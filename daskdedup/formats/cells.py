@@ -1,0 +1,146 @@
+"""Values written as text: their types, and the numbers that they spell."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from daskdedup.errors import InputError
+from daskdedup.formats.parts import WIDEST
+from daskdedup.kernels.arrays import Array
+
+TEXT = pa.large_string()
+FLOATS, INTEGERS = pa.large_list(pa.float64()), pa.large_list(pa.int64())
+
+_MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"))
+_BOOLEANS = {"true": True, "false": False}
+# Only as Python would print it, so that a column of such integers loses nothing of its text.
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_NUMBER = (
+    r"[-+\u2212]?(?:(?:(?:0|[1-9][0-9]*)(?:{0}[0-9]*)?|{0}[0-9]+)(?:e[-+]?[0-9]+)?|inf(inity)?)"
+)
+NUMBER = {point: re.compile(_NUMBER.format(f"[{point}]"), re.IGNORECASE) for point in ".,"}
+_LIST = re.compile(r"[\[{(]\s*(?:np\.\w+\()?(?:[-+\u2212]?\.?[0-9]|-?inf|nan).*[\]})]", re.I | re.S)
+_WRAPPED = re.compile(r"np\.\w+\(([^()]*)\)")
+_SWAPPED = str.maketrans(".,", ",.")
+# Nine significant digits tell any two float32 values apart.
+_FLOAT32_DIGITS = 9
+
+
+def widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """The narrowest type that holds the values of both."""
+    if one == other or other == pa.null():
+        return one
+    if one == pa.null():
+        return other
+    for narrow, wide in ((pa.int64(), pa.float64()), (INTEGERS, FLOATS)):
+        if {one, other} == {narrow, wide}:
+            return wide
+    return TEXT
+
+
+def fits_int64(values: Sequence[int]) -> bool:
+    return min(values) >= -(2**63) and max(values) < 2**63
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().lower() in _MISSING
+
+
+def is_list(cell: str) -> bool:
+    return _LIST.fullmatch(cell) is not None
+
+
+def are_lists(cells: Sequence[Any]) -> bool:
+    """Whether most of the cells that hold something hold a list of numbers, as text."""
+    found = [is_list(cell) for cell in cells if isinstance(cell, str) and not is_missing(cell)]
+    return 2 * sum(found) > len(found)
+
+
+def type_of(cells: Sequence[str], point: str) -> pa.DataType:
+    """The type of a column of cells, in which `point` is the decimal mark."""
+    if not (filled := [cell for cell in cells if cell]):
+        return pa.null()
+    if all(map(_INTEGER.fullmatch, filled)):
+        return pa.int64() if fits_int64(list(map(int, filled))) else TEXT
+    if all(cell.lower() in _BOOLEANS for cell in filled):
+        return pa.bool_()
+    number = NUMBER[point].fullmatch
+    return pa.float64() if all(number(cell) or is_missing(cell) for cell in filled) else TEXT
+
+
+def column(cells: Sequence[str], kind: pa.DataType, point: str) -> pa.Array:
+    """Cells as a type at least as wide as their own. An empty one is null."""
+    values: list[Any]
+    if kind == pa.float64():
+        values = [None if is_missing(cell) else _number(pointed(cell, point)) for cell in cells]
+    elif kind == pa.bool_():
+        values = [_BOOLEANS.get(cell.lower()) for cell in cells]
+    elif kind == pa.int64():
+        values = [int(cell) if cell else None for cell in cells]
+    else:
+        values = [cell or None for cell in cells]
+    return pa.array(values, kind)
+
+
+def pointed(cell: str, point: str) -> str:
+    """With a decimal point. Among decimal commas a point is no number, as it may group digits."""
+    return cell if point == "." else cell.translate(_SWAPPED)
+
+
+def listed(cell: str) -> list[str]:
+    """The numbers in a cell, as JSON, Python, NumPy or a spreadsheet writes a list."""
+    if is_missing(cell):
+        return []
+    inner = cell.strip()
+    if inner[0] + inner[-1] in ("[]", "{}", "()"):
+        inner = inner[1:-1]
+    if "np." in inner:
+        inner = _WRAPPED.sub(r"\1", inner)
+    spaced = inner.replace(", ", " ").replace(";", " ")
+    if "." not in inner and "," in spaced and " " in spaced.strip():
+        return spaced.replace(",", ".").split(maxsplit=WIDEST)
+    return spaced.replace(",", " ").split(maxsplit=WIDEST)
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, str):
+        return np.nan if is_missing(value) else float(value.replace("\u2212", "-"))
+    return np.nan if value is None else float(value)
+
+
+def matrix(rows: Sequence[Sequence[Any]], width: int, name: str, lines: Sequence[int]) -> Array:
+    """Rows of numbers, or of their text, as float64. An empty row is zeros, a missing value NaN."""
+    try:
+        if (whole := np.array(rows, np.float64)).shape == (len(rows), width):
+            return whole
+    except (ValueError, TypeError, OverflowError):
+        pass
+    out = np.zeros((len(rows), width))
+    for at, (row, line) in enumerate(zip(rows, lines, strict=True)):
+        values = []
+        for value in row:
+            try:
+                values.append(_number(value))
+            except (ValueError, TypeError, OverflowError):
+                hint = "the list was shortened when it was printed" if value == "..." else ""
+                raise InputError(
+                    f"{name}: line {line} has {value!r:.60} as value {len(values) + 1} of its "
+                    f"vector: {hint or 'write plain numbers, all with the same decimal mark'}"
+                ) from None
+        if values and len(values) != width:
+            raise InputError(
+                f"{name}: line {line} has {len(values)} values, earlier rows have {width}"
+            )
+        out[at] = values or 0
+    return out
+
+
+def precision(values: Array) -> str:
+    """The type that finite values had before they were printed, as far as their digits tell."""
+    with np.errstate(over="ignore"):
+        inexact = values[values.astype(np.float32) != values].tolist()
+    short = all(float(f"{value:.{_FLOAT32_DIGITS}g}") == value for value in inexact)
+    return "float32" if short else "float64"

@@ -1,0 +1,186 @@
+"""Finding how a CSV or TSV file was written: its separator, its header and its decimal mark."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+
+from daskdedup.errors import InputError
+from daskdedup.formats import cells, naming, text
+from daskdedup.formats.delimited import Delimited, QuoteError, Splitter
+from daskdedup.formats.textual import MOST_COLUMNS, Opened, Record
+
+# Where several fit equally, the one that is least likely to be part of a value.
+_SEPARATORS = "\t;|,"
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 1 << 18
+_FEWEST_ROWS = 24
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+
+
+def open_records(path: str, quoted: bool = True) -> Opened:
+    file = text.examine(path)
+    splitter, rows = _separated(file, quoted)
+    if not (filled := [row for row in rows if any(row[3])]):
+        return Opened(file, Delimited(splitter, ()), file.mark)
+    if (count := _usual_count(rows)) > MOST_COLUMNS:
+        raise InputError(f"{path} has over {MOST_COLUMNS:,} columns")
+    body = [row[3] for row in filled[len(filled) // 2 :] if len(row[3]) == count]
+    body = body or [row[3] for row in filled if len(row[3]) == count]
+    point = _decimal_mark(body, splitter.separator)
+    columns = list(zip(*body, strict=True))
+    used = [at for at, column in enumerate(columns) if any(column)]
+    numeric = [at for at in used if _mostly_numbers(columns[at], point)]
+    at = _first_row(rows, used, numeric, point)
+    if _is_header(rows[at][3], numeric, point):
+        names, at = _names(rows[at][3], used), at + 1
+    else:
+        whole = [row[3] for row in rows[at:] if len(row[3]) == count]
+        names = _invented(list(zip(*whole, strict=True))[: used[-1] + 1], point)
+    above = "".join(row[2] for row in rows[:at]).encode(file.encoding)
+    first = 1 + len(re.findall(r"\r\n?|\n", above.decode(file.encoding)))
+    header = file.mark + above
+    syntax = Delimited(splitter, names, point)
+    return Opened(file, syntax, header, first, len(header), tuple(filter(None, names)))
+
+
+def _sample(file: text.Text, splitter: Splitter) -> list[Record]:
+    """The first rows. Those before a misplaced quote, which may be another separator's."""
+    rows: list[Record] = []
+    filled = size = 0
+    try:
+        for row in islice(splitter.rows(file.lines()), 1 << 16):
+            hint = not rows and _EXCEL_HINT.fullmatch(row[2])
+            rows.append((*row[:3], []) if hint or text.is_blank(row[2]) else row)
+            filled, size = filled + any(rows[-1][3]), size + len(row[2])
+            enough = size > (_SAMPLE_CHARACTERS if filled >= _FEWEST_ROWS else 1 << 24)
+            if filled >= _SAMPLE_ROWS or (enough and filled > 1):
+                break
+    except QuoteError:
+        if not filled:
+            raise
+    return rows
+
+
+def _usual_count(rows: Sequence[Record]) -> int:
+    """The commonest number of cells in a row; of equally common ones, the largest."""
+    counts = Counter(len(row[3]) for row in rows if any(row[3]))
+    return max(counts, key=lambda count: (counts[count], count), default=0)
+
+
+def _separated(file: text.Text, quoted: bool) -> tuple[Splitter, list[Record]]:
+    """The separator that gives the most rows the same number of cells, and the first rows."""
+    usual = "\t" if text.suffix(file.name) in (".tsv", ".tab") else ","
+    hint = _EXCEL_HINT.fullmatch(next(file.lines(), (1, 0, ""))[2])
+    best, most = None, 0
+    for separator in hint[1] if hint else _SEPARATORS:
+        splitter = Splitter(file.name, separator, quoted or separator != "\t")
+        with suppress(QuoteError):
+            rows = _sample(file, splitter)
+            count = _usual_count(rows)
+            fitting = sum(len(row[3]) == count for row in rows)
+            # Commas inside the one column of a TSV file, say, must not pass for a table.
+            sure = separator == usual or hint or _is_table(rows, count)
+            if count > 1 and fitting > most and sure:
+                best, most = (splitter, rows), fitting
+    splitter = Splitter(file.name, usual, quoted or usual != "\t")
+    return best or (splitter, _sample(file, splitter))
+
+
+def _is_table(rows: Sequence[Record], count: int) -> bool:
+    """Whether nearly every row has `count` cells, and no lone column name stands above them."""
+    filled = [row[3] for row in rows if any(row[3])]
+    first = next(at for at, row in enumerate(filled) if len(row) == count)
+    named = any(len(row) == 1 and naming.is_familiar(row[0]) for row in filled[:first])
+    named = named and not any(map(naming.is_familiar, filled[first]))
+    odd = sum(len(row) != count for row in filled[first:])
+    return not named and odd <= max(1, len(filled) // 10)
+
+
+def _decimal_mark(body: Sequence[Sequence[str]], separator: str) -> str:
+    sample = [cell for row in body for cell in row[:64]]
+    points, commas = (
+        sum(mark in cell and cells.NUMBER[mark].fullmatch(cell) is not None for cell in sample)
+        for mark in ".,"
+    )
+    # In a file separated by commas, "1,234" is more likely to be over a thousand.
+    grouped = all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in sample if "," in cell)
+    if commas == points:
+        return "," if separator == ";" else "."
+    return "," if commas > points and (separator == ";" or not grouped) else "."
+
+
+def _is_number(cell: str, point: str) -> bool:
+    return cells.NUMBER[point].fullmatch(cell) is not None or cells.is_list(cell)
+
+
+def _mostly_numbers(column: Sequence[str], point: str) -> bool:
+    found = [_is_number(cell, point) for cell in column[-8:] if not cells.is_missing(cell)]
+    return 2 * sum(found) > len(found)
+
+
+def _is_header(row: Sequence[str], numeric: Sequence[int], point: str) -> bool:
+    """Whether a row names the columns. pandas names them 0, 1, 2 and so on."""
+    values = [row[at] for at in numeric if at < len(row) and not cells.is_missing(row[at])]
+    numbers = [cell for cell in values if _is_number(cell, point)]
+    if not numeric or (values and not numbers) or any(map(naming.is_familiar, row)):
+        return True
+    counting = any(numbers == [str(n + first) for n in range(len(numbers))] for first in (0, 1))
+    return (counting and len(numbers) > 1) or 2 * len(numbers) < len(values)
+
+
+def _first_row(
+    rows: Sequence[Record], used: Sequence[int], numeric: Sequence[int], point: str
+) -> int:
+    """The position of the header, or else of the first record, below any title and notes."""
+
+    def is_full(row: Sequence[str]) -> bool:
+        if len(row) <= used[-1]:
+            # Only a header that ends early has a name that we know and a second cell.
+            return len(row) > 1 and all(row) and any(map(naming.is_familiar, row))
+        # pandas leaves its index unnamed; a record may have gaps anywhere.
+        named = sum(bool(row[at]) for at in used if at) + 1
+        return (any(row) and 4 * named > 3 * len(used)) or is_record(row)
+
+    def is_record(row: Sequence[str]) -> bool:
+        filled = len(row) > used[-1] and sum(map(bool, row)) > min(2, len(used) - 1)
+        return filled and not _is_header(row, numeric, point)
+
+    full = [at for at, row in enumerate(rows) if is_full(row[3])]
+    first = full[0] if full else next(at for at, row in enumerate(rows) if any(row[3]))
+    if any(map(naming.is_familiar, rows[first][3])):
+        return first
+    # Notes above a narrow table can fill their rows; a gap, or a name that we know, ends them.
+    for at in full[1:_FEWEST_ROWS]:
+        row, after_gap = rows[at][3], not any(rows[at - 1][3])
+        familiar = any(map(naming.is_familiar, row))
+        wordy = _is_header(row, numeric, point) and not any(_is_number(c, point) for c in row)
+        if wordy and bool(numeric) + after_gap + familiar >= 2:
+            return at
+    return first
+
+
+def _names(header: Sequence[str], used: Sequence[int]) -> tuple[str, ...]:
+    """Unnamed columns that hold something are `column_N`; repeats are `NAME.1` and so on."""
+    names: list[str] = []
+    seen: Counter[str] = Counter()
+    for at, cell in enumerate(header):
+        name = cell.strip().removeprefix("# ") or (naming.unnamed(at) if at in used else "")
+        names.append(f"{name}.{seen[name]}" if name and seen[name] else name)
+        seen[name] += 1
+    while names and not names[-1]:
+        names.pop()
+    return tuple(names)
+
+
+def _invented(columns: Sequence[Sequence[str]], point: str) -> tuple[str, ...]:
+    """Names for a table with no header, whose first column is the id if it is unlike the rest."""
+    numeric = [_mostly_numbers(column, point) for column in columns]
+    names = [str(at) if is_numeric else naming.unnamed(at) for at, is_numeric in enumerate(numeric)]
+    whole = [all(cell.isdecimal() for cell in column) for column in columns[:2]]
+    counter = whole == [True, False] and len(set(columns[0])) == len(columns[0])
+    counter = counter and cells.type_of(columns[1], point) != cells.type_of(["0"], point)
+    padded = any(re.fullmatch(r"0[0-9]+", cell) for cell in columns[0])
+    if len(columns) > 1 and (not numeric[0] or counter or padded):
+        names[0] = "id"
+    return tuple(names)

@@ -1,0 +1,109 @@
+"""Files of records, opened by their suffix: Parquet, Arrow, JSON Lines, CSV, TSV and plain lines."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from daskdedup.errors import InputError
+from daskdedup.formats import files, text
+from daskdedup.formats.files import Found
+from daskdedup.formats.parts import Chain, Columns, TablePart
+
+if TYPE_CHECKING:
+    from daskdedup.formats.columnar import ColumnarPart
+    from daskdedup.formats.textual import Opened, TextPart
+
+_FORMATS = {
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".csv", ".tsv", ".tab"), "csv"),
+    **dict.fromkeys((".txt", ".text"), "lines"),
+}
+SUFFIXES = tuple(
+    suffix + packed
+    for suffix, kind in _FORMATS.items()
+    for packed in ("", *text.COMPRESSED)
+    if not packed or kind not in ("parquet", "arrow")
+)
+# In a folder these are usually notes or settings, so each counts only if nothing before it does.
+_LAST_RESORTS = ((".json",), (".txt", ".text"))
+_NOTES = ("readme", "license", "licence", "notice", "changelog")
+
+
+def format_of(path: str) -> str | None:
+    """One of "parquet", "arrow", "jsonl", "csv" and "lines", by the file's suffix; or None."""
+    return _FORMATS.get(text.suffix(path))
+
+
+def data_files(path: str, suffixes: Sequence[str]) -> list[Found]:
+    """A file itself, or the files of a folder or glob that hold records."""
+    found = files.expand(path, suffixes)
+    if [one.path for one in found] == [path]:
+        return found
+
+    def rank(one: Found) -> int:
+        name = one.path.rpartition("/")[2].lower()
+        if name.partition(".")[0] in _NOTES:
+            return len(_LAST_RESORTS) + 1
+        return next((n for n, last in enumerate(_LAST_RESORTS, 1) if name.endswith(last)), 0)
+
+    if (best := min(map(rank, found))) > len(_LAST_RESORTS):
+        raise InputError(f"{path} holds no data, only {found[0].path}")
+    return [one for one in found if rank(one) == best]
+
+
+def open_tables(paths: Sequence[str]) -> tuple[tuple[Found, ...], Columns]:
+    """Open absolute paths, folders and globs as one table, with no need of vectors.
+
+    The chain leaves out files with no rows. Plain lines are one column, `text`. The parts of
+    text files are `textual.TextPart`s, which also give each record's own bytes.
+    """
+    from daskdedup.formats.textual import harmonised
+
+    found = tuple(one for path in paths for one in data_files(path, SUFFIXES))
+    identity = {"stamps": files.each(files.digest, found)}
+    filled = [one.path for one in found if len(found) == 1 or not files.is_empty(one)]
+    parts = [part for part in files.each(open_table, filled) if part.rows]
+    return found, Columns(Chain(harmonised(parts)), identity)
+
+
+def open_table(path: str) -> TablePart:
+    from daskdedup.formats.textual import scan
+
+    return _columnar(path) or _scanned(path, scan)
+
+
+def open_vectors(path: str, wanted: str | None) -> "ColumnarPart | TextPart":
+    """A table with its vectors found."""
+    from daskdedup.formats.columnar import with_vectors
+
+    if (part := _columnar(path)) is not None:
+        return with_vectors(part, wanted)
+    from daskdedup.formats.textual import scan_vectors
+
+    return _scanned(path, lambda opened: scan_vectors(opened, wanted))
+
+
+def _columnar(path: str) -> "ColumnarPart | None":
+    if format_of(path) == "parquet":
+        from daskdedup.formats import parquet
+
+        return parquet.open_table(path)
+    from daskdedup.formats import ipc
+
+    return ipc.open_table(path) if format_of(path) == "arrow" else None
+
+
+def _scanned(path: str, scan: "Callable[[Opened], TextPart]") -> "TextPart":
+    from daskdedup.formats import delimited, dialect, jsonl, plain
+
+    kind = format_of(path)
+    if kind is None:
+        raise InputError(f"{path} is not of a known format ({', '.join(_FORMATS)})")
+    if kind != "csv":
+        return scan((jsonl if kind == "jsonl" else plain).open_records(path))
+    try:
+        return scan(dialect.open_records(path))
+    except delimited.QuoteError:
+        # Many TSV files quote nothing, and their quotes are part of the text.
+        return scan(dialect.open_records(path, quoted=False))
