@@ -7,10 +7,12 @@ from daskdedup.errors import DamageError, DaskdedupError, InputError
 from daskdedup.version import __version__
 
 if TYPE_CHECKING:
+    from daskdedup.pipeline.reading import read
     from daskdedup.pipeline.run import Run, open_run
     from daskdedup.pipeline.selection import Selection
-    from daskdedup.pipeline.verbs import Pipeline, read
+    from daskdedup.pipeline.verbs import Pipeline
     from daskdedup.stages.weights import weight_table
+    from daskdedup.store.tables import open_weight_table
 
 __all__ = [
     "DamageError",
@@ -21,6 +23,7 @@ __all__ = [
     "Selection",
     "__version__",
     "open_run",
+    "open_weight_table",
     "read",
     "weight_table",
 ]
@@ -31,7 +34,8 @@ _HOMES = {
     "Run": "pipeline.run",
     "Selection": "pipeline.selection",
     "open_run": "pipeline.run",
-    "read": "pipeline.verbs",
+    "open_weight_table": "store.tables",
+    "read": "pipeline.reading",
     "weight_table": "stages.weights",
 }
 

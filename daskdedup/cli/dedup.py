@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from daskdedup.cli.cluster import cluster_options, take_cluster
+from daskdedup.cli.inputs import input_options, take_input
 
 
 @click.command(context_settings={"show_default": True})
@@ -24,10 +25,7 @@ from daskdedup.cli.cluster import cluster_options, take_cluster
 @click.option("--recall", default=0.99, help="The share of duplicates that probe must find.")
 @click.option("--clusters", type=int, metavar="K", help="The k of k-means; chosen if left out.")
 @click.option("--centroids", metavar="FILE.npy", help="Your own centroids, instead of k-means.")
-@click.option("--vectors", metavar="COLUMN", help="The column of embeddings.")
-@click.option("--ids", metavar="COLUMN", help="The column of ids.")
-@click.option("--ids-file", metavar="FILE", help="One id a line, or a .npy file of ids.")
-@click.option("--on-invalid", default="error", help="NaN, zero or null rows: error, drop or keep.")
+@input_options
 @cluster_options
 @click.option("--dry-run", is_flag=True, help="Print the plan, and stop.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
@@ -42,12 +40,9 @@ def dedup(
 
     The same command resumes an interrupted run.
     """
-    from daskdedup.pipeline.verbs import read
-
-    reading = {name: flags.pop(name) for name in ("vectors", "ids", "ids_file", "on_invalid")}
     if (where := take_cluster(flags, out, dry_run)) is None:
         return
-    pipeline = read(inputs, **reading).dedup(**flags)
+    pipeline = take_input(flags, inputs).dedup(**flags)
     if dry_run:
         from daskdedup.pipeline.driver import require_folder
 

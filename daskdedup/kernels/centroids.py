@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskdedup.kernels.arrays import ROUNDING, Array, aligned, raw
-from daskdedup.kernels.products import load_row, multiply, norms, pack, unit_rows
+from daskdedup.kernels.products import fetch, load_row, multiply, norms, pack, unit_rows
 from daskdedup.kernels.simd import PANEL, ROWS, at_least, compiled, dot, largest, lowest_bit
 from daskdedup.kernels.sketch import Sketched, allowance, sketch
 
@@ -122,6 +122,8 @@ def _nearest(
     for start in range(0, len(panels), chunk):
         stop = min(start + chunk, len(panels))
         for first in range(0, len(matrix), ROWS):
+            for row in index[first : first + ROWS]:
+                fetch(stored.ctypes.data + row * stored.shape[1], stored.shape[1])
             multiply(matrix, first, column, panels, start, stop, starts, products)
             for r in range(min(ROWS, len(matrix) - first)):
                 i, values = first + r, products.ctypes.data + 4 * r * products.shape[1]

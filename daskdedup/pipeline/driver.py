@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 from daskdedup.errors import InputError
 from daskdedup.execute.cluster import Launch, Where, choose
 from daskdedup.execute.progress import Progress
-from daskdedup.formats.source import Source, open_source
-from daskdedup.pipeline.steps import Filter, Input, Map, Step
+from daskdedup.formats.source import Source
+from daskdedup.pipeline.opening import Input
+from daskdedup.pipeline.steps import Filter, Map, Step
 from daskdedup.stages.dedup import deduplicate
 from daskdedup.stages.fit import given_centroids
-from daskdedup.stages.ingest import ingest, source_layout
+from daskdedup.stages.ingest import source_layout
 from daskdedup.stages.options import Options
 from daskdedup.stages.plan import Plan, estimate
 from daskdedup.stages.stage import Done, Runner, watching
@@ -39,7 +40,7 @@ class _Checked:
 
 
 def _check(given: Input, steps: Sequence[Step], launch: Launch) -> _Checked:
-    source = open_source(given.given, given.vectors, given.ids, given.ids_file)
+    source = given.open()
     dedups = [step for step in steps if isinstance(step, Options)]
     ids, keys = None, {}
     if source.rows and (source.ids or any(options.columns for options in dedups)):
@@ -118,7 +119,8 @@ def _run_steps(
     source, root = checked.source, runner.root
     refuse, keep_invalid = given.on_invalid == "error", given.on_invalid == "keep"
     ids = _store_columns(runner, "ids", checked.ids, source)
-    dataset, invalid = ingest(runner, source, refuse)
+    loaded = given.load(runner, source, ids)
+    dataset, invalid = loaded.dataset, loaded.invalid
     filtered, dedups = 0, []
     for step in steps:
         if isinstance(step, Map):
@@ -142,6 +144,8 @@ def _run_steps(
         "version": __version__,
         "key": dataset.key,
         "inputs": [found.path for found in source.found] + [given.ids_file] * bool(given.ids_file),
+        "source": loaded.record,
+        "warnings": loaded.warnings,
         "on_invalid": given.on_invalid,
         "vectors": dataset.vectors.describe(root),
         "state": dataset.state.describe(root),

@@ -1,7 +1,8 @@
 """A selection's decisions, streamed into a file."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,9 @@ from daskdedup.stages.options import require_choice
 from daskdedup.store.folder import Folder, absolute, is_url
 from daskdedup.store.manifest import STAGES
 from daskdedup.store.records import read_table
+
+if TYPE_CHECKING:
+    from daskdedup.pipeline.selection import Selection
 
 ROWS = ("kept", "removed", "all")
 _SCHEMA = pa.schema(
@@ -32,14 +36,8 @@ _SCHEMA = pa.schema(
 _REASONS = pa.array([state.name.lower() for state in State])
 
 
-def export(
-    result: Result,
-    blocks: Iterable[tuple[int, Array, Array]],
-    kept: Callable[[], int],
-    path: str | os.PathLike[str],
-    rows: str,
-) -> None:
-    """`blocks` are those of a selection, and `kept()` counts its kept rows."""
+def export(selection: "Selection", path: str | os.PathLike[str], rows: str) -> None:
+    result, blocks = selection._result, selection._blocks()
     require_choice("rows", rows, ROWS)
     target, total = absolute(path), result.layout.rows
     writer = writer_for(target)
@@ -48,7 +46,7 @@ def export(
     parent, _, name = target.rpartition("/")
 
     def count() -> int:
-        return total if rows == "all" else kept() if rows == "kept" else total - kept()
+        return total if rows == "all" else selection.kept if rows == "kept" else selection.removed
 
     try:
         with Folder(parent).create(name) as file:

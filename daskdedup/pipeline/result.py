@@ -43,6 +43,11 @@ class Result:
         """The facts of the last deduplication."""
         return self.manifest["dedups"][-1] if self.manifest["dedups"] else None
 
+    @property
+    def columns(self) -> list[str]:
+        """The names that `column` takes, in the order of an export."""
+        return list(_BLANKS)
+
     def array(self, entry: dict[str, Any]) -> StoredArray:
         return described(self.root, entry)
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -78,7 +78,7 @@ class Selection:
                 state = np.where(spared, np.uint8(State.ALIVE), state)
             yield block, state, is_kept(state, result.manifest["on_invalid"] == "keep")
 
-    def export(self, path: str | os.PathLike[str], *, rows: str = "kept") -> None:
+    def export(self, path: str | os.PathLike[str], *, rows: str = "kept", **options: Any) -> None:
         """Write the "kept", the "removed" or "all" rows, in row order. The file appears whole.
 
         A .parquet file has each row's id, decision and scores; .txt has one id a line; .npy has
@@ -87,7 +87,7 @@ class Selection:
         from daskdedup.pipeline.export import export
 
         with self._result.reading():
-            export(self._result, self._blocks(), lambda: self.kept, path, rows)
+            export(self, path, rows, **options)
 
     def stream(self) -> "Stream":
         """The kept rows' numbers, ascending, as a stream over a memory-mapped file."""

@@ -1,23 +1,10 @@
-"""A pipeline as plain data: an input and the steps after it."""
+"""The steps of a pipeline, as plain data."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from daskdedup.stages.options import Options
-
-ON_INVALID = ("error", "drop", "keep")
-
-
-@dataclass(frozen=True, eq=False)
-class Input:
-    """`given` is a tuple of absolute paths, or an array."""
-
-    given: Any
-    vectors: str | None
-    ids: Any
-    ids_file: str | None
-    on_invalid: str
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def summarise(result: Result) -> dict[str, Any]:
         "curve": [{"eps": eps, "removed": others + removed} for eps, removed in curve],
         "seconds": seconds,
     }
-    return {**summary, "warnings": _warnings(summary["recall"])}
+    return {**summary, "warnings": result.manifest["warnings"] + _warnings(summary["recall"])}
 
 
 def _warnings(recall: dict[str, Any] | None) -> list[str]:

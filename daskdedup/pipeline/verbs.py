@@ -1,7 +1,7 @@
-"""`read`, and the verbs that chain from it."""
+"""The verbs that chain into a pipeline."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,43 +11,15 @@ from daskdedup.errors import InputError
 from daskdedup.formats.files import resolve
 from daskdedup.formats.source import is_path
 from daskdedup.kernels.arrays import Array
+from daskdedup.pipeline.opening import ON_INVALID, Input
 from daskdedup.pipeline.run import Run, open_run
-from daskdedup.pipeline.steps import ON_INVALID, Filter, Input, Map, Step
+from daskdedup.pipeline.steps import Filter, Map, Step
 from daskdedup.stages.options import Options, require_choice
 
 if TYPE_CHECKING:
     from daskdedup.stages.plan import Plan
 
 Path = str | os.PathLike[str]
-
-
-def read(
-    source: Any,
-    *,
-    vectors: str | None = None,
-    ids: str | Sequence[int] | Sequence[str] | Array | None = None,
-    ids_file: Path | None = None,
-    on_invalid: str = "error",
-) -> "Pipeline":
-    """Start a pipeline from embeddings. Nothing is opened until it runs.
-
-    `source` is a file, folder, glob or fsspec URL, a list of them, or a NumPy, Dask or Zarr
-    array. `vectors` names the column that holds the embeddings, where that is not clear. `ids`
-    names a column or gives the ids themselves; `ids_file` holds one a line, or is a .npy file.
-    Rows that are NaN, infinite, zero or null are an "error", or are never compared and
-    `on_invalid` says whether to "drop" or "keep" them.
-    """
-    require_choice("on_invalid", on_invalid, ON_INVALID)
-    if ids is not None and ids_file is not None:
-        raise InputError("give ids or an ids file, not both")
-    if is_path(source):
-        source = [source]
-    if isinstance(source, list | tuple):
-        if not source:
-            raise InputError("the list of inputs is empty")
-        source = tuple(map(resolve, source)) if all(map(is_path, source)) else list(source)
-    file = None if ids_file is None else resolve(ids_file)
-    return Pipeline(Input(source, vectors, ids, file, on_invalid))
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,15 +30,13 @@ class Pipeline:
     _steps: tuple[Step, ...] = ()
 
     def __repr__(self) -> str:
-        given = self._input.given
         verbs = [
             f"dedup(eps={s.eps}, keep={s.keep!r})"
             if isinstance(s, Options)
             else f"{type(s).__name__.lower()}({getattr(s.function, '__name__', '...')})"
             for s in self._steps
         ]
-        shown = ", ".join(map(repr, given)) if isinstance(given, tuple) else type(given).__name__
-        return ".".join([f"read({shown})", *verbs])
+        return ".".join([repr(self._input), *verbs])
 
     def _then(self, step: Step) -> "Pipeline":
         if not isinstance(step, Options) and not callable(step.function):

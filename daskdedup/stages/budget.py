@@ -41,6 +41,7 @@ class Shape:
 
     @property
     def _sketched_row(self) -> int:
+        # Coordinates, then the codes twice: by row and as panels.
         sketches = min(self.width, max(self.sketch_width, self.rank)) + 2
         sketches += min(self.width, self.sketch_width)
         return self.row_bytes + 4 * sketches + 24 * self.words + _BOOKKEEPING_BYTES

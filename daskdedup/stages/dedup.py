@@ -113,12 +113,13 @@ def _search(runner: Runner, key: str, task: Search, calibration: Calibration | N
     corpus, dataset, model = task.corpus, task.corpus.dataset, task.corpus.clustering.model
     sizes = dataset.width, dataset.vectors.row_bytes, model.clusters, corpus.order.shape[1]
     shape = Shape(dataset.layout, *sizes, task.width, model.rank)
-    packing = pack(runner, key, corpus, calibration, shape.capacity(runner.cluster.resources))
+    capacity = shape.capacity(runner.cluster.resources)
+    packing = pack(runner, key, corpus, calibration, capacity)
     regrouped = None
     if calibration is not None and not packing.direct:
         scratch = regroup_bytes(dataset.alive, shape, len(packing.buckets), calibration.visits)
         regrouped = regroup(runner, key, corpus, packing, task.margin, scratch)
-    return search(runner, key, task, packing, regrouped)
+    return search(runner, key, task, packing, regrouped, capacity)
 
 
 def _audit(calibration: Calibration, merged: Done, target: float) -> dict[str, Any]:

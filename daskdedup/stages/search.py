@@ -1,6 +1,6 @@
 """Search: a unit holds some of a bucket's rows as keys, and streams queries past them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,14 +13,16 @@ from daskdedup.kernels.pairs import Keys, Pairs, arrange, home_pairs, place, vis
 from daskdedup.kernels.products import pack
 from daskdedup.kernels.search import match
 from daskdedup.kernels.sketch import Sketched, sketch
-from daskdedup.stages.buckets import Bucket, Packing, read_buckets
+from daskdedup.stages.buckets import Packing, read_buckets
 from daskdedup.stages.calibrate import visit_floors
+from daskdedup.stages.feeds import Feed
 from daskdedup.stages.merge import Found, merge_spans
 from daskdedup.stages.priority import Corpus
 from daskdedup.stages.regroup import Regrouped
 from daskdedup.stages.stage import Facts, Runner
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.folder import Folder
+from daskdedup.store.mapping import can_map
 from daskdedup.store.units import Output
 
 # Cells whose visits are worked out together: 64 bytes of bits a query.
@@ -42,73 +44,25 @@ class Search:
 
 
 def search(
-    runner: Runner, key: str, task: Search, packing: Packing, regrouped: Regrouped | None
+    runner: Runner,
+    key: str,
+    task: Search,
+    packing: Packing,
+    regrouped: Regrouped | None,
+    capacity: int,
 ) -> Found:
-    stage = runner.stage("search", key, packing.digest, scratch=True)
-    works = [
-        partial(_search, task, packing.folder, _Feed(task.corpus, regrouped, bucket), part, cut)
+    """`capacity` is how many rows a unit has room for."""
+    stage, dataset = runner.stage("search", key, packing.digest, scratch=True), task.corpus.dataset
+    mapped = regrouped is None and dataset.layout.rows <= capacity and can_map(dataset.vectors)
+    feeds = [
+        Feed(task.corpus, regrouped, mapped, bucket, part, cut)
         # Large buckets first, so that small ones fill the gaps at the end.
         for bucket in sorted(packing.buckets, key=lambda bucket: -bucket.rows / bucket.parts)
         for cut in range(bucket.slices if bucket.rows else 0)
         for part in range(bucket.parts)
     ]
-    stage.run(works)
-    return Found(stage.folder, len(works))
-
-
-@dataclass(frozen=True)
-class _Feed:
-    """Records that hold a bucket's rows and its visitors, and perhaps other rows too."""
-
-    corpus: Corpus
-    regrouped: Regrouped | None
-    bucket: Bucket
-
-    def own(self) -> Iterator[Record]:
-        """In row order."""
-        if self.regrouped is None:
-            return map(self.corpus.read, range(self.corpus.dataset.layout.blocks))
-        return self.regrouped.read(self.bucket.number, range(self.regrouped.units), True, False)
-
-    def others(self, cut: int) -> Iterator[Record]:
-        """One slice of the rows that a part must meet besides its own keys."""
-        layout, bucket = self.corpus.dataset.layout, self.bucket
-        if self.regrouped is None:
-            return map(self.corpus.read, range(cut, layout.blocks, bucket.slices))
-        units = range(cut, self.regrouped.units, bucket.slices)
-        pieces = self.regrouped.read(bucket.number, units, bucket.parts > 1, True)
-        return _batches(pieces, layout.block)
-
-
-def _batches(records: Iterable[Record], size: int) -> Iterator[Record]:
-    """Small records joined and large ones cut, to at most `size` rows."""
-    held: list[Record] = []
-    for record in records:
-        for start in range(0, len(record["row"]), size):
-            part = take(record, slice(start, start + size))
-            if sum(len(r["row"]) for r in held) + len(part["row"]) > size:
-                yield join(held)
-                held = []
-            held.append(part)
-    if held:
-        yield join(held)
-
-
-def _load_keys(feed: _Feed, cell_of: Array, part: int) -> Record:
-    """Every `parts`-th of the bucket's rows, which gives each part the same mix of priorities."""
-    parts, seen, filled = feed.bucket.parts, 0, 0
-    count, keys = len(range(part, feed.bucket.rows, parts)), {}
-    for record in feed.own():
-        own = np.flatnonzero(cell_of[record["cluster"]] >= 0)
-        mine = own[(part - seen) % parts :: parts]
-        for name, values in record.items():
-            if name not in keys:
-                keys[name] = np.empty((count, *values.shape[1:]), values.dtype)
-            # Unlike the default mode, "clip" writes straight into `out`.
-            values.take(mine, axis=0, out=keys[name][filled : filled + len(mine)], mode="clip")
-        seen, filled = seen + len(own), filled + len(mine)
-    assert filled == count
-    return keys
+    stage.run([partial(_search, task, packing.folder, feed) for feed in feeds])
+    return Found(stage.folder, len(feeds))
 
 
 @dataclass(frozen=True)
@@ -148,7 +102,7 @@ class _Resident:
             yield from visit_pairs(self.keys, places, bits, first)
 
 
-def _matches(task: Search, packing: Folder, feed: _Feed, part: int, cut: int) -> Iterator[Record]:
+def _matches(task: Search, packing: Folder, feed: Feed) -> Iterator[Record]:
     model = task.corpus.clustering.model
     axes, centroids = model.load()
     clusters = np.flatnonzero(read_buckets(packing) == feed.bucket.number)
@@ -156,27 +110,27 @@ def _matches(task: Search, packing: Folder, feed: _Feed, part: int, cut: int) ->
     cell_of[clusters] = 0 if task.exact else np.arange(len(clusters))
     probing = task.margin is not None
     sketched = partial(sketch, axes=axes, width=task.width, rank=model.rank if probing else 0)
-    own = _load_keys(feed, cell_of, part)
-    rows = sketched(own["vectors"])
-    cells = cell_of[own["cluster"]], int(cell_of.max()) + 1
-    keys = arrange(rows, own["order"], *cells, task.corpus.label_words)
+    given = feed.open(cell_of >= 0)
+    own, index = given.record, given.index
+    rows = sketched(own["vectors"], index=index)
+    cells = cell_of[own["cluster"][index]], int(cell_of.max()) + 1
+    keys = arrange(rows, own["order"][index], *cells, task.corpus.label_words)
     groups = np.split(clusters, range(_CELLS_AT_ONCE, len(clusters), _CELLS_AT_ONCE))
     packed = [(pack(centroids.coordinates[group]), len(group)) for group in groups if probing]
     resident = _Resident(task, keys, own["row"], cell_of, packed)
-    yield resident.compare(rows if cut == 0 else sketched(own["vectors"][:0]), own)
-    del rows
-    for record in feed.others(cut) if probing or feed.bucket.parts > 1 else ():
-        wanted = record["cluster"] >= 0 if probing else cell_of[record["cluster"]] >= 0
-        home = np.flatnonzero(cell_of[record["cluster"]] >= 0)
-        at = np.minimum(np.searchsorted(own["row"], record["row"][home]), len(own["row"]) - 1)
-        wanted[home[own["row"][at] == record["row"][home]]] = False
+    yield resident.compare(rows if feed.cut == 0 else sketched(own["vectors"][:0]), own)
+    held = own["row"][index]
+    for record in given.passing if probing or feed.bucket.parts > 1 else ():
+        home = cell_of[record["cluster"]] >= 0
+        wanted = record["cluster"] >= 0 if probing else home.copy()
+        # The keys have already been compared with each other.
+        numbers = record["row"][home]
+        wanted[home] = held[np.minimum(np.searchsorted(held, numbers), len(held) - 1)] != numbers
         yield resident.compare(sketched(record["vectors"], index=np.flatnonzero(wanted)), record)
 
 
-def _search(
-    task: Search, packing: Folder, feed: _Feed, part: int, cut: int, output: Output
-) -> Facts:
-    found = join(_matches(task, packing, feed, part, cut))
+def _search(task: Search, packing: Folder, feed: Feed, output: Output) -> Facts:
+    found = join(_matches(task, packing, feed))
     by_row = np.argsort(found["row"])
     layout = task.corpus.dataset.layout
     edges = np.searchsorted(
