@@ -10,38 +10,24 @@ from collections.abc import Iterator
 from typing import Any
 
 import dask.config
-from distributed import Client, Nanny, Scheduler, SpecCluster, Worker
+from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
 from distributed.comm import inproc
 
+from daskdedup.execute.dashboard import LOOPBACK, PRIVATE_ADDRESS, OnDemand, link
 from daskdedup.execute.resources import Resources
 
-_LOOPBACK = "127.0.0.1"
-_ANY_PORT = f"{_LOOPBACK}:0"
 
-#: Dask settings for workers that run nothing but units.
-WORKER_CONFIG: dict[str, Any] = {
-    # Units hand back nothing that could be spilled, and a paused worker would never resume.
-    "distributed.worker.memory.target": False,
-    "distributed.worker.memory.spill": False,
-    "distributed.worker.memory.pause": False,
-    "distributed.worker.profile.enabled": False,
-    # Every death is reported to the driver, which keeps the count by unit.
-    "distributed.scheduler.allowed-failures": 0,
-}
-
-
-class _DashboardOnDemand:
-    """Attaches the dashboard when it is first asked for; importing Bokeh takes half a second."""
-
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler: Scheduler | None = scheduler
-
-    def find_handler(self, *_: Any, **__: Any) -> None:
-        scheduler, self._scheduler = self._scheduler, None
-        if scheduler is not None:
-            from distributed.dashboard.scheduler import connect
-
-            connect(scheduler.http_application, scheduler.http_server, scheduler)
+def worker_config(profile: bool = False) -> dict[str, Any]:
+    """Dask settings for workers that run nothing but units."""
+    return {
+        # Units hand back nothing that could be spilled, and a paused worker would never resume.
+        "distributed.worker.memory.target": False,
+        "distributed.worker.memory.spill": False,
+        "distributed.worker.memory.pause": False,
+        "distributed.worker.profile.enabled": profile,
+        # Every death is reported to the driver, which keeps the count by unit.
+        "distributed.scheduler.allowed-failures": 0,
+    }
 
 
 @contextlib.contextmanager
@@ -75,34 +61,47 @@ def _environment_restored() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def local_client(resources: Resources, processes: bool) -> Iterator[tuple[Client, str]]:
+def local_setting(processes: bool, profile: bool) -> Iterator[str]:
+    """Ready this process to start workers; give a scratch folder for them."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(dask.config.set(worker_config(profile)))
+        if processes:
+            stack.enter_context(_children_skip_main())
+            stack.enter_context(_environment_restored())
+        yield stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+
+
+@contextlib.contextmanager
+def local_client(
+    resources: Resources, processes: bool, profile: bool = False
+) -> Iterator[tuple[Client, str]]:
     """Start a cluster; give its client and its dashboard's address."""
-    network = {"host": _LOOPBACK, "protocol": "tcp://"} if processes else {"protocol": "inproc://"}
+    network: dict[str, Any] = {"protocol": "inproc://"}
+    if processes:
+        # Other users of this machine reach loopback too, and a scheduler runs what it is sent.
+        network = {"host": LOOPBACK, "protocol": "tls://", "security": Security.temporary()}
     # In-process addresses hold a host only as a label, for which Dask would look up a route.
-    inproc.global_manager._ip = inproc.global_manager._ip or _LOOPBACK
-    pages = {"dashboard": False, "dashboard_address": _ANY_PORT}
+    inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK
+    pages = {"dashboard": False, "dashboard_address": PRIVATE_ADDRESS}
     with contextlib.ExitStack() as stack:
         enter = stack.enter_context
-        enter(dask.config.set(WORKER_CONFIG))
-        if processes:
-            enter(_children_skip_main())
-            enter(_environment_restored())
         worker = {
             **network,
             **pages,
             "nthreads": resources.threads,
             "memory_limit": resources.memory if processes else 0,
-            "local_directory": enter(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
+            "local_directory": enter(local_setting(processes, profile)),
             "silence_logs": logging.CRITICAL,
         }
         specification = {"cls": Nanny if processes else Worker, "options": worker}
         cluster = SpecCluster(
             scheduler={"cls": Scheduler, "options": {**network, **pages, "port": 0}},
             workers=dict.fromkeys(range(resources.workers), specification),
+            security=network.get("security"),
             silence_logs=logging.CRITICAL,
         )
         scheduler = enter(cluster).scheduler
-        scheduler.http_application.add_application(_DashboardOnDemand(scheduler))
+        scheduler.http_application.add_application(OnDemand(scheduler))
         client = Client(cluster, set_as_default=False)
         stack.callback(client.close)
-        yield client, f"http://{_LOOPBACK}:{scheduler.http_server.port}/status"
+        yield client, link(scheduler)

@@ -13,6 +13,8 @@ from daskdedup.errors import InputError
 _MEMORY_SHARE = 0.6
 # A worker that reports no limit is planned for as if it had this much a thread.
 _ASSUMED_BYTES = 2_000_000_000
+#: One unit of a GPU worker reads while the other computes.
+GPU_THREADS = 2
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,14 @@ class Resources:
         return self.workers * self.threads
 
 
-def memory_bytes(limit: str | int) -> int:
+def memory_bytes(limit: str | int, name: str = "the memory limit") -> int:
     """A size such as "2GB" in bytes."""
     try:
         size = int(parse_bytes(limit))
     except (ValueError, TypeError, AttributeError, OverflowError):
         size = 0
     if size <= 0 or isinstance(limit, bool) or not any(c.isdigit() for c in str(limit)):
-        raise InputError(f'the memory limit is {limit!r}: give a size such as "2GB"')
+        raise InputError(f'{name} is {limit!r}: give a size such as "2GB"')
     return size
 
 

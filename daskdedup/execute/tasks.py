@@ -8,12 +8,13 @@ import traceback
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+import dask
 from dask.delayed import delayed
-from distributed import Future, KilledWorker
+from distributed import Future, KilledWorker, span
 
 from daskdedup.errors import DaskdedupError
 from daskdedup.execute.cluster import Cluster
@@ -46,10 +47,13 @@ class _Batch:
     """Errors come back as values: raised, Dask would log each with a traceback."""
 
     works: tuple[Callable[..., Any], ...]
+    admit: Callable[[], None] | None
 
     def __call__(self, *needed: Any) -> tuple[list[Any], Exception | None, float]:
         results, start = [], time.monotonic()
         try:
+            if self.admit is not None:
+                self.admit()
             for work in self.works:
                 results.append(work(*needed))
         except Exception as error:
@@ -85,6 +89,9 @@ def run_units(cluster: Cluster, stage: str, units: Sequence[Unit]) -> Iterator[t
     running: dict[Future[Any], list[Unit]] = {}
     errors, deaths = Counter[int](), Counter[int]()
     slots, resized, size = cluster.resources.slots, time.monotonic(), 1
+    # Kept to apply at each submission: an open span would cover the caller's code at each yield.
+    with span(stage):
+        annotations = dask.get_annotations()
 
     def suspect(unit: Unit) -> bool:
         return deaths[unit.number] >= _SUSPECT_DEATHS
@@ -112,7 +119,8 @@ def run_units(cluster: Cluster, stage: str, units: Sequence[Unit]) -> Iterator[t
             # A second task waits behind each quick one. Long ones do not queue, since a worker's
             # death is blamed on all that it holds.
             while len(running) < slots * (2 if size > 1 else 1) and (batch := next_batch()):
-                future = _submit(cluster, stage, batch)
+                with dask.annotate(**annotations):
+                    future = _submit(cluster, stage, batch)
                 running[future] = batch
                 future.add_done_callback(finished.put)
             try:
@@ -121,7 +129,7 @@ def run_units(cluster: Cluster, stage: str, units: Sequence[Unit]) -> Iterator[t
                 continue
             batch = running.pop(future)
             try:
-                results, error, seconds = future.result()
+                results, error, seconds = _fetch(cluster, future)
             except KilledWorker as killed:
                 for unit in batch:
                     deaths[unit.number] += killed.allowed_failures + 1 if len(batch) == 1 else 1
@@ -138,7 +146,11 @@ def run_units(cluster: Cluster, stage: str, units: Sequence[Unit]) -> Iterator[t
                 raise error
             time.sleep(0.1 * errors[failed])
             pending.extend(batch[len(results) :])
-    except Exception:
+    except Exception as failure:
+        if cluster.client.status != "running":
+            raise DaskdedupError(
+                f"the connection to the scheduler was lost in stage {stage}: run again to go on"
+            ) from failure
         deadline = time.monotonic() + _DRAIN_SECONDS
         while not all(future.done() for future in running) and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -148,8 +160,24 @@ def run_units(cluster: Cluster, stage: str, units: Sequence[Unit]) -> Iterator[t
             future.release()
 
 
+def _fetch(cluster: Cluster, future: "Future[Any]") -> Any:
+    """A finished task's result. If that died with its worker, this waits for the task again."""
+    patience = _RESIZE_SECONDS
+    while True:
+        try:
+            return future.result(timeout=patience)
+        except TimeoutError:
+            if future.status == "error":
+                raise
+            cluster.watch()
+            patience *= 1.5
+        except CancelledError as error:
+            raise DaskdedupError(f"the cluster cancelled a task: {error}") from None
+
+
 def _submit(cluster: Cluster, stage: str, batch: list[Unit]) -> "Future[Any]":
-    call, key = _Batch(tuple(unit.work for unit in batch)), f"{stage}-{uuid.uuid4().hex}"
+    call = _Batch(tuple(unit.work for unit in batch), cluster.admit)
+    key = f"{stage}-{uuid.uuid4().hex}"
     future: Future[Any]
     if batch[0].needs is None:
         future = cluster.client.submit(call, key=key, pure=False)
@@ -163,5 +191,6 @@ def _refuse_killer(stage: str, unit: Unit, deaths: int) -> None:
     if deaths >= _MOST_DEATHS:
         raise DaskdedupError(
             f"unit {unit.number} of stage {stage} was running each of {deaths} times that a "
-            "worker died: if it ran out of memory, raise the memory limit and run again"
+            "worker died: if it ran out of memory, raise the memory limit and run again "
+            "(on SLURM, check the walltime too)"
         ) from None

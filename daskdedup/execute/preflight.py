@@ -1,0 +1,169 @@
+"""Checking that workers elsewhere run this version, see the files and have the device."""
+
+import contextlib
+import os
+import socket
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from distributed import Client
+
+from daskdedup.errors import InputError
+from daskdedup.store.folder import Folder, filesystem, is_url
+from daskdedup.version import __version__
+
+_PROBE = ".probe-"
+# One file of a folder stands for the others, and a few folders for the rest.
+_MOST_INPUTS = 16
+_MOST_NAMED = 3
+_INSTALL = f"install daskdedup {__version__} there"
+
+#: An input's path and size. Plain values, so that any version can unpickle them.
+_Inputs = tuple[tuple[str, int], ...]
+
+
+def _size(path: str) -> int:
+    """A file's size, or 0 for a folder. Raises if it cannot be read."""
+    if is_url(path):
+        system, inside = filesystem(path)
+        return int(system.size(inside)) if system.info(inside)["type"] == "file" else 0
+    if os.path.isdir(path):
+        os.listdir(path)
+        return 0
+    with open(path, "rb") as file:
+        return os.fstat(file.fileno()).st_size
+
+
+def _sample(inputs: Sequence[str]) -> _Inputs:
+    paths = list({os.path.dirname(path): path for path in inputs}.values())
+    step = max(1, -(-len(paths) // _MOST_INPUTS))
+    return tuple((path, _size(path)) for path in paths[::-step])
+
+
+def _file_problem(folder: Folder, probe: str, inputs: _Inputs) -> str | None:
+    shared = "put it on storage that every worker shares, at the same path"
+    for path, size in inputs:
+        try:
+            if _size(path) != size:
+                return f"sees another file at the input's path {path}: {shared}"
+        except Exception as error:  # Each fsspec back end has its own errors.
+            return f"cannot read the input {path} ({_reason(error)}): {shared}"
+    try:
+        folder.read(probe)
+    except Exception as error:
+        return f"cannot see the run folder {folder.path} ({_reason(error)}): {shared}"
+    try:
+        folder.write_json(own := f"{_PROBE}{uuid.uuid4().hex}", None)
+        folder.remove(own)
+    except Exception as error:
+        return f"cannot write to the run folder {folder.path} ({_reason(error)}): give it the right"
+    return None
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or type(error).__name__
+
+
+@lru_cache(maxsize=8)
+def inspect(version: str, folder: str, probe: str, inputs: _Inputs, device: str) -> tuple[str, str]:
+    """On a worker: what is wrong with it, or else nothing and the name of its back end."""
+    if version != __version__:
+        return f"runs daskdedup {__version__}: install daskdedup {version} there", ""
+    if problem := _file_problem(Folder(folder), probe, inputs):
+        return problem, ""
+    from daskdedup.kernels.backend import backend
+
+    try:
+        return "", backend(device).name
+    except InputError as error:
+        return f"says: {error}", ""
+
+
+def _admit(*needs: Any) -> None:
+    if problem := inspect(*needs)[0]:
+        raise InputError(f"a worker on {socket.gethostname()} {problem}")
+
+
+def _question() -> Callable[..., Any]:
+    """A function that travels by value, so that it runs where daskdedup is missing."""
+
+    async def ask(version: str, install: str, *needs: Any) -> tuple[str, str, list[str]]:
+        import asyncio
+        import warnings
+
+        def answer() -> tuple[str, str]:
+            try:
+                import daskdedup
+            except ImportError as error:
+                return f"cannot import daskdedup ({error}): {install}", ""
+            if daskdedup.__version__ != version:
+                return f"runs daskdedup {daskdedup.__version__}: {install}", ""
+            if not needs:
+                return "", ""
+            from daskdedup.execute import preflight
+
+            return preflight.inspect(version, *needs)
+
+        with warnings.catch_warnings(record=True) as caught:
+            # On a thread: starting a GPU takes long enough to hold up the worker's heartbeat.
+            problem, name = await asyncio.to_thread(answer)
+        return problem, name, [str(warning.message) for warning in caught]
+
+    return ask
+
+
+def _workers(count: int) -> str:
+    return f"{count:,} worker{'s' * (count != 1)}"
+
+
+def _check(client: Client, needs: tuple[Any, ...], say: Callable[[str], None]) -> None:
+    replies: Any = client.run(_question(), __version__, _INSTALL, *needs, on_error="return")
+    problems: dict[str, list[str]] = {}
+    names, warnings = Counter[str](), set[str]()
+    for address, reply in sorted(replies.items()):
+        if isinstance(reply, OSError):
+            continue  # The worker has just left.
+        if isinstance(reply, BaseException):
+            reply = f"failed its check: {reply!r}", "", []
+        if reply[0]:
+            problems.setdefault(reply[0], []).append(address)
+        names[reply[1]] += 1
+        warnings.update(reply[2])
+    lines = [
+        f"the worker at {', '.join(addresses[:_MOST_NAMED])}"
+        + f" (like {len(addresses) - _MOST_NAMED:,} more)" * (len(addresses) > _MOST_NAMED)
+        + f" {problem}"
+        for problem, addresses in problems.items()
+    ]
+    # The scheduler unpickles tasks too. One that blocks this call cannot be checked.
+    with contextlib.suppress(ValueError):
+        if problem := client.run_on_scheduler(_question(), __version__, _INSTALL)[0]:
+            lines.append(f"the scheduler {problem}")
+    if lines:
+        raise InputError("\n".join(lines))
+    for warning in sorted(warnings):
+        say(f"warning: {warning}")
+    if names:
+        say("Device: " + ", ".join(f"{name} on {_workers(n)}" for name, n in names.most_common()))
+
+
+@contextlib.contextmanager
+def checked(
+    client: Client, folder: Folder, inputs: Sequence[str], device: str, say: Callable[[str], None]
+) -> Iterator[Callable[[], None]]:
+    """Check the workers that are there, and give the check that later ones run before any unit."""
+    for name in folder.names():
+        if name.startswith(_PROBE):
+            folder.remove(name)
+    # A new name each time: a folder at the same path on another disk cannot hold it.
+    folder.write_json(probe := f"{_PROBE}{uuid.uuid4().hex}", None)
+    try:
+        needs = folder.path, probe, _sample(inputs), device
+        _check(client, needs, say)
+        yield partial(_admit, __version__, *needs)
+    finally:
+        with contextlib.suppress(OSError):
+            folder.remove(probe)
