@@ -1,0 +1,82 @@
+"""Nearest centroids with a device: it nominates, and the CPU's float64 cosine decides."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from daskdedup.kernels import centroids as on_cpu
+from daskdedup.kernels.arrays import Array, raw
+from daskdedup.kernels.centroids import Centroids
+from daskdedup.kernels.gpu.memory import Engine, Stay
+from daskdedup.kernels.gpu.operands import Side
+from daskdedup.kernels.gpu.sweep import Sweep
+from daskdedup.kernels.pairs import Pairs
+from daskdedup.kernels.products import load_row
+from daskdedup.kernels.simd import compiled, dot
+from daskdedup.kernels.sketch import Sketched
+
+
+def assign(engine: Engine, rows: Sketched, centroids: Centroids) -> tuple[Array, Array]:
+    """Each row's nearest centroid and its distance, exactly as `centroids.assign` gives them."""
+    attempt = partial(_assign, engine, rows, centroids)
+    return engine.run(centroids, attempt, partial(on_cpu.assign, rows, centroids))
+
+
+def _assign(
+    engine: Engine, rows: Sketched, centroids: Centroids, stay: Stay
+) -> tuple[Array, Array]:
+    count, k = len(rows), len(centroids)
+    labels, cosines = np.zeros(count, np.int32), np.full(count, -np.inf)
+    means = Side(centroids.vectors, np.arange(k), centroids.norms)
+    sweep = Sweep(
+        engine.device,
+        engine.scorer,
+        "float16",
+        stay.room,
+        lambda slots: means.take(slots[slots < k]),
+        Side(rows.vectors, rows.index, rows.norms),
+        cosines.take,
+    )
+    every = np.arange(count), np.zeros(count, np.int64), np.full(count, k)
+    stored = raw(rows.vectors), rows.vectors.itemsize, rows.index
+    exact = raw(centroids.vectors), centroids.vectors.itemsize, centroids.norms
+    crowded, wide = np.zeros(count, bool), np.empty(rows.vectors.shape[1])
+    for peaks in stay.peaks(sweep, Pairs(*every, np.array([0, count])), k):
+        asked = peaks.queries[peaks.rows]
+        crowded[asked[peaks.seconds >= peaks.tops - 2 * sweep.allowance]] = True
+        _compare(stored, exact, asked, peaks.slots, wide, labels, cosines)
+    distances = np.maximum(1 - cosines, 0)
+    if crowded.any():
+        labels[crowded], distances[crowded] = on_cpu.assign(_some(rows, crowded), centroids)
+    return labels, distances
+
+
+def _some(rows: Sketched, which: Array) -> Sketched:
+    """Every array but `vectors` has an entry for each row."""
+    arrays = {name: value for name, value in vars(rows).items() if isinstance(value, np.ndarray)}
+    taken: dict[str, Any] = {name: arrays[name][which] for name in arrays.keys() - {"vectors"}}
+    return replace(rows, **taken)
+
+
+@compiled
+def _compare(
+    rows: tuple[Array, int, Array],
+    centroids: tuple[Array, int, Array],
+    asked: Array,
+    nominated: Array,
+    wide: Array,
+    labels: Array,
+    cosines: Array,
+) -> None:
+    """A row's centroids come in ascending order, so a tie stays with the lower."""
+    stored, kind, index = rows
+    exact, exact_kind, lengths = centroids
+    for n in range(len(asked)):
+        i, label = asked[n], nominated[n]
+        length = load_row(stored, kind, index[i], wide)
+        at = exact.ctypes.data + label * exact.shape[1]
+        cosine = dot(wide.ctypes.data, at, exact_kind, len(wide)) / (length * lengths[label])
+        if cosine > cosines[i]:
+            labels[i], cosines[i] = label, cosine

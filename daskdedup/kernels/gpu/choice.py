@@ -1,0 +1,102 @@
+"""Which library and which kernel a worker uses."""
+
+import importlib.util
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from daskdedup.errors import InputError
+from daskdedup.kernels.backend import CPU, Backend
+from daskdedup.kernels.gpu import trial
+from daskdedup.kernels.gpu.devices import Device, cupy_device, numpy_device, torch_device
+from daskdedup.kernels.gpu.memory import Engine
+from daskdedup.kernels.gpu.tiles import BATCHED
+
+#: Ways to a GPU, in order of preference: only torch leads to the fused kernel.
+LIBRARIES: Mapping[str, Callable[[], Device]] = {
+    "torch:cuda": partial(torch_device, "cuda"),
+    "cupy:cuda": cupy_device,
+}
+#: The same code with no GPU under it.
+STAND_INS: Mapping[str, Callable[[], Device]] = {
+    "numpy": numpy_device,
+    "torch:cpu": partial(torch_device, "cpu"),
+}
+
+
+def named(name: str) -> Backend:
+    """One library's tiles, unchecked and with no fallback: for tests and benchmarks."""
+    return trial.as_backend(name, Engine({**LIBRARIES, **STAND_INS}[name](), BATCHED))
+
+
+def choose(required: bool, libraries: Mapping[str, Callable[[], Device]] = LIBRARIES) -> Backend:
+    """The first library that passes its check, else the CPU.
+
+    If no library even starts, that is an error where a GPU is `required`.
+    """
+    absent = []
+    for name, start in libraries.items():
+        try:
+            engine = Engine(start(), BATCHED)
+        except Exception as error:  # A broken CUDA installation raises all kinds.
+            absent.append(f"{name}: {_reason(error)}")
+            continue
+        if _passes(name, engine):
+            others = list(fused(engine.device)) if name.startswith("torch") else []
+            winner = fastest([engine, *others])
+            engine.device.release()
+            return trial.as_backend(name if winner is engine else "triton:cuda", winner)
+    if len(absent) < len(libraries):
+        _warn("no GPU library passed its check, so this worker uses its CPU")
+        return CPU
+    problem = f"neither torch nor CuPy can use this worker's GPU ({'; '.join(absent)})"
+    remedy = 'pip install "daskdedup[cuda12]", or "daskdedup[cuda13]" for CUDA 13'
+    if required:
+        raise InputError(f"device is 'cuda', but {problem}: {remedy}")
+    _warn(f"{problem}, so it uses its CPU: {remedy}")
+    return CPU
+
+
+def fastest(engines: list[Engine]) -> Engine:
+    """The first, unless there are others and one of them proves faster."""
+    try:
+        return min(engines, key=trial.seconds) if len(engines) > 1 else engines[0]
+    except Exception as error:
+        _warn(f"the fused kernel is not used, as timing it failed: {_reason(error)}")
+        return engines[0]
+
+
+def fused(device: Device) -> Iterator[Engine]:
+    """The fused kernel, in each shape that this card can hold and gets right."""
+    if importlib.util.find_spec("triton") is None:
+        return
+    try:
+        from triton.runtime.errors import OutOfResources
+
+        from daskdedup.kernels.gpu.fused import scorers
+    except Exception as error:
+        _warn(f"Triton is installed but does not load: {_reason(error)}")
+        return
+    for scorer in scorers():
+        if not _passes("triton:cuda", engine := Engine(device, scorer), OutOfResources):
+            return  # Shapes ascend, so a larger one would fare no better.
+        yield engine
+
+
+def _passes(name: str, engine: Engine, *expected: type[Exception]) -> bool:
+    try:
+        trial.check(engine)
+    except Exception as error:
+        if not isinstance(error, expected):
+            _warn(f"{name} failed its check and is not used: {_reason(error)}")
+        return False
+    return True
+
+
+def _reason(error: Exception) -> str:
+    # A compiler's message quotes the source first and ends with the cause.
+    return (str(error).strip() or type(error).__name__).splitlines()[-1]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -1,0 +1,83 @@
+"""Array libraries behind one face: the few operations in which NumPy, CuPy and torch differ."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskdedup.kernels.arrays import Array
+
+#: An array of the device's library, in the device's memory.
+Tensor = Any
+
+# What a stand-in for a GPU claims to have free.
+_HOST_BYTES = 1 << 29
+
+
+@dataclass(frozen=True)
+class Device:
+    """`xp` is the library's namespace. Types are given by name, such as "float16"."""
+
+    xp: Any
+    put: Callable[[Array], Tensor]
+    get: Callable[[Tensor], Array]
+    full: Callable[[tuple[int, ...], float, str], Tensor]
+    cast: Callable[[Tensor, str], Tensor]
+    maximum_at: Callable[[Tensor, Tensor, Tensor], object]  # as `np.maximum.at`
+    free: Callable[[], int] = lambda: _HOST_BYTES  # with what the library's own pool holds idle
+    release: Callable[[], object] = lambda: None  # hands that pool back
+
+
+def out_of_memory(error: Exception) -> bool:
+    """Each library has its own class for this, and cuBLAS has only a status."""
+    words = ("out of memory", "ALLOC_FAILED")
+    return isinstance(error, MemoryError) or any(word in str(error) for word in words)
+
+
+def numpy_device() -> Device:
+    return Device(np, np.asarray, np.asarray, np.full, np.ndarray.astype, np.maximum.at)
+
+
+def cupy_device() -> Device:
+    import cupy
+
+    cupy.cuda.runtime.getDeviceCount()  # Raises if this build of CuPy cannot use the driver.
+    pool = cupy.get_default_memory_pool()
+    return Device(
+        cupy,
+        cupy.asarray,
+        cupy.asnumpy,
+        cupy.full,
+        lambda values, kind: values.astype(kind),
+        cupy.maximum.at,
+        lambda: int(cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()),
+        pool.free_all_blocks,
+    )
+
+
+def torch_device(name: str) -> Device:
+    import torch
+
+    cuda = torch.cuda
+    if name == "cuda" and not cuda.is_available():
+        raise RuntimeError(f"torch {torch.__version__} cannot use CUDA here")
+    # Numbered, because the current device is a setting of each thread.
+    place = torch.device(name, cuda.current_device()) if name == "cuda" else torch.device(name)
+
+    def free() -> int:
+        if name != "cuda":
+            return _HOST_BYTES
+        idle = cuda.memory_reserved(place) - cuda.memory_allocated(place)
+        return cuda.mem_get_info(place)[0] + idle
+
+    return Device(
+        torch,
+        lambda values: torch.tensor(np.ascontiguousarray(values), device=place),
+        lambda values: values.cpu().numpy(),
+        lambda shape, fill, kind: torch.full(shape, fill, dtype=getattr(torch, kind), device=place),
+        lambda values, kind: values.to(getattr(torch, kind)),
+        lambda target, index, values: target.scatter_reduce_(0, index, values, "amax"),
+        free,
+        cuda.empty_cache,
+    )

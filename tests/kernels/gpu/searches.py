@@ -1,0 +1,72 @@
+"""Searches that a back end must answer exactly as the CPU does."""
+
+import numpy as np
+
+from daskdedup.kernels import centroids
+from daskdedup.kernels.backend import CPU
+from daskdedup.kernels.pairs import arrange, home_pairs, place, visit_pairs
+from daskdedup.kernels.search import match
+from daskdedup.kernels.sketch import principal_axes, sketch
+from tests.cases import embeddings
+
+
+def flood(rows, noise, width=48, others=200):
+    """Near-identical rows, shuffled among others."""
+    random = np.random.default_rng(1)
+    vectors = embeddings(rows + others, width)
+    vectors[others:] = vectors[0] * (1 + noise * random.normal(size=(rows, width)))
+    return random.permutation(vectors)
+
+
+def ties(rows):
+    """Few directions at many lengths: scores are equal, and no two rows are copies."""
+    random = np.random.default_rng(2)
+    directions = random.integers(-2, 3, size=(rows // 8, 5)) + np.array([0, 0, 0, 0, 3])
+    scales = random.integers(1, 1000, size=(rows, 1))
+    return (directions[random.integers(len(directions), size=rows)] * scales).astype(np.float32)
+
+
+def misleading(triples, width=64):
+    """Each last row of three has two keys, nearer to a tie than float16 can tell."""
+    random = np.random.default_rng(3)
+    frames = np.linalg.qr(random.normal(size=(triples, width, 3))).Q.transpose(2, 0, 1)
+    cosines = 0.9 + random.uniform(-3e-5, 3e-5, size=(2, triples, 1))
+    keys = cosines * frames[0] + np.sqrt(1 - cosines**2) * frames[1:]
+    return np.concatenate([random.permutation(keys.reshape(-1, width)), frames[0]])
+
+
+def sketched(vectors, index=None):
+    return sketch(vectors, principal_axes(vectors[:200])[0], min(7, vectors.shape[1]), index)
+
+
+def laid_out(vectors, cells=1, labels=1):
+    """Keys in a random order, with their sketches, places and cells."""
+    random = np.random.default_rng(4)
+    words = random.integers(labels, size=len(vectors)), random.permutation(len(vectors))
+    order, rows = np.column_stack(words).astype(np.uint64), sketched(vectors)
+    cell = (cells * random.random(len(vectors)) ** 3).astype(np.int64)
+    keys = arrange(rows, order, cell, cells, label_words=1)
+    return keys, rows, place(keys, order), cell
+
+
+def assert_equal(found, expected):
+    for left, right in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(left, right, strict=True)
+
+
+def assert_scans_alike(kernels, vectors, cells=1, labels=1, probes=False, eps=0.1):
+    keys, rows, places, cell = laid_out(vectors, cells, labels)
+    pairs = [home_pairs(keys, places, cell)]
+    if probes:
+        flags = np.zeros((len(vectors), 64 * -(-cells // 64)), bool)
+        flags[:, :cells] = np.random.default_rng(5).random((len(vectors), cells)) < 0.3
+        bits = np.packbits(flags, axis=1, bitorder="little").view(np.int64)
+        pairs = list(visit_pairs(keys, places, bits, 0))
+    expected = match(keys, rows, pairs, eps, CPU)
+    assert len(expected.queries)
+    assert_equal(match(keys, rows, pairs, eps, kernels), expected)
+
+
+def assert_assigns_alike(kernels, vectors, means, index=None):
+    rows, prepared = sketched(vectors, index), centroids.prepare(means, np.empty((0, 0)), 0)
+    assert_equal(kernels.assign(rows, prepared), CPU.assign(rows, prepared))

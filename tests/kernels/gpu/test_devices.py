@@ -1,0 +1,54 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from daskdedup.kernels.gpu import fused, trial
+from daskdedup.kernels.gpu.devices import torch_device
+from daskdedup.kernels.gpu.memory import Engine
+from daskdedup.kernels.gpu.tiles import BATCHED, Scorer
+from tests.cases import embeddings
+from tests.kernels.gpu.pretend import Remote, SecondDevice
+from tests.kernels.gpu.searches import assert_assigns_alike, assert_scans_alike, flood
+
+
+def exercise(device, scorer=BATCHED):
+    engine = Engine(device, scorer)
+    with SecondDevice():
+        trial.check(engine)
+        kernels = trial.as_backend("second", engine)
+        assert_scans_alike(kernels, flood(1300, 2e-3), cells=2, probes=True)
+        assert_assigns_alike(kernels, embeddings(300), embeddings(600), np.arange(0, 300, 5))
+
+
+def test_the_torch_path_never_mixes_devices():
+    exercise(torch_device("meta"))
+
+
+def test_the_fused_kernel_is_handed_only_device_arrays():
+    handed = []
+
+    def peaks(device, launch, room):
+        handed.extend(fused.arguments(device, launch)[:-1])
+        return BATCHED.peaks(device, launch, room)
+
+    exercise(torch_device("meta"), Scorer(BATCHED.group, peaks))
+    assert handed
+    assert all(isinstance(array, Remote) and array.is_contiguous() for array in handed)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"put": torch.tensor},
+        {"full": torch_device("cpu").full},
+        {"cast": lambda values, kind: values.cpu().to(getattr(torch, kind))},
+        {"maximum_at": lambda out, at, values: out.scatter_reduce_(0, at.cpu(), values, "amax")},
+        {"get": np.asarray},
+    ],
+    ids=["not-sent", "made-on-host", "moved-home", "host-index", "not-fetched"],
+)
+def test_the_check_catches_a_planted_mix_up(mistake):
+    with pytest.raises((TypeError, RuntimeError), match=r"two devices|numpy"):
+        exercise(replace(torch_device("meta"), **mistake))

@@ -1,0 +1,106 @@
+"""Triton reads TRITON_INTERPRET as it loads, so the interpreter gets a process of its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import triton
+from triton.backends.compiler import GPUTarget
+
+from daskdedup.kernels import reference
+from daskdedup.kernels.backend import gpu_count
+from daskdedup.kernels.gpu import choice, fused, trial
+from daskdedup.kernels.gpu.devices import torch_device
+from daskdedup.kernels.gpu.memory import Engine
+from daskdedup.kernels.gpu.operands import DEPTH
+from daskdedup.kernels.gpu.tiles import Scorer
+from daskdedup.kernels.search import triangular_max
+from tests.cases import embeddings
+from tests.kernels.gpu import searches
+
+# Bytes that one block may have: on sm_86 and sm_89, on sm_80, and on sm_90.
+SHARED_SMALL, SHARED = 99 * 1024, {80: 163 * 1024, 90: 227 * 1024}
+
+
+def assert_right(engine):
+    trial.check(engine)
+    kernels, vectors = trial.as_backend("fused", engine), embeddings(1100, 130)
+    for given in [(vectors, 0.1, None), (vectors[:200], 0.2, vectors[200:])]:
+        searches.assert_equal(triangular_max(*given, kernels), reference.triangular_max(*given))
+    close = searches.misleading(300)
+    found = triangular_max(close, 0.1, kernels=kernels)
+    searches.assert_equal(found, reference.triangular_max(close, 0.1))
+    searches.assert_scans_alike(kernels, vectors, cells=9, labels=3, probes=True, eps=0.3)
+    searches.assert_scans_alike(kernels, searches.ties(1100))
+    searches.assert_scans_alike(kernels, searches.flood(1100, 2e-3))
+    searches.assert_assigns_alike(kernels, vectors[:300], embeddings(700, 130, seed=1))
+
+
+def interpreted():
+    engines = list(choice.fused(torch_device("cpu")))
+    assert len(engines) == len(fused.SHAPES)
+    for engine in engines:
+        assert_right(engine)
+
+
+@pytest.mark.system
+def test_the_kernel_equals_the_reference_under_the_interpreter():
+    code = "from tests.kernels.gpu.test_fused import interpreted; interpreted()"
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env={**os.environ, "TRITON_INTERPRET": "1"},
+        cwd=Path(__file__).parents[3],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def compiled(shape, capability):
+    """Compile for the types that a real launch passes, aligned as a real launch finds them."""
+    given = []
+
+    def peaks(device, launch, room):
+        given.extend(fused.arguments(device, launch))
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        trial.check(Engine(torch_device("cpu"), Scorer(fused.GROUP, peaks)))
+    block, warps, stages = shape
+    constants = {"GROUP": fused.GROUP, "BLOCK": block, "DEPTH": DEPTH}
+    types = [*map(triton.runtime.jit.mangle_type, given), *["constexpr"] * len(constants)]
+    source = triton.compiler.ASTSource(
+        fused.kernel,
+        dict(zip(fused.kernel.arg_names, types, strict=True)),
+        constants,
+        {(n,): [["tt.divisibility", 16]] for n in range(len(given))},
+    )
+    return triton.compile(source, GPUTarget("cuda", capability, 32), fused.options(warps, stages))
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("shape", fused.SHAPES, ids=str)
+@pytest.mark.parametrize(("capability", "product"), [(80, "mma.sync"), (90, "wgmma.mma_async")])
+def test_the_kernel_compiles_to_tensor_core_code_that_fits_the_card(
+    shape, capability, product, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    kernel = compiled(shape, capability)
+    assert kernel.asm["cubin"]
+    assert product in kernel.asm["ptx"]
+    assert "f32.f16.f16" in kernel.asm["ptx"]  # The allowance counts on sums in float32.
+    assert "cp.async" in kernel.asm["ptx"]
+    small = shape == fused.SHAPES[0] and capability == 80
+    assert kernel.metadata.shared <= (SHARED_SMALL if small else SHARED[capability])
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not gpu_count(), reason="needs a GPU")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_the_kernel_equals_the_reference_on_a_card():
+    engines = list(choice.fused(torch_device("cuda")))
+    assert engines
+    for engine in engines:
+        assert_right(engine)
