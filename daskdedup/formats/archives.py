@@ -1,0 +1,154 @@
+"""Unpacking a tar file: all of it or an error, and nothing outside the folder given.
+
+`tarfile` only parses here. Its `extractall` takes a file cut between two members for a whole one,
+and before Python 3.11.13 chains of links can lead its filters astray.
+"""
+
+import bz2
+import contextlib
+import gzip
+import lzma
+import os
+import shutil
+import tarfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any, Self
+
+from daskdedup.errors import InputError
+
+_READ_BYTES = 1 << 20
+_BAD_CONTENT = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError)
+
+
+def _zstandard(file: IO[bytes]) -> Any:
+    import pyarrow as pa
+
+    return pa.input_stream(file, compression="zstd", buffer_size=_READ_BYTES)
+
+
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"\x28\xb5\x2f\xfd": _zstandard,
+}
+
+
+class _Member(tarfile.TarInfo):
+    """Only a block of zeros ends the archive: not a missing, short or garbled header."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+            raise
+        except tarfile.HeaderError as error:
+            raise tarfile.ReadError(f"{error} at byte {archive.offset:,}") from None
+
+
+def unpack(archive: str, folder: str) -> None:
+    """Unpack a plain, gzip, bzip2, xz or Zstandard tar file into an empty folder.
+
+    Files keep their times and whether they can be run, but not their owners.
+    """
+    try:
+        with open(archive, "rb", buffering=_READ_BYTES) as file, _decompressed(file) as stream:
+            links = _write_members(archive, stream, folder)
+        _write_links(archive, links, folder)
+    except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
+        name = os.path.relpath(error.filename2 or error.filename, folder)
+        raise _refused(archive, name, "is both a folder and a file or link") from None
+    except (*_BAD_CONTENT, OSError) as error:
+        if getattr(error, "errno", None):  # Decompressors raise OSError too, with no number.
+            raise
+        raise InputError(
+            f"{archive} is cut short, damaged or not a tar file ({error}): copy it again"
+        ) from None
+
+
+@contextlib.contextmanager
+def _decompressed(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    start = file.read(tarfile.BLOCKSIZE)
+    file.seek(0)
+    plain = start[257:262] == b"ustar"  # A first member's name may look like any other mark.
+    for mark, decompress in _DECOMPRESSORS.items():
+        if start.startswith(mark) and not plain:
+            with decompress(file) as stream:
+                yield stream
+            return
+    yield file
+
+
+def _refused(archive: str, name: str, reason: str) -> InputError:
+    return InputError(f"{archive}: the member {name!r} {reason}: pack the archive without it")
+
+
+def _inside(archive: str, name: str, folder: str) -> str:
+    """A member's path. Like tar, this drops a leading slash."""
+    parts = [part for part in name.split("/") if part not in ("", ".")]
+    if ".." in parts:
+        raise _refused(archive, name, "leads out of the target")
+    return os.path.join(folder, *parts)
+
+
+def _write_members(archive: str, stream: IO[bytes], folder: str) -> dict[str, str]:
+    """Write all but the symbolic links, which are returned: so no write can follow one."""
+    links: dict[str, str] = {}
+    made = {folder}
+    with tarfile.open(fileobj=stream, mode="r|", tarinfo=_Member) as tar:
+        while (member := tar.next()) is not None:
+            tar.members.clear()  # type: ignore[attr-defined]  # A million take half a gigabyte.
+            path = _inside(archive, member.name, folder)
+            if path == folder and not member.isdir():
+                raise _refused(archive, member.name, "has no name")
+            if (parent := path if member.isdir() else os.path.dirname(path)) not in made:
+                os.makedirs(parent, exist_ok=True)
+                made.add(parent)
+            if member.isdir():
+                continue
+            original = _inside(archive, member.linkname, folder) if member.islnk() else None
+            if original == path:  # tar's way of storing a file that was named twice
+                continue
+            links.pop(path, None)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)  # Of two members with one name, the later stands.
+            if member.isreg():
+                _write_file(tar, member, path)
+            elif member.issym():
+                links[path] = member.linkname
+            elif original is None:
+                raise _refused(archive, member.name, "is a device or a pipe")
+            elif original in links:
+                links[path] = links[original]
+            elif os.path.isfile(original):
+                os.link(original, path)
+            else:
+                raise _refused(archive, member.name, "links to a file that is not in the archive")
+        # Reading to the end also has the decompressor verify its checksum.
+        while rest := tar.fileobj.read(_READ_BYTES):
+            if rest.count(0) < len(rest):
+                raise tarfile.ReadError(f"more data follows an end mark at byte {tar.offset:,}")
+    return links
+
+
+def _write_file(tar: tarfile.TarFile, member: tarfile.TarInfo, path: str) -> None:
+    mode = 0o777 if member.mode & 0o100 else 0o666
+    content = tar.extractfile(member)
+    assert content is not None
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        shutil.copyfileobj(content, file)
+    with contextlib.suppress(OverflowError, ValueError):
+        os.utime(path, (member.mtime, member.mtime))
+
+
+def _write_links(archive: str, links: dict[str, str], folder: str) -> None:
+    # Every link's parent is a real folder by now. Where a link leads may depend on later ones.
+    for path, destination in links.items():
+        os.symlink(destination, path)
+    real = os.path.realpath(folder)
+    for path, destination in links.items():
+        if os.path.commonpath([real, os.path.realpath(path)]) != real:
+            name = os.path.relpath(path, folder)
+            raise _refused(archive, name, f"links to {destination!r}, outside the target")

@@ -1,0 +1,116 @@
+import bz2
+import gzip
+import io
+import lzma
+import os
+import random
+import subprocess
+import tarfile
+
+import pyarrow as pa
+import pytest
+
+from daskdedup.errors import InputError
+from daskdedup.formats.archives import unpack
+from tests.cases import snapshot
+
+FILES = {f"BZh/é {'long' * 40}/{n}.bin": random.Random(n).randbytes(700) for n in range(3)}
+COMPRESSORS = {
+    "plain": bytes,
+    "gzip": gzip.compress,
+    "gzip in two parts": lambda data: gzip.compress(data[:999]) + gzip.compress(data[999:]),
+    "bzip2": bz2.compress,
+    "xz": lzma.compress,
+    "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
+}
+LINK, HARD = tarfile.SYMTYPE, tarfile.LNKTYPE
+
+
+def packed(members):
+    """A tar file of (name, bytes) and (name, type, link) entries."""
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w", format=tarfile.GNU_FORMAT) as tar:
+        for name, *rest in members:
+            member = tarfile.TarInfo(name)
+            if len(rest) == 1:
+                member.size = len(rest[0])
+                tar.addfile(member, io.BytesIO(rest[0]))
+            else:
+                member.type, member.linkname = rest
+                tar.addfile(member)
+    return content.getvalue()
+
+
+def unpacked(content, folder):
+    (folder / "tree").mkdir(parents=True)
+    (folder / "data.tar").write_bytes(content)
+    unpack(str(folder / "data.tar"), str(folder / "tree"))
+    return {str(p.relative_to(folder / "tree")): v for p, v in snapshot(folder / "tree").items()}
+
+
+@pytest.mark.parametrize("kind", COMPRESSORS)
+def test_compression_is_told_from_the_content(tmp_path, kind):
+    assert unpacked(COMPRESSORS[kind](packed(FILES.items())), tmp_path) == FILES
+
+
+@pytest.mark.parametrize("kind", COMPRESSORS)
+def test_an_archive_cut_anywhere_is_refused(tmp_path, kind):
+    content = COMPRESSORS[kind](packed(FILES.items()))
+    end = len(content.rstrip(b"\0")) if kind == "plain" else len(content)
+    for cut in {*range(0, end, 256), end - 1, *[-(-end // 512) * 512] * (kind == "plain")}:
+        with pytest.raises(InputError, match=r"data\.tar is cut short"):
+            unpacked(content[:cut], tmp_path / str(cut))
+
+
+@pytest.mark.parametrize("filler", [b"\0", b"x"])
+def test_a_lost_header_is_not_taken_for_the_end(tmp_path, filler):
+    content = packed([("a", b"1"), ("b", b"2"), ("c", b"3")])
+    with pytest.raises(InputError, match="at byte 1,024"):
+        unpacked(content[:1024] + filler * 512 + content[1536:], tmp_path)
+
+
+def test_what_the_tar_program_packs_comes_back(tmp_path):
+    source = tmp_path / "source"
+    (source / "empty").mkdir(parents=True)
+    (source / "run").write_text("#!/bin/sh")
+    (source / "run").chmod(0o4755)
+    os.utime(source / "run", (10**9, 10**9))
+    os.link(source / "run", source / "again")
+    (source / "empty/../link").symlink_to("run")
+    with open(source / "sparse", "wb") as file:
+        file.seek(1 << 20)
+        file.write(b"end")
+    content = subprocess.check_output(["tar", "-cS", "-C", source, ".", "./run"])
+    assert unpacked(content, tmp_path) == {p.name: v for p, v in snapshot(source).items()}
+    state = (tmp_path / "tree/run").stat()
+    assert (state.st_mtime, state.st_mode & 0o4100) == (10**9, 0o100)
+    assert (tmp_path / "tree/empty").is_dir()
+    assert (tmp_path / "tree/link").is_symlink()
+
+
+def test_a_leading_slash_is_dropped_and_a_later_member_replaces_an_earlier(tmp_path):
+    members = [(f"{tmp_path}/a", b"1"), ("b", LINK, "../outside"), ("b", b"2"), ("b", b"3")]
+    assert unpacked(packed(members), tmp_path) == {f"{tmp_path}/a"[1:]: b"1", "b": b"3"}
+    assert sorted(os.listdir(tmp_path)) == ["data.tar", "tree"]
+
+
+@pytest.mark.parametrize(
+    "members",
+    [
+        [("../outside", b"new")],
+        [("a/../../outside", b"new")],
+        [("up", LINK, ".."), ("up/outside", b"new")],
+        [("up", LINK, "../outside")],
+        [("a/far", LINK, "near/.."), ("a/near", LINK, "..")],
+        [("same", HARD, "../outside"), ("same", b"new")],
+        [("up", LINK, ".."), ("same", HARD, "up/outside")],
+        [("pipe", tarfile.FIFOTYPE, "")],
+        [("a", b"file"), ("a/b", b"new")],
+    ],
+)
+def test_no_member_lands_or_points_outside(tmp_path, members):
+    (tmp_path / "outside").write_text("mine")
+    with pytest.raises(InputError, match="the member"):
+        unpacked(packed(members), tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["data.tar", "outside", "tree"]
+    assert (tmp_path / "outside").read_text() == "mine"
