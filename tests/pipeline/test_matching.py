@@ -1,0 +1,77 @@
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import daskdedup
+from daskdedup.errors import InputError
+from daskdedup.pipeline.matching import dataset_stream
+from tests.cases import embeddings
+
+ROWS = 2500  # Three blocks.
+IDS = [f"cat/{row}.jpg" for row in range(ROWS)]
+KEPT = np.arange(ROWS) % 3 > 0
+
+
+@dataclass
+class Named:
+    ids: Any
+
+    def __len__(self):
+        return len(self.ids)
+
+
+@pytest.fixture(scope="module")
+def match(tmp_path_factory, client):
+    results = {}
+
+    def stream(dataset, ids=IDS):
+        if (key := tuple(ids or ())) not in results:
+            pipeline = daskdedup.read(embeddings(ROWS, 4), ids=ids)
+            run = pipeline.run(tmp_path_factory.mktemp("run"), client=client, progress=False)
+            results[key] = run._result
+        layout = results[key].layout
+        masks = [KEPT[slice(*layout.bounds(block))] for block in range(layout.blocks)]
+        return dataset_stream(results[key], lambda: masks, dataset).to_numpy().tolist()
+
+    return stream
+
+
+@pytest.mark.parametrize("container", [list, np.array, pa.array])
+def test_the_same_ids_give_the_runs_own_rows(match, container):
+    assert match(Named(container(IDS))) == np.flatnonzero(KEPT).tolist()
+
+
+def test_a_dataset_in_another_order_gives_the_same_items(match):
+    ids = sorted(IDS)
+    assert [ids[index] for index in match(Named(ids))] == np.array(IDS)[KEPT].tolist()
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        (IDS[1:], r"1 missing \(such as 'cat/0.jpg'\)\."),
+        ([*IDS, "dog/0.jpg"], r": 1 new \(such as 'dog/0.jpg'\)"),
+        ([*IDS[:-1], "cat/x.jpg"], "1 missing .* and 1 new"),
+        ([IDS[7], *IDS], "the dataset has the id 'cat/7.jpg' more than once"),
+        ([1, *IDS[1:]], "not all integers or all strings"),
+    ],
+)
+def test_a_changed_dataset_is_refused(match, ids, message):
+    with pytest.raises(InputError, match=message):
+        match(Named(ids))
+
+
+def test_with_no_ids_on_either_side_the_lengths_must_agree(match):
+    assert match(range(ROWS), ids=None) == np.flatnonzero(KEPT).tolist()
+    with pytest.raises(InputError, match="2,499 items and the run 2,500 rows"):
+        match(range(ROWS - 1), ids=None)
+
+
+def test_ids_on_one_side_only_are_not_matched_by_position(match):
+    with pytest.raises(InputError, match="a range has no `ids`"):
+        match(range(ROWS))
+    with pytest.raises(InputError, match="has no ids to match"):
+        match(Named(IDS), ids=None)
