@@ -17,6 +17,9 @@ from daskdedup.kernels.products import load_row
 from daskdedup.kernels.simd import compiled, dot
 from daskdedup.kernels.sketch import Sketched
 
+# Raw vectors, their item size, and an array with an entry for each item.
+_Stored = tuple[Array, int, Array]
+
 
 def assign(engine: Engine, rows: Sketched, centroids: Centroids) -> tuple[Array, Array]:
     """Each row's nearest centroid and its distance, exactly as `centroids.assign` gives them."""
@@ -42,11 +45,11 @@ def _assign(
     every = np.arange(count), np.zeros(count, np.int64), np.full(count, k)
     stored = raw(rows.vectors), rows.vectors.itemsize, rows.index
     exact = raw(centroids.vectors), centroids.vectors.itemsize, centroids.norms
-    crowded, wide = np.zeros(count, bool), np.empty(rows.vectors.shape[1])
+    crowded = np.zeros(count, bool)
     for peaks in stay.peaks(sweep, Pairs(*every, np.array([0, count])), k):
         asked = peaks.queries[peaks.rows]
         crowded[asked[peaks.seconds >= peaks.tops - 2 * sweep.allowance]] = True
-        _compare(stored, exact, asked, peaks.slots, wide, labels, cosines)
+        _compare(stored, exact, asked, peaks.slots, (labels, cosines))
     distances = np.maximum(1 - cosines, 0)
     if crowded.any():
         labels[crowded], distances[crowded] = on_cpu.assign(_some(rows, crowded), centroids)
@@ -62,17 +65,13 @@ def _some(rows: Sketched, which: Array) -> Sketched:
 
 @compiled
 def _compare(
-    rows: tuple[Array, int, Array],
-    centroids: tuple[Array, int, Array],
-    asked: Array,
-    nominated: Array,
-    wide: Array,
-    labels: Array,
-    cosines: Array,
+    rows: _Stored, centroids: _Stored, asked: Array, nominated: Array, nearest: tuple[Array, Array]
 ) -> None:
     """A row's centroids come in ascending order, so a tie stays with the lower."""
     stored, kind, index = rows
     exact, exact_kind, lengths = centroids
+    labels, cosines = nearest
+    wide = np.empty(stored.shape[1] // kind)
     for n in range(len(asked)):
         i, label = asked[n], nominated[n]
         length = load_row(stored, kind, index[i], wide)

@@ -17,9 +17,10 @@ from daskdedup.kernels.gpu.operands import DEPTH
 from daskdedup.kernels.gpu.tiles import Launch, Scorer
 
 GROUP = 128
-#: The kernel's shapes: keys at a time, warps, and stages of loads in flight. The first fits the
-#: shared memory of every card from Ampere on; the second needs a data-centre card's.
-SHAPES = ((128, 8, 3), (256, 8, 3))
+#: The kernel's shapes: keys at a time, warps, and stages of loads in flight. The first spills no
+#: register, two of the second share a multiprocessor, and the third loads least for each product.
+#: The card at hand decides between them.
+SHAPES = ((128, 8, 3), (128, 4, 3), (256, 8, 3))
 
 # Triton compiles at the first launch, and promises nothing about two threads doing so.
 _LAUNCHING = threading.Lock()

@@ -68,12 +68,15 @@ class Engine:
     scorer: Scorer
     stays: dict[int, Stay] = field(default_factory=dict)
 
+    def room(self) -> int:
+        return self.device.free() // _ROOMS
+
     def run(
         self, keys: object, attempt: Callable[[Stay], _Result], on_cpu: Callable[[], _Result]
     ) -> _Result:
         """Call `attempt` with ever less room until it fits. What it holds goes when `keys` do."""
         if (stay := self.stays.get(id(keys))) is None:
-            stay = self.stays.setdefault(id(keys), Stay(self.device.free() // _ROOMS))
+            stay = self.stays.setdefault(id(keys), Stay(self.room()))
             weakref.finalize(keys, self.stays.pop, id(keys), None)
         while True:
             try:

@@ -21,7 +21,6 @@ from daskdedup.kernels.sketch import sketch
 
 _EPS = 0.1
 # Small enough for any card, and large enough to keep one busy.
-_ROOM = 1 << 28
 _TIMED_SHAPE = 16384, 512
 
 
@@ -74,7 +73,7 @@ def _triangle(engine: Engine, rows: Array, kind: str, floor: float) -> tuple[Swe
         engine.device,
         engine.scorer,
         kind,
-        _ROOM,
+        engine.room(),
         lambda slots: side.take(slots[slots < count]),
         side,
         lambda queries: np.full(len(queries), floor),

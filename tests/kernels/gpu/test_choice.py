@@ -69,10 +69,10 @@ def test_cuda_with_no_gpu_is_a_clear_error(monkeypatch):
         backend("cuda")
 
 
-def test_auto_with_no_gpu_takes_the_cpu_and_loads_no_gpu_library(monkeypatch):
+def test_neither_auto_with_no_gpu_nor_the_shared_code_loads_a_gpu_library(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     code = (
-        "import sys; from daskdedup.kernels.backend import backend;"
+        "import sys; from daskdedup.kernels.backend import backend; backend('numpy');"
         "print(backend('auto').name, {'torch', 'cupy', 'triton'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "cpu set()\n"

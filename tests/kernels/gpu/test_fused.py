@@ -41,7 +41,8 @@ def assert_right(engine):
 def interpreted():
     engines = list(choice.fused(torch_device("cpu")))
     assert len(engines) == len(fused.SHAPES)
-    for engine in engines:
+    # Warps and stages mean nothing to the interpreter.
+    for engine in {block: e for (block, *_), e in zip(fused.SHAPES, engines, strict=True)}.values():
         assert_right(engine)
 
 

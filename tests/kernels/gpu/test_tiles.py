@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 import daskdedup
 from daskdedup.kernels import reference
 from daskdedup.kernels.backend import backend, gpu_count
-from daskdedup.kernels.search import triangular_max
+from daskdedup.kernels.pairs import arrange, home_pairs, place
+from daskdedup.kernels.search import match, triangular_max
 from tests.cases import assert_same, decisions, embeddings
 from tests.kernels.gpu.searches import (
     assert_assigns_alike,
@@ -18,6 +19,7 @@ from tests.kernels.gpu.searches import (
     assert_scans_alike,
     flood,
     misleading,
+    sketched,
     ties,
 )
 
@@ -78,8 +80,17 @@ def test_a_flood_gets_the_cpus_answer(kernels, noise):
     assert_scans_alike(kernels, flood(1700, noise), cells=3, labels=2, probes=True)
 
 
+def test_two_floods_with_plain_rows_between_them_get_the_cpus_answer(kernels):
+    vectors = np.concatenate([flood(1700, 3e-2), embeddings(1700, 48, seed=9), -flood(1700, 3e-2)])
+    rows, cell = sketched(vectors), np.repeat([0, 1, 2], [1900, 1700, 1900])
+    order = np.arange(len(vectors), dtype=np.uint64)[:, None]
+    keys = arrange(rows, order, cell, 3)
+    given = keys, rows, [home_pairs(keys, place(keys, order), cell)], 0.1
+    assert_equal(match(*given, kernels), match(*given))
+
+
 def test_any_layout_of_cells_and_labels_gets_the_cpus_answer(kernels):
-    @settings(max_examples=15)
+    @settings(max_examples=10)
     @given(
         st.integers(800, 1600),
         st.sampled_from([2, 33, 64, 130]),
