@@ -126,7 +126,8 @@ class Stage:
             return None
         # Not by unit: how files are shared among units may depend on how the input is split.
         files = sorted(entry for mark in whole for entry in mark["files"].items())
-        return Done(self.folder, [mark["facts"] for mark in whole], fingerprint(files))
+        digest = fingerprint(files, self._metadata)
+        return Done(self.folder, [mark["facts"] for mark in whole], digest)
 
 
 def watching(cluster: Cluster, check: Callable[[], None]) -> Cluster:

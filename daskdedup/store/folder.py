@@ -73,7 +73,7 @@ class Folder:
         """A file's bytes `[start:stop]`; `start` may count from the end."""
         if not self.local:
             system, path = filesystem(self.locate(name))
-            return memoryview(system.cat_file(path, start or None, stop))
+            return memoryview(system.cat_file(path, start=start or None, end=stop))
         with open(self.locate(name), "rb") as file:
             start, stop, _ = slice(start, stop).indices(os.fstat(file.fileno()).st_size)
             if stop - start < _MAPPED_BYTES:

@@ -1,0 +1,63 @@
+import os
+import subprocess
+import sys
+import urllib.request
+
+import psutil
+import pytest
+
+from daskdedup.execute.local import local_client
+from daskdedup.execute.resources import Resources
+
+SCRIPT = """
+import sys, numpy as np, daskdedup
+print("started")
+def halve(block):
+    return block[:, :2]
+pipeline = daskdedup.read(np.eye(4) + 1).map(halve).dedup(eps=0.01)
+print(pipeline.run(sys.argv[1], **WHERE).summary["kept"])
+print(sorted({"torch", "cupy", "jax"} & set(sys.modules)))
+"""
+NOTEBOOK = """
+import ast, asyncio, sys
+code = compile(open(sys.argv[2]).read(), "<cell>", "exec")
+async def cell():
+    exec(code, globals())
+asyncio.run(cell())
+"""
+
+
+@pytest.mark.parametrize(
+    ("in_event_loop", "where"),
+    [
+        (False, {"workers": 1}),
+        (True, {}),
+        pytest.param(True, {"workers": 1}, marks=pytest.mark.system),
+    ],
+)
+def test_a_script_with_no_main_guard_and_a_notebook_cell_both_work(tmp_path, in_event_loop, where):
+    script = tmp_path / "script.py"
+    script.write_text(SCRIPT.replace("WHERE", repr(where)))
+    line = (
+        ["-c", NOTEBOOK, tmp_path / "run", script] if in_event_loop else [script, tmp_path / "run"]
+    )
+    ended = subprocess.run([sys.executable, *line], capture_output=True, text=True)
+    assert ended.stdout.split() == ["started", "3", "[]"], ended.stderr
+    assert "Dashboard: http://127.0.0.1:" in ended.stderr
+    assert "Traceback" not in ended.stderr
+    assert "Warning" not in ended.stderr
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_a_local_cluster_listens_on_loopback_only_and_leaks_no_setting(processes):
+    def thread_counts():
+        return {name: value for name, value in os.environ.items() if "THREADS" in name}
+
+    before = thread_counts()
+    with local_client(Resources(1, 1, 10**9), processes) as (_, dashboard):
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        sockets = [c for process in family for c in process.net_connections("tcp")]
+        assert {c.laddr.ip for c in sockets if c.status == "LISTEN"} == {"127.0.0.1"}
+        with urllib.request.urlopen(dashboard) as page:
+            assert b"Dask" in page.read()
+    assert thread_counts() == before

@@ -1,0 +1,70 @@
+"""A run that goes through every stage on a small input, and a way to crash it at any of them.
+
+python -m tests.pipeline.crashing INPUT RUN LOG [STAGE FAULT]
+"""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from daskdedup import cli
+from daskdedup.stages import budget, fit
+from daskdedup.store.units import Output
+
+OPTIONS = {"eps": 0.1, "search": "probe", "clusters": 40, "keep": "hard", "within": "label"}
+STAGES = (
+    *("ids", "ingest", "columns", "sample", "axes", "kmeans-tally", "kmeans-update", "kmeans"),
+    *("assign", "priority", "tune", "draw", "survey", "calibrate", "pack", "regroup", "search"),
+    "merge",
+)
+
+
+def divide_finely(patch):
+    patch(budget.Shape, "capacity", lambda *_: 900)
+    patch(fit, "GROUP_ROWS", 2000)
+    patch(fit, "ROUNDS", 2)
+
+
+def stage_of(output):
+    return Path(output.folder.path).name.rpartition("-")[0]
+
+
+def before_each_mark(action, patch=setattr):
+    """Call `action(output)` once a unit has written its data, and before it says so."""
+    finish = Output.finish
+
+    def watched(output, facts):
+        action(output)
+        return finish(output, facts)
+
+    patch(Output, "finish", watched)
+
+
+def _fill_disk(folder):
+    with open(Path(folder).parent / "ballast", "wb", buffering=0) as file:
+        while file.write(bytes(4096)):
+            pass
+
+
+def main(source, folder, log, stage=None, fault=None):
+    def action(output):
+        with open(log, "a") as file:
+            print(f"{Path(output.folder.path).name}/done/{output.unit}", file=file)
+        # The second unit where there are several, so that the stage is left half done.
+        single = stage in ("axes", "kmeans-update", "kmeans", "tune", "calibrate", "pack")
+        if stage_of(output) == stage and output.unit == (0 if single else 1):
+            if fault == "full":
+                _fill_disk(folder)
+            else:
+                os.kill(os.getpid(), getattr(signal, fault))
+
+    divide_finely(setattr)
+    before_each_mark(action)
+    flags = [f"--{name}={value}" for name, value in OPTIONS.items()]
+    sys.argv[1:] = ["dedup", source, "--out", folder, *flags]
+    cli.main()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
