@@ -69,6 +69,8 @@ class Jobs(SchedulerPlugin):
         self.workers: dict[str, str] = {}
         self._connected: set[str] = set()
         self._false_starts = self._failures = 0
+        #: How a job failed by itself, while no job has shown that the script can work.
+        self._doubt: str | None = None
         self._said: dict[str, float] = {}
         self._error: Exception | None = None
         self._stop, self._wake = threading.Event(), threading.Event()
@@ -139,7 +141,8 @@ class Jobs(SchedulerPlugin):
                 self._say(f"SLURM: cancelling {_numbers(left)}, left by an earlier driver")
                 commands.cancel(left)
             self._review(listed)
-            self._fill()
+            if self._doubt is None:
+                self._fill()
             self._failures = 0
         except SlurmError as error:
             self._failures += 1
@@ -180,6 +183,12 @@ class Jobs(SchedulerPlugin):
                 waiting["starting"] += 1
             elif now.state not in ("RUNNING", "COMPLETING"):
                 waiting[now.state.lower() + f" ({now.reason})" * (now.reason != "None")] += 1
+        if self._connected and self._doubt:
+            self._say(f"SLURM: {self._doubt}")
+            self._doubt = None
+        # One bad node must not end a run whose other jobs are about to connect.
+        if self._doubt and not waiting["starting"]:
+            raise DaskdedupError(f"SLURM {self._doubt}")
         if waiting:
             states = ", ".join(f"{count} {state}" for state, count in sorted(waiting.items()))
             self._remind(f"SLURM: of {self._wanted} job{'s' * (self._wanted > 1)}, {states}")
@@ -193,11 +202,12 @@ class Jobs(SchedulerPlugin):
         message = f"job {number} ended ({fate}) before its worker connected"
         if own_fault or job.started:
             message += f". {_log_end(self._where.log(number))}"
-        # Once a job has worked, the script is sound and the fault may lie with one node.
-        hopeless = own_fault and not self._connected
-        if hopeless or self._false_starts >= max(_MOST_FALSE_STARTS, 2 * self._wanted):
+        if self._false_starts >= max(_MOST_FALSE_STARTS, 2 * self._wanted):
             raise DaskdedupError(f"SLURM {message}")
-        self._say(f"SLURM: {message}")
+        if own_fault and not self._connected:
+            self._doubt = message
+        else:
+            self._say(f"SLURM: {message}")
 
     def _remind(self, message: str) -> None:
         """Say what lasts once, and again now and then."""

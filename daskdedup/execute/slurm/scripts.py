@@ -12,7 +12,7 @@ from typing import Any
 from dask_jobqueue.slurm import SLURMJob
 
 from daskdedup.errors import InputError
-from daskdedup.execute.dashboard import PRIVATE_ADDRESS
+from daskdedup.execute.dashboard import LOOPBACK, PRIVATE_ADDRESS
 from daskdedup.execute.local import worker_config
 from daskdedup.execute.slurm.settings import Settings
 from daskdedup.store.folder import Folder
@@ -106,6 +106,10 @@ def worker_script(
     """One job: a worker for each GPU, named after the job and the worker's place in it."""
     job, resources = settings.job, settings.resources(device)
     arguments = ["--no-dashboard", "--dashboard-address", PRIVATE_ADDRESS]
+    placed = job.get("interface") or re.search("--(listen|interf)", str(job["worker_extra_args"]))
+    if f"//{LOOPBACK}:" in address and not placed:
+        # A worker listens on every interface unless told otherwise; this cluster needs none.
+        arguments += ["--host", LOOPBACK]
     for name, path in keys.items():
         arguments += [f"--tls-{name.replace('_', '-')}", shlex.quote(path)]
     scratch = job.get("local_directory")

@@ -21,10 +21,12 @@ from daskdedup.kernels.backend import backend
 
 Given = str | os.PathLike[str] | Mapping[str, Any]
 
-#: An sbatch option that asks for GPUs, and how many.
-GPU_DIRECTIVE = re.compile(
-    r"(?:--gres[= ]\S*?gpu|--gpus(?:-per-\w+)?(?![\w-])|-G)(?:[=: ]?(?:[\w.-]+:)?(\d+)(?![\w.]))?"
+# An sbatch option that asks for GPUs, then a card's type and a count if it has them.
+_ASKS_FOR_GPUS = re.compile(
+    r"(?<!\S)(?:--gres[= ]\S*?gpu|--gpus(?:-per-\w+)?(?![\w-])|-G)"
+    r"(?:[=: ]?(?:[\w.-]+:)?(\d+)(?![\w.]))?"
 )
+_NEEDS_GPUS = re.compile(r"(?<!\S)(--gres|--gpu|--\w+-per-gpu|-G)")
 _OWN = {"jobs", "gpus", "driver"}
 _CLUSTER = {"name", "scheduler_options", "scheduler_cls", "silence_logs", "n_workers"}
 _SCHEDULER = {"host", "dashboard_address"}
@@ -163,7 +165,8 @@ def _settings(given: Any) -> Settings:
     own = {key: value for key, value in keywords.items() if key in _JOB}
     job = _job(own)
 
-    asked = [found for line in job["job_extra_directives"] if (found := GPU_DIRECTIVE.search(line))]
+    directives = job["job_extra_directives"]
+    asked = [found for line in directives if (found := _ASKS_FOR_GPUS.search(line))]
     gpus = _count("gpus", keywords.get("gpus", int(asked[-1][1] or 1) if asked else 0), 0)
     processes = _count("processes", own.get("processes", gpus or job.get("processes", 1)), 1)
     if gpus and processes != gpus:
@@ -171,11 +174,11 @@ def _settings(given: Any) -> Settings:
     workers = _count("n_workers", keywords.pop("n_workers", 1), 0)
     jobs = _count("jobs", keywords.get("jobs", -(-workers // processes) or 1), 1)
 
-    plain = [line for line in job["job_extra_directives"] if not re.search("gpu|^-G", line)]
+    plain = [line for line in directives if not _NEEDS_GPUS.search(line)]
     driver = {**own, **_DRIVER_SIZE, "job_extra_directives": plain}
     driver.update(_keywords("driver", keywords.get("driver", {}), _JOB))
     if gpus and not asked:
-        job["job_extra_directives"] = [f"--gres=gpu:{gpus}", *job["job_extra_directives"]]
+        job["job_extra_directives"] = [f"--gres=gpu:{gpus}", *directives]
 
     cluster = {key: value for key, value in keywords.items() if key in _CLUSTER}
     options = cluster.get("scheduler_options", dask.config.get("jobqueue.slurm.scheduler-options"))

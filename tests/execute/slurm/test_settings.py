@@ -1,0 +1,133 @@
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import dask.config
+import pytest
+
+from daskdedup import InputError
+from daskdedup.execute.resources import Resources
+from daskdedup.execute.slurm.settings import load
+
+SIZE = {"cores": 8, "memory": "16GB"}
+
+
+def written(tmp_path, text):
+    (tmp_path / "cluster.yaml").write_text(text)
+    return tmp_path / "cluster.yaml"
+
+
+def test_the_recipes_file_gives_gpu_workers_and_a_driver_with_no_gpu():
+    settings = load(Path(__file__).parents[3] / "recipes" / "slurm" / "cluster.yaml")
+    assert settings.resources("auto") == Resources(8, 2, 64 * 10**9)
+    assert settings.job["job_extra_directives"] == ["--gres=gpu:1"]
+    assert (settings.driver["queue"], settings.driver["job_extra_directives"]) == ("cpu", [])
+    assert settings.security is True
+
+
+@pytest.mark.parametrize(
+    ("given", "device", "expected"),
+    [
+        ({}, "auto", (1, 8, 16)),
+        ({"jobs": 3, "processes": 2}, "auto", (6, 4, 8)),
+        ({"n_workers": 5, "processes": 2}, "auto", (6, 4, 8)),
+        ({"jobs": 3, "gpus": 2}, "auto", (6, 2, 8)),
+        ({"jobs": 3, "gpus": 2}, "cpu", (6, 4, 8)),
+    ],
+)
+def test_a_jobs_cores_and_memory_are_shared_among_its_workers(given, device, expected):
+    workers, threads, gigabytes = expected
+    assert load({**SIZE, **given}).resources(device) == Resources(
+        workers, threads, gigabytes * 10**9
+    )
+
+
+@pytest.mark.parametrize(
+    ("directive", "gpus"),
+    [
+        ("--gres=gpu", 1),
+        ("--gres=gpu:4", 4),
+        ("--gres=gpu:a100:2", 2),
+        ("--gres=gpu:3090:2", 2),
+        ("--gres=gpu:1g.10gb", 1),
+        ("--gres=tmp:20,gpu:2", 2),
+        ("--gpus-per-node=h100:8", 8),
+        ("--gpus 2", 2),
+        ("-G2", 2),
+        ("--gpu-bind=closest", 0),
+        ("--qos=gpu", 0),
+        ("--comment=team-G7", 0),
+    ],
+)
+def test_gpus_asked_for_in_a_directive_are_counted_and_not_asked_for_twice(directive, gpus):
+    settings = load({**SIZE, "job_extra_directives": [directive, "--nice"]})
+    assert settings.gpus == gpus
+    assert settings.job["job_extra_directives"] == [directive, "--nice"]
+    assert (directive in settings.driver["job_extra_directives"]) == (
+        not gpus and not directive.startswith("--gpu")
+    )
+
+
+def test_a_walltime_without_quotes_stays_hours_minutes_and_seconds(tmp_path):
+    settings = load(written(tmp_path, "cores: 2\nmemory: 4GB\nwalltime: 12:00:00"))
+    assert settings.job["walltime"] == "12:00:00"
+
+
+def test_dasks_own_configuration_gives_the_defaults():
+    with dask.config.set({"jobqueue.slurm.account": "lab", "jobqueue.slurm.cores": 3}):
+        settings = load({"memory": "4GB", "job-name": "mine"})
+    assert [settings.job[key] for key in ("account", "cores", "job_name")] == ["lab", 3, "mine"]
+
+
+def test_jobs_without_gpus_leave_those_of_their_node_alone():
+    assert load(SIZE).device("auto") == "cpu"
+    with pytest.raises(InputError, match="gpus: 1"):
+        load(SIZE).device("cuda")
+    with pytest.raises(InputError, match="'gpu': choose"):
+        load(SIZE).device("gpu")
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"waltime": "1:00"}, 'did you mean "walltime"'),
+        ({"jobs": 0}, "jobs is 0"),
+        ({"jobs": "many"}, "jobs is 'many'"),
+        ({"gpus": -1}, "gpus is -1"),
+        ({"cores": None}, "give the size of a job"),
+        ({"memory": "lots"}, "memory is 'lots'"),
+        ({"gpus": 2, "processes": 3}, "each GPU gets one worker"),
+        ({"nanny": False}, "outlive their jobs"),
+        ({"queue": "a\nb"}, "one line of text"),
+        ({"job_extra_directives": [{"--gres=gpu": 1}]}, "each in quotes"),
+        ({"protocol": "tcp://"}, "security: false"),
+        ({"security": "yes please"}, "security is 'yes please'"),
+        ({"security": {"key": "x"}}, "Unknown parameters"),
+        ({"scheduler_options": "here"}, "scheduler_options is 'here'"),
+        ({"driver": {"gpus": 1}}, '"gpus" is not a setting here'),
+    ],
+)
+def test_bad_settings_are_refused_by_name(given, message):
+    with pytest.raises(InputError, match=message):
+        load({**SIZE, **given})
+
+
+@pytest.mark.parametrize("text", ["", "- 1", "cores: [", "a: !!python/object/apply:os.getcwd []"])
+def test_a_file_that_holds_no_settings_is_refused_by_its_name(tmp_path, text):
+    with pytest.raises(InputError, match=r"cluster\.yaml: "):
+        load(written(tmp_path, text))
+
+
+def test_a_missing_file_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"none\.yaml: No such file"):
+        load(tmp_path / "none.yaml")
+
+
+def test_loading_leaves_ctrl_c_alone_and_works_off_the_main_thread():
+    assert "dask_jobqueue" not in getattr(signal.getsignal(signal.SIGINT), "__module__", "")
+    code = (
+        "from concurrent.futures import ThreadPoolExecutor as Pool\n"
+        "Pool().submit(__import__, 'daskdedup.execute.slurm').result()"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
