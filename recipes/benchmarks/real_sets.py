@@ -5,8 +5,9 @@ python real_sets.py [kernel] [text] [images] [startup] [recall] [audit]
 
 import os
 
-for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # Before NumPy loads; see timing.UNSET.
-    os.environ.pop(name, None)
+# Before NumPy loads: see timing.UNSET.
+os.environ.pop("OPENBLAS_CORETYPE", None)
+os.environ.pop("OPENBLAS_L2_SIZE", None)
 
 import sys
 import tempfile
