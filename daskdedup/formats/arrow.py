@@ -21,6 +21,11 @@ def is_vector(kind: pa.DataType) -> bool:
     return any(test(_storage(kind)) for test in lists) and is_number(value_type(kind))
 
 
+def is_void(kind: pa.DataType) -> bool:
+    """Whether writers give this type to a column of nothing but nulls or empty lists."""
+    return bool(getattr(kind, "value_type", kind) == pa.null())
+
+
 def value_type(kind: pa.DataType) -> pa.DataType:
     """The type of the items in a list."""
     return _storage(kind).value_type
@@ -37,6 +42,12 @@ def is_text(kind: pa.DataType) -> bool:
 
 def is_id(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or is_text(kind))
+
+
+def could_be_id(kind: pa.DataType) -> bool:
+    """Floats too: pandas turns integers into them, and `1e5` in a text file looks like one."""
+    plain = plain_type(kind)
+    return is_id(plain) or plain == pa.float64()
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:

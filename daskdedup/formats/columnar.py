@@ -76,7 +76,7 @@ def with_vectors(part: ColumnarPart, wanted: str | None) -> ColumnarPart:
     chosen = vector_columns(part.schema, wanted, part.name)
     kinds, left_out = [part.schema.field(name).type for name in chosen], set(chosen)
     rest = pa.schema([field for field in part.schema if field.name not in left_out])
-    if kinds == [pa.null()]:
+    if arrow.is_void(kinds[0]):
         return replace(part, schema=rest, chosen=chosen)
     width: int | None = len(chosen)
     if width == 1:

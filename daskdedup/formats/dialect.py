@@ -31,7 +31,7 @@ def open_records(path: str, quoted: bool = True) -> Opened:
     columns = list(zip(*body, strict=True))
     used = [at for at, column in enumerate(columns) if any(column)]
     numeric = [at for at in used if _mostly_numbers(columns[at], point)]
-    at = _first_row(rows, used, numeric, point)
+    at = _first_row([row[3] for row in rows], used, numeric, point)
     if _is_header(rows[at][3], numeric, point):
         names, at = _names(rows[at][3], used), at + 1
     else:
@@ -80,8 +80,8 @@ def _separated(file: text.Text, quoted: bool) -> tuple[Splitter, list[Record]]:
             count = _usual_count(rows)
             fitting = sum(len(row[3]) == count for row in rows)
             # Commas inside the one column of a TSV file, say, must not pass for a table.
-            sure = separator == usual or hint or _is_table(rows, count)
-            if count > 1 and fitting > most and sure:
+            trusted = separator == usual or hint
+            if count > 1 and fitting > most and (trusted or _is_table(rows, count)):
                 best, most = (splitter, rows), fitting
     splitter = Splitter(file.name, usual, quoted or usual != "\t")
     return best or (splitter, _sample(file, splitter))
@@ -92,7 +92,7 @@ def _is_table(rows: Sequence[Record], count: int) -> bool:
     filled = [row[3] for row in rows if any(row[3])]
     first = next(at for at, row in enumerate(filled) if len(row) == count)
     named = any(len(row) == 1 and naming.is_familiar(row[0]) for row in filled[:first])
-    named = named and not any(map(naming.is_familiar, filled[first]))
+    named = named and not _is_familiar(filled[first])
     odd = sum(len(row) != count for row in filled[first:])
     return not named and odd <= max(1, len(filled) // 10)
 
@@ -123,41 +123,60 @@ def _is_header(row: Sequence[str], numeric: Sequence[int], point: str) -> bool:
     """Whether a row names the columns. pandas names them 0, 1, 2 and so on."""
     values = [row[at] for at in numeric if at < len(row) and not cells.is_missing(row[at])]
     numbers = [cell for cell in values if _is_number(cell, point)]
-    if not numeric or (values and not numbers) or any(map(naming.is_familiar, row)):
+    if not numeric or (not numbers and (values or _is_familiar(row))):
         return True
-    counting = any(numbers == [str(n + first) for n in range(len(numbers))] for first in (0, 1))
+    runs = ([str(n + first) for n in range(len(numbers))] for first in (0, 1))
+    counting = any(run in (numbers, numbers[::-1]) for run in runs)
     return (counting and len(numbers) > 1) or 2 * len(numbers) < len(values)
 
 
 def _first_row(
-    rows: Sequence[Record], used: Sequence[int], numeric: Sequence[int], point: str
+    rows: Sequence[list[str]], used: Sequence[int], numeric: Sequence[int], point: str
 ) -> int:
     """The position of the header, or else of the first record, below any title and notes."""
 
-    def is_full(row: Sequence[str]) -> bool:
-        if len(row) <= used[-1]:
-            # Only a header that ends early has a name that we know and a second cell.
-            return len(row) > 1 and all(row) and any(map(naming.is_familiar, row))
-        # pandas leaves its index unnamed; a record may have gaps anywhere.
-        named = sum(bool(row[at]) for at in used if at) + 1
-        return (any(row) and 4 * named > 3 * len(used)) or is_record(row)
-
     def is_record(row: Sequence[str]) -> bool:
-        filled = len(row) > used[-1] and sum(map(bool, row)) > min(2, len(used) - 1)
+        filled = sum(map(bool, row)) > min(2, len(used) - 1)
         return filled and not _is_header(row, numeric, point)
 
-    full = [at for at, row in enumerate(rows) if is_full(row[3])]
-    first = full[0] if full else next(at for at, row in enumerate(rows) if any(row[3]))
-    if any(map(naming.is_familiar, rows[first][3])):
+    def is_full(row: Sequence[str]) -> bool:
+        # pandas leaves its index unnamed; a record may have gaps anywhere.
+        named = len(row) > used[-1] and 4 * sum(bool(row[at]) or not at for at in used)
+        return any(row) and bool(named) and (named > 3 * len(used) or is_record(row))
+
+    def names_numbers(row: Sequence[str]) -> bool:
+        return any(map(row.__getitem__, numeric)) and not any(
+            _is_number(row[at], point) or cells.is_missing(row[at]) for at in numeric
+        )
+
+    full = [at for at, row in enumerate(rows) if is_full(row)]
+    if not full:
+        return next(at for at, row in enumerate(rows) if any(row))
+    if _is_familiar(rows[first := full[0]]):
         return first
-    # Notes above a narrow table can fill their rows; a gap, or a name that we know, ends them.
+    # Notes above a narrow table can fill their rows. Two signs that a later row is the header
+    # are needed to pass over them, and one column of plain numbers is too weak a sign.
+    vectors = len(numeric) > 1 or any(
+        cells.is_list(rows[-1][at]) for at in numeric if rows[-1][at:]
+    )
     for at in full[1:_FEWEST_ROWS]:
-        row, after_gap = rows[at][3], not any(rows[at - 1][3])
-        familiar = any(map(naming.is_familiar, row))
-        wordy = _is_header(row, numeric, point) and not any(_is_number(c, point) for c in row)
-        if wordy and bool(numeric) + after_gap + familiar >= 2:
+        named, familiar, gap = (
+            names_numbers(rows[at]),
+            _is_familiar(rows[at]),
+            not any(rows[at - 1]),
+        )
+        if (named and (familiar or (gap and vectors))) or (gap and familiar and not numeric):
             return at
-    return first
+    # Just above, a header may have gaps or end early. Passing over it would lose a record.
+    above = rows[first - 1] if first else []
+    whole = len(above) > used[-1] and 2 * sum(map(bool, above)) >= max(4, len(used))
+    header_above = whole or (_is_familiar(above) and not numeric)
+    settled = bool(numeric) and _is_header(rows[first], numeric, point)
+    return first - 1 if header_above and not settled else first
+
+
+def _is_familiar(row: Sequence[str]) -> bool:
+    return any(map(naming.is_familiar, row))
 
 
 def _names(header: Sequence[str], used: Sequence[int]) -> tuple[str, ...]:

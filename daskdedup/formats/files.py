@@ -1,16 +1,19 @@
 """Finding and opening users' files, on disk or behind fsspec URLs."""
 
 import glob
+import mmap
 import os
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import IO, Any, TypeVar
 
 import xxhash
 
 from daskdedup.errors import InputError
+from daskdedup.formats.parts import reading
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 # The fields of an fsspec listing that change when an object does.
@@ -24,6 +27,8 @@ _VERSION_FIELDS = (
     "created",
 )
 _OPENING_THREADS = 8
+# Object stores read this far ahead; their default, 50 MB, is too much for a header.
+_REMOTE_BLOCK = 1 << 23
 _Given = TypeVar("_Given")
 _Result = TypeVar("_Result")
 
@@ -60,8 +65,29 @@ def open_file(path: str) -> IO[bytes]:
     if is_local(path):
         return open(path, "rb")
     system, inside = _system(path)
-    file: IO[bytes] = system.open(inside, "rb")
+    file: IO[bytes] = system.open(inside, "rb", block_size=_REMOTE_BLOCK)
     return file
+
+
+def read_ranges(path: str, starts: Sequence[int], count: int) -> list[Any]:
+    """`count` bytes from each of `starts`. A local file is mapped, which saves a copy."""
+    if not is_local(path):
+        system, inside = _system(path)
+        stops = [start + count for start in starts]
+        found: list[Any] = system.cat_ranges([inside] * len(starts), list(starts), stops)
+        if errors := [error for error in found if isinstance(error, Exception)]:
+            raise errors[0]
+        return found
+    with open(path, "rb") as file:
+
+        def mapped(start: int) -> memoryview:
+            skip = start % mmap.ALLOCATIONGRANULARITY
+            pages = mmap.mmap(
+                file.fileno(), skip + count, access=mmap.ACCESS_READ, offset=start - skip
+            )
+            return memoryview(pages)[skip:]
+
+        return [mapped(start) if count else b"" for start in starts]
 
 
 def natural(path: str) -> tuple[list[list[Any]], str]:
@@ -98,9 +124,22 @@ def _within(path: str, listing: list[tuple[str, bool]], suffixes: Collection[str
             continue
         if not folder:
             found += [Found(inner)] if name.lower().endswith(tuple(suffixes)) else []
-        elif not _is_run(inner):
+        elif not _is_run(inner) and not _loops(inner):
             found += _within(inner, _listing(inner) or [], suffixes)
     return found
+
+
+def _loops(path: str) -> bool:
+    """Whether a folder is a link to one that holds it."""
+    if not is_local(path) or not os.path.islink(path):
+        return False
+    target = os.path.realpath(path)
+    return any(os.path.realpath(parent) == target for parent in PurePath(path).parents)
+
+
+def listed(suffixes: Collection[str]) -> str:
+    """Suffixes for a message, without the compressed form of each."""
+    return ", ".join([*(suffix for suffix in suffixes if suffix.count(".") == 1), "Zarr"])
 
 
 def _is_run(path: str) -> bool:
@@ -121,24 +160,34 @@ def expand(path: str, suffixes: Collection[str]) -> list[Found]:
         return _matches(path, suffixes)
     except PermissionError:
         raise InputError(f"{path}: permission denied") from None
-    found = [Found(path)] if listing is None else _within(path, listing, suffixes)
+    if listing is None and is_local(path) and not os.path.isfile(path):
+        raise InputError(f"{path} is a pipe or a device, and inputs are read twice: save it first")
+    with reading(path, "folder"):
+        found = [Found(path)] if listing is None else _within(path, listing, suffixes)
     if not found:
-        raise InputError(f"{path} holds no file of a known format ({', '.join(suffixes)}, Zarr)")
+        raise InputError(f"{path} holds no file of a known format ({listed(suffixes)})")
     return found
 
 
 def _matches(pattern: str, suffixes: Collection[str]) -> list[Found]:
     if is_local(pattern):
-        paths = glob.glob(pattern, recursive=True)
+        paths, folders = glob.glob(pattern, recursive=True), set()
     else:
         system, inside = _system(pattern)
-        paths = [system.unstrip_protocol(path) for path in system.glob(inside)]
+        entries = system.glob(inside, detail=True)
+        kinds = {system.unstrip_protocol(name): entry["type"] for name, entry in entries.items()}
+        paths = list(kinds)
+        folders = {path.rstrip("/") for path in paths if kinds[path] == "directory"}
     found = []
     for path in sorted((path.rstrip("/") for path in paths), key=natural):
-        if path.lower().endswith(tuple(suffixes)):
+        if path.rpartition("/")[2].startswith((".", "_")) and "*" in pattern.rpartition("/")[2][:1]:
+            continue
+        # Spark names a folder of shards as if it were one file.
+        folder = os.path.isdir(path) if is_local(path) else path in folders
+        if folder and not _is_run(path):
+            found += _within(path, _listing(path) or [], suffixes)
+        elif not folder and path.lower().endswith(tuple(suffixes)):
             found.append(Found(path))
-        elif (listing := _listing(path)) is not None and not _is_run(path):
-            found += _within(path, listing, suffixes)
     if not found:
         raise InputError(f"{pattern} matches no file of a known format")
     return list(dict.fromkeys(found))

@@ -1,7 +1,6 @@
 """Ids that come apart from the vectors: in a file, or as a sequence."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -9,50 +8,95 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.formats import npy, text
+from daskdedup.formats import files, naming, npy, plain, tables, text, textual
 from daskdedup.formats.arrays import ArrayTable, to_arrow
 from daskdedup.formats.parts import TablePart
+from daskdedup.formats.shards import MEMMAP_SUFFIXES
+from daskdedup.formats.strided import Strided
 
 COLUMN = "id"
-_BATCH_ROWS = 1 << 16
+_SAMPLE_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
-class IdLines:
-    """One id a line, kept as typed."""
+def open_ids(path: str, rows: int) -> tuple[TablePart, str]:
+    """A file that should hold `rows` ids, and the name of its column."""
+    if text.suffix(path) in (".npy", *MEMMAP_SUFFIXES):
+        array = npy.open_array(path) if npy.has_header(path) else _memmap(path, rows)
+        if array.shape[1:] == (1,):
+            array = replace(array, shape=array.shape[:1], strides=array.strides[:1])
+        if len(array.shape) != 1:
+            raise InputError(f"{path} has shape {array.shape}: ids are a 1-D array")
+        return ArrayTable({COLUMN: array}, path, array.shape[0]), COLUMN
+    if (kind := tables.format_of(path)) in (None, "lines"):
+        return _lines(path, rows), COLUMN
+    part = tables.open_table(path)
+    names = part.schema.names
+    # Of one column with no name that we know, only the count tells if it has a header.
+    unnamed = kind == "csv" and len(names) < 2 and not any(map(naming.is_familiar, names))
+    if unnamed and part.rows == rows - 1:
+        return _lines(path, rows), COLUMN
+    column = names[0] if len(names) == 1 else naming.id_column(names, path)
+    if column is None and part.rows:
+        raise InputError(f'{path} has no column of ids among {naming.shown(names)}: name it "id"')
+    return part, column or COLUMN
 
-    name: str
-    rows: int
-    cuts: tuple[int, ...] = (0,)
-    schema: pa.Schema = pa.schema([(COLUMN, pa.large_string())])  # noqa: RUF009
 
-    def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
-        lines = islice((line for _, line in text.lines(self.name)), start, stop)
-        while batch := list(islice(lines, _BATCH_ROWS)):
-            yield pa.table([batch], schema=self.schema)
-
-
-@dataclass(frozen=True)
-class _NpyColumn:
-    array: npy.NpyArray
-
-    def __getitem__(self, rows: slice) -> Any:
-        return self.array.read(rows.start, rows.stop)
+def _lines(path: str, rows: int) -> TablePart:
+    """One id a line, kept as typed, below an optional line such as `id`."""
+    opened = plain.open_records(path, COLUMN, trimmed=True)
+    part = textual.scan(opened)
+    if part.rows == rows + 1 > 1:
+        first, second = islice(opened.syntax.split(opened.text.lines()), 2)
+        if naming.is_familiar(first[2]):
+            return textual.scan(replace(opened, first=second[0], offset=second[1]))
+    return part
 
 
-def open_ids(path: str) -> TablePart:
-    """A .npy of integers or strings, or lines of text."""
-    if not path.lower().endswith(".npy"):
-        return IdLines(path, sum(1 for _ in text.lines(path)))
-    array = npy.open_array(path)
-    if len(array.shape) != 1:
-        raise InputError(f"{path} has shape {array.shape}: ids are a 1-D array")
-    return ArrayTable({COLUMN: _NpyColumn(array)}, path, array.shape[0])
+def _memmap(path: str, rows: int) -> Strided:
+    """Ids of one width with no header: strings padded with NUL, as SemDeDup's, or integers."""
+    size = files.size(path)
+    width, rest = divmod(size, max(rows, 1))
+    if rest or bool(width) != bool(rows):
+        raise InputError(
+            f"{path} has no .npy header, and its {size:,} bytes do not divide among {rows:,} ids"
+        )
+    descr = "|S1"
+    if rows:
+        count = max(1, min(rows, _SAMPLE_BYTES // width))
+        (sample,) = files.read_ranges(path, [0], min(count * width, _SAMPLE_BYTES))
+        descr = _id_type(np.frombuffer(sample, np.uint8).reshape(count, -1), width, path)
+    return Strided(path, path, (rows,), descr, (1,), 0)
+
+
+def _id_type(sample: Any, width: int, path: str) -> str:
+    def is_text(codes: Any) -> bool:
+        padding = codes == 0
+        inner = (padding[:, :-1] & ~padding[:, 1:]).any()
+        return not (inner or padding[:, 0].any() or (~padding & (codes < 32)).any())
+
+    if is_text(sample):
+        try:
+            b"\n".join(map(bytes, sample)).decode()
+        except UnicodeError:
+            pass
+        else:
+            return f"|S{width}"
+    wide = sample.view("<u4") if width > 8 and sample.shape[1] % 4 == 0 else None
+    if wide is not None and is_text(wide) and wide.max() <= 0x10FFFF:
+        return f"<U{width // 4}"
+    if width in (4, 8):
+        return f"<i{width}"
+    raise InputError(
+        f"{path} has no .npy header, and at {width:,} bytes for each vector it holds neither "
+        "strings nor integers: check that it belongs to these vectors"
+    )
 
 
 def sequence_ids(values: Any) -> ArrayTable:
     try:
+        if hasattr(values, "detach"):
+            values = values.detach().cpu().numpy()
         column = to_arrow(values if len(values) else np.empty(0, np.int64))
-    except (pa.ArrowException, OverflowError, TypeError) as error:
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
         raise InputError(f"ids must be all integers or all strings: {error}") from None
     return ArrayTable({COLUMN: column}, "ids", len(column))

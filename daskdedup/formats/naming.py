@@ -93,7 +93,7 @@ def vector_columns(
     `wanted` is a name, the stem of numbered names, or names between commas. `loose` is for text,
     where one bad cell makes a whole column look like strings.
     """
-    from daskdedup.formats.arrow import is_number, is_text, is_vector, value_type
+    from daskdedup.formats.arrow import is_number, is_text, is_vector, is_void, value_type
 
     types = dict(zip(schema.names, schema.types, strict=True))
     numbers = {name for name, kind in types.items() if is_number(kind)}
@@ -108,7 +108,7 @@ def vector_columns(
                 )
             return tuple(find_column(schema.names, name, file) for name in wanted.split(","))
         kind = types[name := find_column(schema.names, wanted, file)]
-        if not (is_vector(kind) or (loose and is_text(kind)) or str(kind) == "null"):
+        if not (is_vector(kind) or (loose and is_text(kind)) or is_void(kind)):
             raise InputError(f'{file}: column "{name}" holds {kind}, not lists of numbers')
         return (name,)
     lists = [name for name, kind in types.items() if is_vector(kind)]
@@ -117,7 +117,7 @@ def vector_columns(
         name
         for name, kind in types.items()
         if folded(name) in VECTOR_NAMES
-        and (name in lists or (loose and is_text(kind)) or str(kind) == "null")
+        and (name in lists or (loose and is_text(kind)) or is_void(kind))
     ]
     if named or floats or (lists and not series):
         return (one_of(named or floats or lists, schema.names, file, "column"),)
@@ -125,13 +125,14 @@ def vector_columns(
         return series[one_of(list(series), [f"{stem}*" for stem in series], file, "run of columns")]
     # A table of nothing but numbers and an id, such as x, y and z.
     rest = [n for n in types if not is_familiar(n) and not _UNNAMED.fullmatch(folded(n))]
-    if len(rest) > 1 and numbers.issuperset(rest) and "text" not in map(folded, types):
+    bare = len(rest) > 1 and numbers.issuperset(rest) and "text" not in map(folded, types)
+    if loose and bare and any(str(types[name]) == "double" for name in rest):
         return tuple(rest)
     return (one_of([], schema.names, file, "column"),)
 
 
 def _series(names: Sequence[str], numbers: set[str], loose: bool) -> dict[str, tuple[str, ...]]:
-    """Runs of numeric columns such as `dim_0`, `dim_1`, by stem, each in the order of its numbers."""
+    """Runs of numeric columns such as `dim_0`, `dim_1`, by stem, each in numerical order."""
     groups: dict[str, list[tuple[int, str]]] = {}
     for name in names:
         if (match := _NUMBERED.fullmatch(folded(name))) and not _UNNAMED.fullmatch(folded(name)):

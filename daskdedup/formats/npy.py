@@ -1,84 +1,105 @@
-"""NumPy's .npy files, read in ranges."""
+"""NumPy's files, read in ranges: .npy, .npz and memmaps that have no header."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+import io
+import zipfile
+from dataclasses import replace
+from typing import IO
 
 import numpy as np
 
 from daskdedup.errors import InputError
-from daskdedup.formats.files import is_local, open_file
-from daskdedup.formats.parts import reading, require_matrix, stored_type
-from daskdedup.kernels.arrays import Array
+from daskdedup.formats import files, strided
+from daskdedup.formats.arrays import ArrayVectors, array_vectors
+from daskdedup.formats.parts import reading, require_width
+from daskdedup.formats.strided import BFLOAT16, Strided
 
-_BATCH_BYTES = 1 << 25
-
-
-@dataclass(frozen=True)
-class NpyArray:
-    """An array of one or two dimensions whose values start `offset` bytes into a file."""
-
-    name: str
-    shape: tuple[int, ...]
-    descr: str
-    fortran: bool
-    offset: int
-
-    def read(self, start: int, stop: int) -> Array:
-        """Rows `start` to `stop`, in the file's own type."""
-        dtype, tail = np.dtype(self.descr), self.shape[1:]
-        with reading(self.name, ".npy file"):
-            if is_local(self.name) and (stop - start) * math.prod(tail):
-                # Mapped, so that the values go from the page cache to their chunk in one copy.
-                order = "F" if self.fortran else "C"
-                mapped = np.memmap(self.name, dtype, "r", self.offset, self.shape, order)  # type: ignore[call-overload]
-                return np.asarray(mapped[start:stop])
-            with open_file(self.name) as file:
-
-                def values(first: int, count: int) -> Array:
-                    file.seek(self.offset + first * dtype.itemsize)
-                    return np.frombuffer(file.read(count * dtype.itemsize), dtype, count)
-
-                width, rows = math.prod(tail), stop - start
-                if not self.fortran or not tail:
-                    return values(start * width, rows * width).reshape(rows, *tail)
-                return np.stack([values(j * self.shape[0] + start, rows) for j in range(width)], 1)
+_MAGIC = b"\x93NUMPY"
+# NumPy itself refuses a header of over 10,000 bytes, but only after it has read it.
+_HEADER_BYTES = 1 << 14
+# No deflated stream grows by more.
+_MOST_INFLATION = 1032
 
 
-def open_array(path: str) -> NpyArray:
-    """Read a header, and check that the file holds what it claims. Objects are never loaded."""
-    with reading(path, ".npy file"), open_file(path) as file:
-        major, _ = np.lib.format.read_magic(file)
-        formats = np.lib.format
-        read = formats.read_array_header_1_0 if major == 1 else formats.read_array_header_2_0
-        shape, fortran, dtype = read(file)
-        offset, size = file.tell(), file.seek(0, 2)
-    if dtype.hasobject:
-        raise InputError(f"{path} holds pickled objects, which are never loaded: save plain values")
-    if min(shape, default=0) < 0 or size - offset < math.prod(shape) * dtype.itemsize:
-        raise InputError(f"{path} is cut short: {size:,} bytes cannot hold {shape} of {dtype}")
-    return NpyArray(path, shape, dtype.str, fortran, offset)
+def has_header(path: str) -> bool:
+    with reading(path, "file"), files.open_file(path) as file:
+        return file.read(len(_MAGIC)) == _MAGIC
 
 
-@dataclass(frozen=True)
-class NpyVectors:
-    array: NpyArray
-    name: str
-    rows: int
-    width: int | None
-    dtype: str
-    cuts: None = None
+def _described(file: IO[bytes], path: str, name: str, size: int) -> Strided:
+    """The array of the `size` bytes that a .npy header starts. Objects are never loaded."""
+    header, formats = io.BytesIO(file.read(_HEADER_BYTES)), np.lib.format
+    major, _ = formats.read_magic(header)
+    read = formats.read_array_header_1_0 if major == 1 else formats.read_array_header_2_0
+    shape, fortran, dtype = read(header)
+    strides = strided.row_major(shape[::-1])[::-1] if fortran else strided.row_major(shape)
+    if dtype.names and not dtype.hasobject:
+        raise InputError(f"{name} holds records with fields {dtype.names}: save each as an array")
+    descr = "|O" if dtype.hasobject else dtype.str
+    array = Strided(path, name, shape, descr, strides, header.tell())
+    return array if dtype.hasobject else strided.within(array, array.offset, size)
 
-    def vectors(self, start: int, stop: int) -> Iterator[Array]:
-        step = _BATCH_BYTES // max(1, (self.width or 0) * np.dtype(self.array.descr).itemsize)
-        for first in range(start, stop, step):
-            yield self.array.read(first, min(first + step, stop))
+
+def open_array(path: str) -> Strided:
+    with reading(path, ".npy file"), files.open_file(path) as file:
+        if file.read(len(_MAGIC)) != _MAGIC:
+            raise InputError(
+                f"{path} is not a readable .npy file: it has no header. "
+                "If it is a raw memmap, give its width with dim= (--dim)"
+            )
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        array = _described(file, path, path, size)
+    if array.dtype.hasobject:
+        raise strided.pickled(path)
+    return array
 
 
-def open_vectors(path: str) -> NpyVectors:
-    array = open_array(path)
-    if array.shape == (0,):
-        return NpyVectors(array, path, 0, None, "float32")
-    require_matrix(array.shape, path)
-    rows, width = array.shape
-    return NpyVectors(array, path, rows, width, stored_type(np.dtype(array.descr), path))
+def open_vectors(path: str) -> ArrayVectors:
+    return array_vectors(open_array(path), path)
+
+
+def open_archive(path: str) -> dict[str, Strided]:
+    """The arrays of a .npz file, by name."""
+    arrays = {}
+    with (
+        reading(path, ".npz file"),
+        files.open_file(path) as file,
+        zipfile.ZipFile(file) as archive,
+    ):
+        size = file.seek(0, io.SEEK_END)
+        for entry in archive.infolist():
+            if (key := entry.filename.removesuffix(".npy")) == entry.filename:
+                continue
+            stored = entry.compress_type == zipfile.ZIP_STORED
+            start = strided.member_offset(file, entry)
+            room = min(entry.compress_size, size - start) * (1 if stored else _MOST_INFLATION)
+            with archive.open(entry) as member:
+                array = _described(member, path, f'{path}: "{key}"', min(entry.file_size, room))
+            placed = replace(array, offset=array.offset + start)
+            arrays[key] = placed if stored else replace(array, member=entry.filename)
+    return arrays
+
+
+def described_type(dtype: str) -> str:
+    """The NumPy description of a type of vector that the user names."""
+    if dtype == "bfloat16":
+        return BFLOAT16
+    try:
+        if (found := np.dtype(dtype)).kind in "fiu" and found.itemsize <= 8:
+            return found.str
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    raise InputError(f"dtype is {dtype!r}: give float16, bfloat16, float32, float64 or int8")
+
+
+def open_memmap(path: str, dim: int, dtype: str) -> ArrayVectors:
+    """Bare values, row after row, as `numpy.memmap` leaves them."""
+    require_width(dim, path)
+    descr = described_type(dtype)
+    size, row_bytes = files.size(path), dim * np.dtype(descr).itemsize
+    if size % row_bytes:
+        raise InputError(
+            f"{path} has {size:,} bytes, which is no whole number of rows of {dim} {dtype} values "
+            f"({row_bytes:,} bytes each): check dim= and dtype= (--dim, --dtype)"
+        )
+    return array_vectors(Strided(path, path, (size // row_bytes, dim), descr, (dim, 1), 0), path)

@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import errno
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 #: Wider than any embedding in use; a header that claims more is taken to be damaged.
 WIDEST = 65_536
+#: Bytes in an id. A longer one is refused, never cut.
+LONGEST_ID = 65_536
 
 
 class Part(Protocol):
@@ -146,6 +149,8 @@ def reading(name: str, kind: str) -> Iterator[None]:
         raise InputError(f"{name}: {error.strerror or 'cannot be read'}") from None
     except Exception as error:
         # An OSError with a number, or a dropped connection, is the system's fault and may pass.
-        if isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None):
+        # EINVAL is a seek to where a damaged header points.
+        number = getattr(error, "errno", None)
+        if isinstance(error, ConnectionError | TimeoutError) or number not in (None, errno.EINVAL):
             raise
-        raise InputError(f"{name} is not a readable {kind}: {error}") from None
+        raise InputError(f"{name} is not a readable {kind}: {error!s:.300}") from None

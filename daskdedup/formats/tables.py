@@ -1,12 +1,14 @@
-"""Files of records, opened by their suffix: Parquet, Arrow, JSON Lines, CSV, TSV and plain lines."""
+"""Files of records, opened by suffix: Parquet, Arrow, JSON Lines, CSV, TSV and plain lines."""
 
+import json
+import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from daskdedup.errors import InputError
 from daskdedup.formats import files, text
 from daskdedup.formats.files import Found
-from daskdedup.formats.parts import Chain, Columns, TablePart
+from daskdedup.formats.parts import Chain, Columns, TablePart, reading
 
 if TYPE_CHECKING:
     from daskdedup.formats.columnar import ColumnarPart
@@ -28,6 +30,7 @@ SUFFIXES = tuple(
 # In a folder these are usually notes or settings, so each counts only if nothing before it does.
 _LAST_RESORTS = ((".json",), (".txt", ".text"))
 _NOTES = ("readme", "license", "licence", "notice", "changelog")
+_LONGEST_STATE = 1 << 26
 
 
 def format_of(path: str) -> str | None:
@@ -35,11 +38,12 @@ def format_of(path: str) -> str | None:
     return _FORMATS.get(text.suffix(path))
 
 
-def data_files(path: str, suffixes: Sequence[str]) -> list[Found]:
-    """A file itself, or the files of a folder or glob that hold records."""
+def data_files(path: str, suffixes: Sequence[str], without: str | None = None) -> list[Found]:
+    """A file itself, or the files of a folder or glob that hold records, but for one."""
     found = files.expand(path, suffixes)
     if [one.path for one in found] == [path]:
         return found
+    found = _as_saved([one for one in found if one.path != without] or found)
 
     def rank(one: Found) -> int:
         name = one.path.rpartition("/")[2].lower()
@@ -47,9 +51,35 @@ def data_files(path: str, suffixes: Sequence[str]) -> list[Found]:
             return len(_LAST_RESORTS) + 1
         return next((n for n, last in enumerate(_LAST_RESORTS, 1) if name.endswith(last)), 0)
 
-    if (best := min(map(rank, found))) > len(_LAST_RESORTS):
-        raise InputError(f"{path} holds no data, only {found[0].path}")
+    if (best := min(map(rank, found), default=math.inf)) > len(_LAST_RESORTS):
+        raise InputError(f"{path} holds notes, but no file of data")
     return [one for one in found if rank(one) == best]
+
+
+def _as_saved(found: list[Found]) -> list[Found]:
+    """Of a Hugging Face dataset's folder, only the files that its state lists: no caches."""
+    paths = {one.path for one in found}
+    for path in sorted(paths):
+        folder, _, name = path.rpartition("/")
+        if name == "dataset_dict.json" and len(splits := _listed(path, "splits")) > 1:
+            raise InputError(
+                f"{folder} has the splits {splits}: name one or more, as in {folder}/{splits[0]}"
+            )
+        if name == "state.json" and f"{folder}/dataset_info.json" in paths:
+            with reading(path, "Hugging Face state file"):
+                saved = [Found(f"{folder}/{e['filename']}") for e in _listed(path, "_data_files")]
+            if missing := [one.path for one in saved if one.path not in paths]:
+                raise InputError(f"{missing[0]} is missing, and {path} lists it")
+            inside = [one.path.startswith(f"{folder}/") for one in found]
+            others = [one for one, own in zip(found, inside, strict=True) if not own]
+            at = inside.index(True)
+            found = others[:at] + saved + others[at:]
+    return found
+
+
+def _listed(path: str, key: str) -> list[Any]:
+    with reading(path, "Hugging Face state file"), files.open_file(path) as file:
+        return list(json.loads(file.read(_LONGEST_STATE))[key])
 
 
 def open_tables(paths: Sequence[str]) -> tuple[tuple[Found, ...], Columns]:

@@ -3,18 +3,29 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskdedup.errors import InputError
 from daskdedup.formats import arrow, sort_keys
-from daskdedup.formats.parts import Stretch, TablePart
+from daskdedup.formats.naming import find_column
+from daskdedup.formats.parts import LONGEST_ID, Stretch, TablePart
 from daskdedup.formats.source import Columns, Source
 from daskdedup.stages.ingest import reading_spans
 from daskdedup.stages.layout import Layout
 from daskdedup.stages.stage import Done, Facts, Runner
 from daskdedup.store.records import encode_table, table_name
 from daskdedup.store.units import Output
+
+# What each type is stored as. Floats must be whole numbers, and bytes UTF-8.
+_ID_TYPES = {
+    **dict.fromkeys((pa.int64(), pa.float64(), pa.null()), pa.int64()),
+    **dict.fromkeys((pa.large_string(), pa.large_binary()), pa.large_string()),
+    pa.uint64(): pa.uint64(),
+}
 
 
 @dataclass(frozen=True)
@@ -26,13 +37,17 @@ class Wanted:
     required: bool = False
 
 
+def _types(columns: Columns, name: str) -> Iterator[tuple[TablePart, pa.DataType]]:
+    for part in columns.chain.parts:
+        found = find_column(part.schema.names, name, part.name)
+        yield part, arrow.plain_type(part.schema.field(found).type)
+
+
 def _find(columns: Columns, names: Sequence[str]) -> pa.Schema:
     fields = []
     for name in names:
         kind = pa.null()
-        for part in columns.chain.parts:
-            found = arrow.find_column(part.schema.names, name, part.name)
-            own = arrow.plain_type(part.schema.field(found).type)
+        for part, own in _types(columns, name):
             try:
                 both = [pa.schema([(name, kind)]), pa.schema([(name, own)])]
                 kind = pa.unify_schemas(both, promote_options="permissive").field(0).type
@@ -47,13 +62,16 @@ def _find(columns: Columns, names: Sequence[str]) -> pa.Schema:
 def find_ids(source: Source) -> Wanted | None:
     if source.ids is None or source.id_column is None or not source.rows:
         return None
-    schema = _find(source.ids, [source.id_column])
-    if not arrow.is_id(kind := schema.field(0).type):
-        raise InputError(
-            f'{source.ids.chain.parts[0].name}: column "{source.id_column}" holds {kind}: '
-            "ids are integers or strings"
-        )
-    return Wanted(source.ids, schema, required=True)
+    kinds = set()
+    for part, kind in _types(source.ids, source.id_column):
+        if kind not in _ID_TYPES:
+            raise InputError(
+                f'{part.name}: column "{source.id_column}" holds {kind}: '
+                "ids are integers or strings"
+            )
+        kinds.add(_ID_TYPES[kind])
+    widest = next(kind for kind in (pa.large_string(), pa.uint64(), pa.int64()) if kind in kinds)
+    return Wanted(source.ids, pa.schema([(source.id_column, widest)]), required=True)
 
 
 def find_keys(source: Source, names: Sequence[str]) -> Wanted:
@@ -72,7 +90,10 @@ def find_keys(source: Source, names: Sequence[str]) -> Wanted:
 
 
 def store(runner: Runner, name: str, wanted: Wanted, layout: Layout) -> Done:
-    """Each unit reports `longest`: by column, the bytes in its longest string."""
+    """Each unit reports `longest`: by column, the bytes in its longest string.
+
+    For ids it also reports `rising`: its first and last if each exceeds the one before, else None.
+    """
     columns = wanted.columns
     stage = runner.stage(name, columns.identity, wanted.schema.names, layout.block)
     works = [
@@ -102,12 +123,27 @@ def _store(
     output: Output,
 ) -> Facts:
     longest = dict.fromkeys(schema.names, 0)
-    tables = _conformed(stretches, schema, required)
+    tables, ends = _conformed(stretches, schema, required), []
     for block, table in zip(span, table_blocks(tables, layout, span), strict=True):
         output.file(table_name(block), encode_table(table))
         for name in longest:
             longest[name] = max(longest[name], sort_keys.longest(table[name]))
-    return {"longest": longest}
+        ends.append(_rising(table.column(0)) if required else None)
+    return {"longest": longest, "rising": joined_rise(ends)}
+
+
+def _rising(ids: pa.ChunkedArray) -> list[Any] | None:
+    if not pc.all(pc.less(ids[:-1], ids[1:]), min_count=0).as_py():
+        return None
+    return [ids[0].as_py(), ids[-1].as_py()]
+
+
+def joined_rise(ends: Sequence[list[Any] | None]) -> list[Any] | None:
+    """The first and last of several rising runs, if they rise as one."""
+    runs = [run for run in ends if run is not None]
+    if len(runs) < len(ends) or any(one[1] >= other[0] for one, other in pairwise(runs)):
+        return None
+    return [runs[0][0], runs[-1][1]]
 
 
 def _conformed(
@@ -115,16 +151,30 @@ def _conformed(
 ) -> Iterator[pa.Table]:
     for stretch in stretches:
         part, row = stretch.part, stretch.start
-        names = [arrow.find_column(part.schema.names, name, part.name) for name in schema.names]
+        names = [find_column(part.schema.names, name, part.name) for name in schema.names]
         for table in part.records(stretch.start, stretch.stop, names):
-            if required and table.column(0).null_count:
-                row += table.column(0).to_pylist().index(None)
-                raise InputError(f'{part.name}: column "{names[0]}" has no id in row {row}')
-            row += len(table)
+            where = f'{part.name}: column "{names[0]}"' if required else f"{part.name}: {names}"
             try:
-                yield table.rename_columns(schema.names).cast(schema)
+                table = table.rename_columns(schema.names).cast(schema)
+                table.validate(full=True)
             except pa.ArrowException as error:
-                raise InputError(f"{part.name}: columns {names}: {error}") from None
+                hint = "; ids are integers or strings" * required
+                raise InputError(f"{where}: {error}{hint}") from None
+            if required:
+                _require_ids(table.column(0), where, row)
+            row += len(table)
+            yield table
+
+
+def _require_ids(ids: pa.ChunkedArray, where: str, first_row: int) -> None:
+    if ids.null_count:
+        raise InputError(f"{where} has no id in row {first_row + ids.to_pylist().index(None)}")
+    if sort_keys.longest(ids) > LONGEST_ID:
+        row = next(n for n, one in enumerate(ids.to_pylist()) if len(one.encode()) > LONGEST_ID)
+        raise InputError(
+            f"{where} has an id of over {LONGEST_ID:,} bytes in row {first_row + row}: "
+            "choose another column with ids= (--ids)"
+        )
 
 
 def table_blocks(tables: Iterator[pa.Table], layout: Layout, span: range) -> Iterator[pa.Table]:

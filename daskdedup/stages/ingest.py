@@ -19,6 +19,8 @@ from daskdedup.store.units import Output
 
 # Float64 rows beyond 2 to the power of plus or minus this would overflow when squared.
 _LARGEST_EXPONENT = 400
+# Exponents left free at each end of a narrower type, for rounding and for a row's smaller values.
+_HEADROOM = 4
 
 
 def source_layout(source: Source) -> Layout:
@@ -110,7 +112,7 @@ def _blocks(
             if not len(left):
                 if (batch := next(batches, None)) is None:
                     raise InputError(f"{name} holds fewer rows than it says")
-                left = batch
+                left = _narrowable(batch, target.dtype)
             part, left = left[: rows - filled], left[rows - filled :]
             if part.shape == (rows, target.shape[1]):
                 out = np.ascontiguousarray(part, target.dtype)
@@ -145,10 +147,17 @@ def store_vectors(
     return {"invalid": invalid, "first": first}
 
 
-def _tamed(values: Array) -> Array:
+def _narrowable(values: Array, dtype: str) -> Array:
+    """Numbers parsed from text, brought within the range of the type that will store them."""
+    if values.dtype != np.float64 or dtype not in ("float16", "float32"):
+        return values
+    return _tamed(values, np.finfo(dtype).maxexp - _HEADROOM)
+
+
+def _tamed(values: Array, largest: int = _LARGEST_EXPONENT) -> Array:
     """Scale extreme float64 rows by a power of two, which keeps their direction exactly."""
     if values.dtype != np.float64:
         return values
     exponents = np.frexp(np.maximum(values.max(axis=1), -values.min(axis=1)))[1]
-    exponents[np.abs(exponents) <= _LARGEST_EXPONENT] = 0
+    exponents[np.abs(exponents) <= largest] = 0
     return np.ldexp(values, -exponents[:, None]) if exponents.any() else values

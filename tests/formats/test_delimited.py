@@ -1,0 +1,153 @@
+import re
+
+import numpy as np
+import pytest
+
+from tests.formats.inputs import (
+    IDS,
+    VECTORS,
+    assert_reads,
+    assert_refused,
+    csv_text,
+    table_of,
+    write,
+)
+
+
+def each_line(change):
+    return "".join(change(line) + "\n" for line in csv_text().splitlines())
+
+
+def with_lists(spell, separator=","):
+    rows = [f"{key}{separator}{spell(row)}\n" for key, row in zip(IDS, VECTORS, strict=True)]
+    return f"id{separator}features\n" + "".join(rows)
+
+
+def digits(row, between):
+    return between.join(map(str, row))
+
+
+COMMAS = csv_text(separator=";").replace(".", ",")
+FORMS = {
+    "plain": csv_text(),
+    "tabs": csv_text(separator="\t"),
+    "bars": csv_text(separator="|"),
+    "semicolons": csv_text(separator=";"),
+    "decimal commas": COMMAS,
+    "decimal commas and tabs": COMMAS.replace(";", "\t"),
+    "decimal commas in quotes": re.sub(r"[^;\n]+", r'"\g<0>"', COMMAS).replace(";", ","),
+    "upper case": csv_text().upper(),
+    "spaces": each_line(lambda line: line.replace(",", ", ") + " "),
+    "spaced quotes": each_line(lambda line: '"' + line.replace(",", '" , "') + '" '),
+    "title": "Embeddings, March\n\n" + csv_text(),
+    "title with no gap": "Embeddings\n" + csv_text(),
+    "padded title": "Embeddings,,,,,\nRows,12,,,,\n,,,,,\n" + csv_text(),
+    "comments": "# model: x\n# rows: 12\n" + csv_text(),
+    "excel hint": "sep=;\n" + COMMAS,
+    "blank rows": each_line(lambda line: line + "\n\n,,,,,"),
+    "trailing separator": each_line(lambda line: line + ","),
+    "reversed columns": each_line(lambda line: ",".join(line.split(",")[::-1])),
+    "another number": each_line(lambda line: line + (",quality" if "id" in line else ",0.5")),
+    "pandas": "".join(
+        f"{n - 1 if n else ''},{line}\n"
+        for n, line in enumerate(csv_text().replace("dim_", "").splitlines())
+    ),
+    "named dimensions": "id,v,w,x,y,z\n" + csv_text().partition("\n")[2],
+    "no header": csv_text().partition("\n")[2],
+    "no header, decimal commas": COMMAS.partition("\n")[2],
+    "typographic minus": csv_text().replace("-", "\u2212"),
+    "list": with_lists(lambda row: f'"{row.tolist()}"'),
+    "list without quotes": with_lists(lambda row: f"{row.tolist()}"),
+    "list among semicolons": with_lists(lambda row: f"{row.tolist()}", ";"),
+    "list among tabs": with_lists(lambda row: f"{row.tolist()}", "\t"),
+    "list of decimal commas": with_lists(lambda r: f'"[{digits(r, "; ")}]"'.replace(".", ","), ";"),
+    "numpy's print": with_lists(lambda row: '"[ ' + digits(row, "\n ") + ' ]"'),
+    "numpy's scalars": with_lists(lambda row: f'"{list(row)}"'),
+    "postgres array": with_lists(lambda row: f'"{{{digits(row, ",")}}}"'),
+    "notes above a list": "Made by,me\nRows,12\n\n" + with_lists(lambda row: f'"{row.tolist()}"'),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
+    assert_reads(write(tmp_path / "a.csv", FORMS[form]), VECTORS, IDS)
+
+
+@pytest.mark.parametrize("header", ["", "0,1,2,3,4", "a0,a1,a2,a3,a4"])
+@pytest.mark.parametrize("vectors", [VECTORS, (40 * VECTORS).astype("int8")], ids=["float", "int"])
+def test_bare_numbers_lose_no_row_and_no_column(tmp_path, header, vectors):
+    np.savetxt(tmp_path / "a.csv", vectors, "%.9g", ",", header=header)
+    assert_reads(tmp_path / "a.csv", vectors)
+
+
+def test_a_counter_before_headerless_floats_is_the_id(tmp_path):
+    content = csv_text(ids=list(map(str, range(12)))).partition("\n")[2]
+    assert_reads(write(tmp_path / "a.csv", content), VECTORS, list(range(12)))
+
+
+def test_dimensions_go_in_numerical_order(tmp_path):
+    assert_reads(write(tmp_path / "a.csv", "d10,d2,d1\n3,2,1\n"), [[1, 2, 3]])
+
+
+def test_two_runs_of_columns_need_a_choice(tmp_path):
+    path = write(tmp_path / "a.csv", "img_0,img_1,txt_0,txt_1\n1,2,3,4\n")
+    assert_refused(path, "['img*', 'txt*']")
+    assert_reads(path, [[3, 4]], vectors="txt*")
+    assert_reads(path, [[4, 1]], vectors="txt_1,img_0")
+
+
+def test_numbers_beside_text_are_not_taken_for_vectors(tmp_path):
+    path = write(tmp_path / "a.csv", "id,caption,width,score\n1,a cat,640,0.5\n")
+    assert_refused(path, "no column of vectors among ['id', 'caption', 'width', 'score']")
+
+
+@pytest.mark.parametrize("cell", ["", "NaN", "n/a", "#N/A"])
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_missing_value_makes_an_invalid_row(tmp_path, cell, row):
+    rows, expected = ["a,1,2", "b,1,2"], np.array([[1.0, 2], [1, 2]])
+    rows[row], expected[row, 0] = rows[row].replace("1", cell), np.nan
+    assert_reads(write(tmp_path / "a.csv", "id,d0,d1\n" + "\n".join(rows)), expected, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (csv_text() + "x,1,2", "line 14 has 3 cells"),
+        (csv_text() + "x,1,2,3,4,5,6", "line 14 has 7 cells"),
+        (csv_text() + "x,1,2,about 3,4,5", "line 14 has 'about 3' as value 3"),
+        (csv_text() + '"x,1,2,3,4,5\ny,1,2,3,4,5', "line 14 opens a quote that is never closed"),
+        (csv_text() + '"x"y,1,2,3,4,5', "line 14 has text after a closing quote"),
+        (COMMAS + "x;1.234;2;3;4;5", "same decimal mark"),
+        (f'id,embedding\na,"{np.ones(2000)}"', "shortened when it was printed"),
+    ],
+    ids=range(7),
+)
+def test_a_damaged_or_ambiguous_row_is_refused_by_line(tmp_path, content, cause):
+    assert_refused(write(tmp_path / "a.csv", content), cause)
+
+
+def test_quotes_are_text_in_a_tsv_file_that_quotes_nothing(tmp_path):
+    texts = ["a", '"Hello" she said', '"unclosed', "b, c"]
+    content = "id\ttext\n" + "".join(f"{n}\t{text}\n" for n, text in enumerate(texts))
+    assert table_of(write(tmp_path / "a.tsv", content))["text"] == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.tsv", "text\na, b\nc, d\ne, f\n", {"text": ["a, b", "c, d", "e, f"]}),
+        ("a.csv", "text\na; b\nc; d\n", {"text": ["a; b", "c; d"]}),
+        ("a.csv", "q,a\nx;y,z\nu;v,w\n", {"q": ["x;y", "u;v"], "a": ["z", "w"]}),
+        ("a.csv", "q,a\nx,y\n\nkey,text\n", {"q": ["x", "key"], "a": ["y", "text"]}),
+        ("a.csv", "q,q,\nx,y,z\n", {"q": ["x"], "q.1": ["y"], "column_3": ["z"]}),
+        ("a.csv", "title,year\nx,\ny,1999\n", {"title": ["x", "y"], "year": [None, 1999]}),
+        ("a.csv", "q,n\nx,?\n\ny,many\nz,1\nu,2\n", {"q": [*"xyzu"], "n": ["?", "many", "1", "2"]}),
+    ],
+    ids=range(7),
+)
+def test_tables_of_text_keep_every_record(tmp_path, name, content, expected):
+    assert table_of(write(tmp_path / name, content)) == expected
+
+
+def test_unquoted_commas_under_one_name_are_refused_rather_than_split(tmp_path):
+    assert_refused(write(tmp_path / "a.csv", "text\na, b\nc, d\ne, f\n"), "line 2 has 2 cells")
