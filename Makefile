@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= cuda13
 BIN := $(VENV)/bin
 # Development pins torch; the package itself allows a range.
 INSTALL := $(BIN)/python -m pip install --quiet torch==2.13.0
 
-.PHONY: demo test test-all test-gpu lint benchmark
+.PHONY: demo test test-system test-all test-gpu lint benchmark
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -24,10 +25,14 @@ demo: $(VENV)/demo.stamp
 test: $(VENV)/test.stamp
 	$(BIN)/python -m pytest -n auto --dist worksteal -m "not system and not gpu"
 
-test-all: $(VENV)/test.stamp
-	$(BIN)/python -m pytest -n auto --dist worksteal
+test-system: $(VENV)/test.stamp
+	$(BIN)/python -m pytest -n auto --dist worksteal -m "system or gpu"
 
+test-all: test test-system
+
+# CUDA is cuda12 or cuda13. Install a CUDA build of torch in the environment first.
 test-gpu: $(VENV)/test.stamp
+	$(BIN)/python -m pip install --quiet --editable ".[$(CUDA)]"
 	$(BIN)/python -m pytest -m gpu
 	$(BIN)/python recipes/benchmarks/gpu.py
 

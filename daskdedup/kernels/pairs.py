@@ -7,7 +7,6 @@ that a query visits as a whole, usually a cluster.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -40,13 +39,6 @@ class Keys:
     codes: Array  # the slots' codes, as panels
     cell_starts: Array
     cell_stops: Array
-    rows: Sketched
-
-    @cached_property
-    def panels(self) -> Array:
-        """The slots' sketches, as float32 panels."""
-        slots = np.where(self.ranks < 0, -1, self.items[self.ranks])
-        return pack(self.rows.coordinates, slots, self.rows.width + 1)
 
 
 class Pairs(NamedTuple):
@@ -108,9 +100,7 @@ def arrange(
     ranks, stops = np.full(edges[-1], -1), edges[:-1].copy()
     _fill_slots(cell, stops, ranks)
     codes = pack(rows.codes, np.where(ranks < 0, -1, items[ranks]))
-    return Keys(
-        rows.vectors, items, index, norms, order, label_words, ranks, codes, edges, stops, rows
-    )
+    return Keys(rows.vectors, items, index, norms, order, label_words, ranks, codes, edges, stops)
 
 
 @compiled
