@@ -20,6 +20,14 @@ def _cache() -> Folder:
     return Folder(os.path.abspath(home)) / "daskdedup"
 
 
+def writable(result: Result) -> Folder:
+    """The run folder, or the user's cache where that is remote or read-only."""
+    if result.root.local and os.access(result.root.path, os.W_OK):
+        return result.root
+    os.makedirs(_cache().path, exist_ok=True)
+    return _cache()
+
+
 def kept_table(result: Result, masks: Callable[[], Iterable[Array]]) -> MappedTable:
     """`masks()` gives each block's kept rows.
 
@@ -37,11 +45,10 @@ def kept_table(result: Result, masks: Callable[[], Iterable[Array]]) -> MappedTa
         content.update(rows.data)
         count += len(rows)
     name = f"{SELECTIONS}/{content.hexdigest()}.npy"
-    places = [result.root] * result.root.local + [_cache()]
-    for folder in places:
+    for folder in [result.root] * result.root.local + [_cache()]:
         if _holds(folder, name, count, content.hexdigest()):
             return MappedTable(folder.locate(name), content.hexdigest())
-    folder = next((place for place in places if os.access(place.path, os.W_OK)), places[-1])
+    folder = writable(result)
     with folder.create(name) as file:
         header = {"descr": "<i8", "fortran_order": False, "shape": (count,)}
         np.lib.format.write_array_header_1_0(file, header)

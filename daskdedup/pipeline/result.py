@@ -9,18 +9,11 @@ import numpy as np
 
 from daskdedup.errors import DamageError, DaskdedupError
 from daskdedup.kernels.arrays import Array
+from daskdedup.stages.dataset import DEDUP_BLANKS, REFERENCE_BLANKS
 from daskdedup.stages.layout import Layout
 from daskdedup.store.arrays import StoredArray, described
 from daskdedup.store.folder import Folder
 from daskdedup.store.manifest import MANIFEST
-
-# Each per-row result of a deduplication, with its type and its value for a row that has none.
-_BLANKS = {
-    "score": np.float32("nan"),
-    "duplicate_of": np.int64(-1),
-    "cluster": np.int32(-1),
-    "distance": np.float64("nan"),
-}
 
 
 def is_blank(values: Array) -> Array:
@@ -44,24 +37,37 @@ class Result:
         return self.manifest["dedups"][-1] if self.manifest["dedups"] else None
 
     @property
+    def clustering(self) -> dict[str, Any]:
+        """The arrays of the last step that clustered the rows; empty if none did."""
+        prunes, dedups = self.manifest.get("prunes"), self.manifest["dedups"]
+        last = prunes[-1] if prunes and prunes[-1]["after"] == len(dedups) else self.dedup
+        return dict(last["arrays"]) if last else {}
+
+    @property
     def columns(self) -> list[str]:
         """The names that `column` takes, in the order of an export."""
-        return list(_BLANKS)
+        return [*DEDUP_BLANKS, *(REFERENCE_BLANKS if self.manifest.get("references") else ())]
 
     def array(self, entry: dict[str, Any]) -> StoredArray:
         return described(self.root, entry)
 
     def column(self, name: str, block: int, last_only: bool = False) -> Array:
-        """A block of `score`, `duplicate_of`, `cluster` or `distance`.
+        """A block of one of `columns`, blank for a row that has no such value.
 
-        Each row has the value from the last deduplication that gave it one.
+        A score is from the last deduplication that gave the row one. Clusters and distances are
+        all from the last step that clustered, so that they agree with its centroids.
         """
+        if name in REFERENCE_BLANKS:
+            sources = [self.manifest.get("matches")]
+        elif name in ("cluster", "distance"):
+            sources = [self.clustering]
+        else:
+            sources = [d["arrays"] for d in self.manifest["dedups"][-1 if last_only else 0 :]]
         start, stop = self.layout.bounds(block)
-        values = np.full(stop - start, _BLANKS[name])
-        for dedup in self.manifest["dedups"][-1 if last_only else 0 :]:
-            if dedup["arrays"]:
-                own = self.array(dedup["arrays"][name]).read(block)
-                np.copyto(values, own, where=~is_blank(own))
+        values = np.full(stop - start, (DEDUP_BLANKS | REFERENCE_BLANKS)[name])
+        for arrays in filter(None, sources):
+            own = self.array(arrays[name]).read(block)
+            np.copyto(values, own, where=~is_blank(own))
         return values
 
     @contextlib.contextmanager

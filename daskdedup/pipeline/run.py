@@ -12,6 +12,7 @@ from daskdedup.kernels.arrays import Array
 from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.selection import Selection, select
 from daskdedup.pipeline.summary import describe, summarise
+from daskdedup.stages.options import choose_size
 from daskdedup.store.folder import Folder, absolute
 from daskdedup.store.manifest import read_manifest
 
@@ -39,6 +40,11 @@ class Run:
 
     def __str__(self) -> str:
         return describe(self.summary)
+
+    def _repr_html_(self) -> str:
+        from daskdedup.pipeline.notebook import run_html
+
+        return run_html(self)
 
     @property
     def path(self) -> str:
@@ -73,15 +79,19 @@ class Run:
     @property
     def centroids(self) -> Array | None:
         """The centroids that `cluster` numbers, or None if no row was clustered."""
-        dedup = self._result.dedup
+        arrays = self._result.clustering
         with self._result.reading():
-            if dedup is None or not dedup["arrays"]:
-                return None
-            return self._result.array(dedup["arrays"]["centroids"]).read().copy()
+            return self._result.array(arrays["centroids"]).read().copy() if arrays else None
 
-    def select(self, eps: float | None = None) -> Selection:
-        """The rows kept at the run's own eps, or at a smaller one. Nothing is searched again."""
-        return select(self._result, eps)
+    def select(
+        self, eps: float | None = None, *, count: int | None = None, fraction: float | None = None
+    ) -> Selection:
+        """The run's own selection, or another. Nothing is searched again.
+
+        `eps` is at most the run's own. `count` or `fraction` keeps exactly that much of the whole
+        input: the highest scores go first, and of equal scores the later in priority.
+        """
+        return select(self._result, eps, choose_size(eps, count, fraction))
 
 
 def _read_block(number: Array, stored: Any) -> Array:

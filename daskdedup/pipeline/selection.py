@@ -10,57 +10,110 @@ import numpy as np
 
 from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array, threshold
+from daskdedup.pipeline import groups
 from daskdedup.pipeline.result import Result
-from daskdedup.stages.dataset import State, is_kept
-from daskdedup.stages.options import require_share
+from daskdedup.stages.cuts import Cut, Scored, cut_at, eps_of
+from daskdedup.stages.dataset import is_kept
+from daskdedup.stages.options import Size, require_choice, require_share, require_whole
 
 if TYPE_CHECKING:
     from daskdedup.streams import Stream
 
+_WEIGHTS = {"group": groups.group_weights, "cluster": groups.cluster_weights}
 
-def select(result: Result, eps: float | None) -> "Selection":
-    own = result.dedup["eps"] if result.dedup else None
-    if eps is None or (eps := require_share("eps", eps)) == own:
-        return Selection(result, own)
-    if own is None:
-        raise InputError("the run has no dedup step, so there is no eps to choose")
-    if threshold(eps) < threshold(own):
+
+def select(result: Result, eps: float | None, size: Size | None = None) -> "Selection":
+    dedup = result.dedup or {}
+    own = Selection(result, dedup["size"]["eps"] if dedup.get("size") else dedup.get("eps"))
+    if size is not None:
+        return own if size.of(result.layout.rows) == own.kept else _sized(result, size)
+    if eps is None or (eps := require_share("eps", eps)) == dedup.get("eps") == own.eps:
+        return own
+    _require_choosable(result, f"eps {eps:g}")
+    if threshold(eps) < threshold(dedup["eps"]):
         raise InputError(
-            f"eps is {eps:g}, and the run scored duplicates only up to {own:g}: "
+            f"eps is {eps:g}, and the run scored duplicates only up to {dedup['eps']:g}: "
             f"choose at most that, or run dedup again with eps {eps:g}"
+        )
+    return Selection(result, eps, cut_at(eps)) if dedup["arrays"] else Selection(result, eps)
+
+
+def _require_choosable(result: Result, choice: str) -> None:
+    if result.dedup is None:
+        raise InputError("the run has no dedup step, so there is no eps or size to choose")
+    if result.dedup.get("rule") == "greedy":
+        raise InputError(
+            f"the run used the greedy rule, whose survivors hold for eps {result.dedup['eps']:g} "
+            'only: run dedup again with another eps, or with rule "earlier" to choose afterwards'
         )
     if not result.manifest["ends_with_dedup"]:
         raise InputError(
-            "a smaller eps would bring back rows that the steps after dedup never saw: "
-            f"run the pipeline again with eps {eps:g}"
+            "another selection would bring back rows that the steps after dedup never saw: "
+            f"run the pipeline again with {choice}"
         )
-    return Selection(result, eps)
+
+
+def _sized(result: Result, size: Size) -> "Selection":
+    _require_choosable(result, str(size))
+    dedup, rows = result.manifest["dedups"][-1], result.layout.rows
+    count, most = size.of(rows), result.manifest["summary"]["kept"] + dedup["duplicates"]
+    least = most - dedup["curve"][0][1]
+    if count > most:
+        others = f", less {rows - most:,} removed for other reasons" * (most < rows)
+        raise InputError(
+            f"{count:,} rows cannot be kept: the input has {rows:,}{others}. Keep at most {most:,}"
+        )
+    if count < least:
+        flag = "--" + str(size).replace("=", " ")
+        raise InputError(
+            f"{count:,} rows cannot be reached: the run scored duplicates up to eps "
+            f"{dedup['eps']:g}, which leaves {least:,} of {rows:,}. Keep at least {least:,}, "
+            f"or run dedup again with a larger eps, or with {size} ({flag}), which finds one"
+        )
+    with result.reading():
+        cut = _scored(result).cut(most - count)
+    return Selection(result, eps_of(cut), cut, count)
+
+
+def _scored(result: Result) -> Scored:
+    arrays = result.manifest["dedups"][-1]["arrays"]
+    return Scored(result.array(arrays["score"]), result.array(arrays["order"]))
 
 
 @dataclass(frozen=True, repr=False)
 class Selection:
-    """The rows kept at `eps`, from `Run.select`. `len` counts them."""
+    """The rows kept, from `Run.select`. `len` counts them.
+
+    For a selection by size, `eps` is one less the lowest score removed.
+    """
 
     _result: Result
     eps: float | None
+    #: None for the run's own selection.
+    _cut: Cut | None = None
+    _count: int | None = None
 
     def __repr__(self) -> str:
-        return f"<Selection: {self.kept:,} of {self._result.layout.rows:,} rows, eps {self.eps}>"
+        eps = "" if self.eps is None else f", eps {self.eps:g}"
+        return f"<Selection: {self.kept:,} of {self._result.layout.rows:,} rows{eps}>"
+
+    def _repr_html_(self) -> str:
+        from daskdedup.pipeline.notebook import selection_html
+
+        return selection_html(self)
 
     def __len__(self) -> int:
         return self.kept
 
-    @property
-    def _own(self) -> bool:
-        return self._result.dedup is None or self.eps == self._result.dedup["eps"]
-
     @cached_property
     def kept(self) -> int:
         """How many rows are kept."""
-        if self._own:
+        if self._cut is None:
             return int(self._result.manifest["summary"]["kept"])
+        if self._count is not None:
+            return self._count
         with self._result.reading():
-            return sum(int(np.count_nonzero(kept)) for _, _, kept in self._blocks())
+            return sum(int(np.count_nonzero(kept)) for kept in self._masks())
 
     @property
     def removed(self) -> int:
@@ -73,10 +126,12 @@ class Selection:
         states = result.array(result.manifest["state"])
         for block in range(result.layout.blocks):
             state = states.read(block)
-            if self.eps is not None and not self._own:
-                spared = result.column("score", block, last_only=True) <= threshold(self.eps)
-                state = np.where(spared, np.uint8(State.ALIVE), state)
+            if self._cut is not None:
+                state = _scored(result).states(self._cut, block, state)
             yield block, state, is_kept(state, result.manifest["on_invalid"] == "keep")
+
+    def _masks(self) -> Iterator[Array]:
+        return (kept for _, _, kept in self._blocks())
 
     def export(self, path: str | os.PathLike[str], *, rows: str = "kept", **options: Any) -> None:
         """Write the "kept", the "removed" or "all" rows, in row order. The file appears whole.
@@ -89,10 +144,36 @@ class Selection:
         with self._result.reading():
             export(self, path, rows, **options)
 
-    def stream(self) -> "Stream":
-        """The kept rows' numbers, ascending, as a stream over a memory-mapped file."""
+    def stream(self, dataset: Any = None) -> "Stream":
+        """The kept rows' numbers, ascending, as a stream over a memory-mapped file.
+
+        With `dataset`, they are its indices, matched by its `ids` and checked against the run's.
+        """
         from daskdedup.pipeline.kept_rows import kept_table
         from daskdedup.streams import of
 
         with self._result.reading():
-            return of(kept_table(self._result, lambda: (kept for _, _, kept in self._blocks())))
+            if dataset is None:
+                return of(kept_table(self._result, self._masks))
+            from daskdedup.pipeline.matching import dataset_stream
+
+            return dataset_stream(self._result, self._masks, dataset)
+
+    def groups(self, min_size: int = 1) -> Iterator[tuple[int, Array]]:
+        """Each kept row, ascending, with the rows that it stands for, itself among them.
+
+        A duplicate belongs to the kept row that following `duplicate_of` leads to. Groups of
+        fewer than `min_size` rows are left out.
+        """
+        return groups.groups(self, require_whole("min_size", min_size, 1))
+
+    def weights(self, by: str = "group", *, power: float = 1.0) -> Array:
+        """A float64 weight for every row, for `streams.weighted`; memory-mapped when large.
+
+        By "group", each row of a group weighs one over its size, removed duplicates included. By
+        "cluster", each kept row weighs one over the number kept in its cluster. Other rows weigh
+        0. A `power` under 1 evens out less: weights are sizes to the power of `-power`.
+        """
+        require_choice("by", by, _WEIGHTS)
+        with self._result.reading():
+            return _WEIGHTS[by](self, require_share("power", power))

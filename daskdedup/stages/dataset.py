@@ -17,6 +17,23 @@ class State(IntEnum):
     INVALID = 1
     FILTER = 2
     DUPLICATE = 3
+    REFERENCE = 4
+    PRUNED = 5
+
+
+#: Each per-row result of a deduplication, with its type and its value for a row that has none.
+DEDUP_BLANKS: dict[str, np.generic] = {
+    "score": np.float32("nan"),
+    "duplicate_of": np.int64(-1),
+    "cluster": np.int32(-1),
+    "distance": np.float64("nan"),
+}
+#: The same for a row's match in a reference: which reference, which of its rows, and how close.
+REFERENCE_BLANKS: dict[str, np.generic] = {
+    "reference": np.int32(-1),
+    "reference_row": np.int64(-1),
+    "reference_score": np.float32("nan"),
+}
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,31 @@ class Options:
         return label + [key.column for key in sort_keys(self.keep)]
 
 
+@dataclass(frozen=True)
+class Size:
+    """How much of the whole input to keep: a `count` or a `fraction`, never both."""
+
+    count: int | None
+    fraction: float | None
+
+    def __str__(self) -> str:
+        return f"count={self.count}" if self.fraction is None else f"fraction={self.fraction}"
+
+    def of(self, rows: int) -> int:
+        """A fraction is rounded to the nearest row."""
+        return (self.count or 0) if self.fraction is None else round(self.fraction * rows)
+
+
+def choose_size(eps: Any, count: Any, fraction: Any) -> Size | None:
+    """The size asked for, if any. At most one of the three may be given."""
+    values = {"eps": eps, "count": count, "fraction": fraction}
+    if len(given := [name for name, value in values.items() if value is not None]) > 1:
+        raise InputError(f"give one of eps, count and fraction, not {' and '.join(given)}")
+    if count is not None:
+        return Size(require_whole("count", count, 0), None)
+    return None if fraction is None else Size(None, require_share("fraction", fraction))
+
+
 def require_share(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
         raise InputError(f"{name} is {value!r}: give a number from 0 to 1")
