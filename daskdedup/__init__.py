@@ -7,7 +7,7 @@ from daskdedup.errors import DamageError, DaskdedupError, InputError
 from daskdedup.version import __version__
 
 if TYPE_CHECKING:
-    from daskdedup.pipeline.reading import read
+    from daskdedup.pipeline.reading import embed, read
     from daskdedup.pipeline.run import Run, open_run
     from daskdedup.pipeline.selection import Selection
     from daskdedup.pipeline.verbs import Pipeline
@@ -22,6 +22,7 @@ __all__ = [
     "Run",
     "Selection",
     "__version__",
+    "embed",
     "open_run",
     "open_weight_table",
     "read",
@@ -33,6 +34,7 @@ _HOMES = {
     "Pipeline": "pipeline.verbs",
     "Run": "pipeline.run",
     "Selection": "pipeline.selection",
+    "embed": "pipeline.reading",
     "open_run": "pipeline.run",
     "open_weight_table": "store.tables",
     "read": "pipeline.reading",

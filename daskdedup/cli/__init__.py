@@ -12,6 +12,7 @@ from typing import NoReturn
 import click
 
 from daskdedup.cli.dedup import dedup
+from daskdedup.cli.embed import embed
 from daskdedup.cli.export import export
 from daskdedup.cli.status import status
 from daskdedup.errors import DaskdedupError, InputError
@@ -21,7 +22,8 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[dedup, export, status], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[dedup, embed, export, status],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="daskdedup")
 def commands() -> None:

@@ -1,23 +1,38 @@
 """The flags that say how to read the input."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+from daskdedup.errors import InputError
 
 if TYPE_CHECKING:
     from daskdedup.pipeline.verbs import Pipeline
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
-_OPTIONS = (
-    click.option("--vectors", metavar="COLUMN", help="The column of embeddings."),
+_RAW_OPTIONS = (
     click.option("--ids", metavar="COLUMN", help="The column of ids."),
     click.option("--ids-file", metavar="FILE", help="One id a line, or a .npy file of ids."),
+    click.option("--text", multiple=True, metavar="COLUMN", help="Embed this column; repeatable."),
+    click.option("--model", metavar="NAME", help="Embed with this Hugging Face model or folder."),
+    click.option("--batch-size", type=int, metavar="N", help="Items in one call of the model."),
+    click.option("--dim", type=int, metavar="D", help="The width of a raw memmap or of a model."),
+    click.option("--dtype", metavar="T", help="The type of a raw memmap or of a model's vectors."),
+)
+_OPTIONS = (
+    click.option("--vectors", metavar="COLUMN", help="The column of embeddings."),
+    *_RAW_OPTIONS,
     click.option(
-        "--on-invalid", default="error", help="NaN, zero or null rows: error, drop or keep."
+        "--on-invalid",
+        default="error",
+        help="NaN, zero, null or unreadable rows: error, drop or keep.",
     ),
 )
+_RAW_FLAGS = ("text", "model", "batch_size")
+_FLAGS = ("vectors", "ids", "ids_file", "dim", "dtype", "on_invalid", *_RAW_FLAGS)
 
 
 def input_options(command: _Command) -> _Command:
@@ -26,9 +41,41 @@ def input_options(command: _Command) -> _Command:
     return command
 
 
+def raw_options(command: _Command) -> _Command:
+    for option in reversed(_RAW_OPTIONS):
+        command = option(command)
+    return command
+
+
+@dataclass(frozen=True)
+class _Named:
+    """An argument, which is a path or a URL whatever it looks like."""
+
+    path: str
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+def raw_input(inputs: tuple[str, ...], **flags: Any) -> "Pipeline":
+    from daskdedup.pipeline.reading import embed
+
+    return embed([_Named(path) for path in inputs], **flags)
+
+
 def take_input(flags: dict[str, Any], inputs: tuple[str, ...]) -> "Pipeline":
     """Remove these flags from `flags`, and start a pipeline with them."""
+    from daskdedup.formats.files import resolve
+    from daskdedup.formats.raw import looks_raw
     from daskdedup.pipeline.reading import read
 
-    names = "vectors", "ids", "ids_file", "on_invalid"
-    return read(inputs, **{name: flags.pop(name) for name in names})
+    own = {name: flags.pop(name) for name in _FLAGS}
+    vectors, raw = own.pop("vectors"), {name: own.pop(name) for name in _RAW_FLAGS}
+    asked = raw["text"] or raw["model"] is not None
+    if asked and vectors is not None:
+        raise InputError("--vectors reads embeddings, and --text and --model make them: give one")
+    if asked or (vectors is None and looks_raw([resolve(path) for path in inputs])):
+        return raw_input(inputs, **own, **raw)
+    if raw["batch_size"] is not None:
+        raise InputError("--batch-size is for embedding: also give --text or --model")
+    return read(inputs, vectors=vectors, **own)
