@@ -1,23 +1,69 @@
 """`daskdedup export`."""
 
+from typing import Any
+
 import click
+
+from daskdedup.cli.cluster import cluster_options, take_cluster
+from daskdedup.errors import InputError
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("run")
 @click.argument("output")
-@click.option("--eps", type=float, help="Select at this eps, at most the run's own.")
+@click.option(
+    "--eps",
+    type=float,
+    multiple=True,
+    help="Select at this eps, at most the run's own. Several give a boolean column each.",
+)
+@click.option("--count", type=int, metavar="N", help="Keep exactly this many rows.")
+@click.option("--fraction", type=float, metavar="F", help="Keep exactly this share of the rows.")
 @click.option("--rows", default="kept", help="kept, removed or all.")
-def export(run: str, output: str, eps: float | None, rows: str) -> None:
-    """Write RUN's decisions to OUTPUT.
+@click.option("--columns", metavar="A,B", help="Only these columns of the decisions.")
+@click.option(
+    "--dataset",
+    is_flag=False,
+    flag_value="",
+    multiple=True,
+    metavar="[SOURCE]",
+    help="Write the original records: those that the run read, or those in SOURCE.",
+)
+@click.option("--shards", type=int, metavar="N", help="How many WebDataset tars to write.")
+@cluster_options
+def export(
+    run: str,
+    output: str,
+    eps: tuple[float, ...],
+    count: int | None,
+    fraction: float | None,
+    dataset: tuple[str, ...],
+    **flags: Any,
+) -> None:
+    """Write RUN's decisions, or with --dataset its records, to OUTPUT.
 
-    The suffix says the format: .parquet has a table with scores, .txt one id a line, and .npy
-    row numbers.
+    For decisions the suffix says the format: .parquet, .csv, .tsv and .jsonl have a table with
+    scores, .txt one id a line, and .npy row numbers.
+
+    Records keep their format: tables go to a file or a folder, images to a folder of links, and
+    WebDataset tars to a folder of tars. The same command resumes an interrupted export.
     """
+    from daskdedup.pipeline.export import export as write
     from daskdedup.pipeline.run import open_run
 
-    selection = open_run(run).select(eps)
-    selection.export(output, rows=rows)
+    size = {"eps": eps[0] if eps else None, "count": count, "fraction": fraction}
+    selection = open_run(run).select(**{k: v for k, v in size.items() if v is not None})
+    if flags["submit"] and not dataset:
+        raise InputError("--submit has no use without --dataset: leave it out")
+    if (where := take_cluster(flags, output, False)) is None:
+        return
+    if where["device"] == "auto":
+        del where["device"]
+    source = [path for path in dataset if path] or bool(dataset)
+    with selection._result.reading():
+        several = eps if len(set(eps)) > 1 else ()
+        written = write(selection, output, eps=several, dataset=source, **flags, **where)
     click.echo(
-        f"Wrote {output}: {rows} rows ({selection.kept:,} kept, {selection.removed:,} removed)"
+        f"Wrote {output}: {written.count:,} {written.kind} "
+        f"({selection.kept:,} kept, {selection.removed:,} removed)"
     )

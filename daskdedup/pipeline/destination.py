@@ -1,0 +1,170 @@
+"""Where an export goes: never over an input, and whole or not at all."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import numpy as np
+import xxhash
+
+from daskdedup.errors import InputError
+from daskdedup.pipeline.result import Result
+from daskdedup.store.folder import PARTIAL, Folder, filesystem, is_url
+from daskdedup.store.lease import LEASES
+from daskdedup.store.manifest import ATTEMPT, MANIFEST, STAGES
+
+_INSIDE = f".daskdedup{PARTIAL}"
+# In the run folder: for each folder exported, a hash of each file that was put there.
+_RECEIPTS = "exports"
+_UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EISDIR, errno.ENOTDIR, errno.EEXIST)
+
+
+def _real(path: str) -> str:
+    return path if is_url(path) else os.path.realpath(path)
+
+
+def _paths(value: Any) -> Iterator[str]:
+    """Every absolute path or URL that a manifest records."""
+    if isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _paths(inner)
+    elif isinstance(value, str) and (os.path.isabs(value) or is_url(value)):
+        yield value
+
+
+def require_harmless(
+    result: Result, target: str, inputs: Iterable[str] = (), folder: bool = False
+) -> None:
+    """Refuse a target that is, lies in or holds an input or a part of the run."""
+    own = (STAGES, MANIFEST, ATTEMPT, LEASES, _RECEIPTS, "selections", "zarr.json")
+    recorded = _paths({key: value for key, value in result.manifest.items() if key != "stages"})
+    real = _real(target)
+    for path in {*recorded, *inputs, *map(result.root.locate, own)}:
+        for place in {_real(path), f"{_real(os.path.dirname(path))}/{os.path.basename(path)}"}:
+            if real == place or real.startswith(f"{place}/"):
+                raise InputError(
+                    f"{target} is, or lies in, an input or a part of the run ({path}): "
+                    "write elsewhere"
+                )
+            if folder and place.startswith(f"{real}/"):
+                raise InputError(
+                    f"{target} holds an input or a part of the run ({path}): give a new folder"
+                )
+
+
+@contextlib.contextmanager
+def writing(target: str) -> Iterator[None]:
+    """Turn a place that cannot be written into an error that names it."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNWRITABLE:
+            raise
+        raise InputError(f"{target} cannot be written: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def new_file(result: Result, target: str, inputs: Iterable[str] = ()) -> Iterator[IO[bytes]]:
+    """A file that takes the name `target` if the block ends without error."""
+    require_harmless(result, target, inputs)
+    parent, _, name = target.rpartition("/")
+    with writing(target), Folder(parent).create(name) as file:
+        yield file
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A dataset's file or folder, `path`. It is built in the hidden folder `work`."""
+
+    path: str
+    work: Folder
+    receipts: Folder
+
+    @classmethod
+    def of(cls, result: Result, target: str, folder: bool) -> "Destination":
+        parent, _, name = (path := _real(target)).rpartition("/")
+        work = Folder(f"{parent}/.{name}{PARTIAL}")
+        if folder and os.path.isdir(path) and not os.path.isdir(work.path):
+            # The folder may be a disk of its own, or the only place that the user can write.
+            work = Folder(path) / _INSIDE
+        return cls(path, work, result.root / _RECEIPTS)
+
+    @property
+    def _receipt(self) -> str:
+        return xxhash.xxh3_128_hexdigest(os.fsencode(self.path))
+
+    def require_free(self) -> None:
+        """Refuse a folder that holds anything but what an export of this run left there."""
+        try:
+            Folder(self.path).names()
+        except NotADirectoryError:
+            raise InputError(f"{self.path} is a file: give a folder for the dataset") from None
+        ours = set(self._received())
+        for name, mark in _marks(self.path):
+            if mark not in ours:
+                raise InputError(
+                    f'{self.path} holds "{name}", which no export of this run wrote: '
+                    "give a new or empty folder"
+                )
+
+    def _received(self) -> list[int]:
+        try:
+            data = self.receipts.read(self._receipt)
+        except FileNotFoundError:
+            return []
+        marks: list[int] = np.frombuffer(data, "<u8", len(data) // 8).tolist()
+        return marks
+
+    def publish_file(self, built: str) -> None:
+        with writing(self.path):
+            _move(built, self.path)
+
+    def publish_folder(self, built: Folder) -> None:
+        """Put the files of `built` in the place of an earlier export's."""
+        self.require_free()
+        # First, so that moves which are cut short leave nothing but files known to be ours.
+        marks = [mark for place in (self.path, built.path) for _, mark in _marks(place)]
+        with contextlib.suppress(OSError), self.receipts.create(self._receipt) as file:
+            file.write(np.array(marks, "<u8").data)
+        target = Folder(self.path)
+        if target.local and not os.path.exists(self.path):
+            os.rename(built.path, self.path)
+            return
+        for name in set(target.names()) - {_INSIDE}:
+            target.remove(name)
+        for name in built.names() if target.local else [name for name, _ in _marks(built.path)]:
+            _move(built.locate(name), target.locate(name))
+
+    def clear_work(self) -> None:
+        parent, _, name = self.work.path.rpartition("/")
+        Folder(parent).remove(name)
+
+
+def _marks(folder: str) -> Iterator[tuple[str, int]]:
+    """Each file under a folder, and a hash of what a move keeps and an edit changes."""
+    if is_url(folder):
+        system, inside = filesystem(folder)
+        for path, entry in system.find(inside, detail=True).items():
+            name = path.removeprefix(f"{inside}/")
+            yield name, xxhash.xxh3_64_intdigest(repr((name, entry["size"])).encode())
+        return
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != _INSIDE]
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        for path in (os.path.join(parent, name) for name in names + links):
+            name, state = path[len(folder) + 1 :], os.lstat(path)
+            seen = name, state.st_size, state.st_mtime_ns
+            yield name, xxhash.xxh3_64_intdigest(repr(seen).encode())
+
+
+def _move(source: str, target: str) -> None:
+    if not is_url(source):
+        os.replace(source, target)
+        return
+    system, inside = filesystem(source)
+    if not getattr(system, "async_impl", False):
+        system.makedirs(filesystem(target)[1].rpartition("/")[0], exist_ok=True)
+    system.cp_file(inside, filesystem(target)[1])

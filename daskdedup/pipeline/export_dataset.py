@@ -1,0 +1,231 @@
+"""A selection's original records, written on the workers and resumably."""
+
+import contextlib
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import xxhash
+
+from daskdedup.errors import InputError
+from daskdedup.execute.cluster import Where, choose
+from daskdedup.execute.progress import Progress
+from daskdedup.formats import tables, webdataset
+from daskdedup.formats.decisions import writer_for
+from daskdedup.formats.images import Listing
+from daskdedup.kernels.arrays import Array
+from daskdedup.pipeline.decision_columns import PARTNER_ID, Decisions, id_block, rows_of
+from daskdedup.pipeline.destination import Destination, require_harmless, writing
+from daskdedup.pipeline.export import count_rows
+from daskdedup.pipeline.originals import Originals, find_originals, image_places
+from daskdedup.pipeline.result import Result
+from daskdedup.stages.export_chosen import Chosen, has_written, store_chosen
+from daskdedup.stages.export_join import Ids
+from daskdedup.stages.export_links import PATH, export_links
+from daskdedup.stages.export_tables import ById, export_tables
+from daskdedup.stages.export_tars import export_tars
+from daskdedup.stages.options import require_whole
+from daskdedup.stages.stage import Runner, watching
+from daskdedup.store.folder import Folder
+from daskdedup.store.lease import Lease
+
+if TYPE_CHECKING:
+    from daskdedup.pipeline.selection import Selection
+
+_LINKED_DECISIONS = "decisions.csv"
+
+
+@dataclass(frozen=True)
+class _Job:
+    selection: "Selection"
+    rows: str
+    originals: Originals
+
+    @property
+    def result(self) -> Result:
+        return self.selection._result
+
+    @property
+    def added(self) -> list[str]:
+        """The columns that records gain: none if they are the kept ones."""
+        matched = [name for name in self.result.columns if name not in ("cluster", "distance")]
+        matched.insert(matched.index("duplicate_of") + 1, PARTNER_ID)
+        if not self.result.manifest["ids"]:
+            matched.remove(PARTNER_ID)
+        names = ["row", *["keep"] * (self.rows == "all"), "reason", *matched]
+        return [] if self.rows == "kept" else names
+
+    @property
+    def ids(self) -> Folder | None:
+        return (
+            self.result.root / self.result.manifest["ids"] if self.result.manifest["ids"] else None
+        )
+
+    def tables(self, names: list[str]) -> Iterator[pa.Table]:
+        """Those columns of the rows to write, block by block."""
+        decisions = Decisions(self.result)
+        for block, state, kept in self.selection._blocks():
+            yield decisions.table(names, block, state, kept, rows_of(self.rows, kept))
+
+    def choose(
+        self, runner: Runner, names: list[str], more: Callable[[pa.Table], pa.Table]
+    ) -> Chosen:
+        """Store the rows to write, with the columns named and whatever `more` appends."""
+        content = xxhash.xxh3_128()
+        for _, state, _ in self.selection._blocks():
+            content.update(state.tobytes())
+        stages = [stage["path"] for stage in self.result.manifest["stages"]]
+        manifest, listing = self.result.manifest, self.originals.listing
+        key = content.hexdigest(), stages, manifest["key"], manifest["on_invalid"], self.rows
+
+        def shaped(table: pa.Table) -> pa.Table:
+            return more(table.rename_columns(["at", *names]))
+
+        schema = shaped(Decisions(self.result).empty(["row", *names])).schema
+        return store_chosen(
+            runner,
+            self.result.layout,
+            schema,
+            lambda: map(shaped, self.tables(["row", *names])),
+            [key, names, listing and listing.fingerprint],
+        )
+
+
+def export_dataset(
+    selection: "Selection",
+    target: str,
+    rows: str,
+    named: Any,
+    shards: int | None,
+    where: Where,
+    shown: bool,
+) -> tuple[int, str]:
+    """Write the records, and say how many of what there are."""
+    result, progress = selection._result, Progress(shown)
+    job = _Job(selection, rows, originals := find_originals(result, named))
+    if shards is not None and originals.kind != "tars":
+        raise InputError("shards is the number of WebDataset tars to write: leave it out")
+    shards = None if shards is None else require_whole("shards", shards, 1)
+    single, listing = _is_one_file(target, originals), originals.listing
+    inputs = list(originals.paths) if listing is None else [listing.root]
+    require_harmless(result, target, inputs, folder=not single)
+    destination = Destination.of(result, target, folder=not single)
+    if not single:
+        with writing(target):
+            destination.require_free()
+    places = None if listing is None else image_places(result, listing)
+    with _working(destination, inputs, where, progress) as runner:
+        if listing is not None:
+            built, kind = _links(runner, job, listing, places), "links"
+        elif originals.kind == "tars":
+            built, kind = _tars(runner, job, shards), "samples"
+        else:
+            built, kind = (
+                _tables(runner, job, os.path.basename(target) if single else None),
+                "records",
+            )
+        originals.require_unchanged()
+        if single:
+            destination.publish_file(built.locate(os.path.basename(target)))
+        else:
+            destination.publish_folder(built)
+    return count_rows(selection, rows), kind
+
+
+def _is_one_file(target: str, originals: Originals) -> bool:
+    """Whether the target is a file, as its suffix says, and not a folder."""
+    if originals.kind == "images" and not Folder(target).local:
+        raise InputError(f"{target}: images are exported as links, which need a mounted disk")
+    wanted = tables.format_of(target)
+    if not wanted and not target.lower().endswith((*webdataset.SUFFIXES, ".npy")):
+        return False
+    if originals.kind != "table":
+        raise InputError(f"{target} names a file, and {originals.kind} need a folder: give one")
+    for path in originals.paths:
+        if tables.format_of(path) != wanted:
+            raise InputError(
+                f"{target} is of another format than {path}, whose records are copied as they "
+                "are: give the same suffix, or a folder"
+            )
+    if os.path.isdir(target):
+        raise InputError(f"{target} is a folder, with a name for a file: give another name")
+    return True
+
+
+@contextlib.contextmanager
+def _working(
+    destination: Destination, inputs: list[str], where: Where, progress: Progress
+) -> Iterator[Runner]:
+    """A runner in the hidden work folder, which stays only if there is something to go on from."""
+    work, held, finished = destination.work, False, False
+    try:
+        with contextlib.ExitStack() as stack:
+            launch = stack.enter_context(choose(where, progress))
+            with writing(destination.path):
+                lease = stack.enter_context(Lease(work, progress.say))
+            held = True
+            cluster = stack.enter_context(launch.start(work, inputs))
+            yield Runner(work, watching(cluster, lease.check), progress)
+        finished = True
+    except InputError:
+        finished = where.slurm is None
+        raise
+    except Exception:
+        # On SLURM the folder has the workers' logs.
+        finished = where.slurm is None and not has_written(work)
+        raise
+    finally:
+        if held and finished:
+            destination.clear_work()
+
+
+def _tables(runner: Runner, job: _Job, name: str | None) -> Folder:
+    paths, column = job.originals.paths, job.result.manifest["source"]["ids"]
+    by = None
+    if not job.originals.recorded and job.ids is not None and column is not None:
+        by = ById(Ids(job.ids), column, first_stands=False)
+    outputs = {name: list(paths)} if name else _same_names(paths)
+    chosen = job.choose(runner, job.added, lambda table: table)
+    return export_tables(runner, chosen, outputs, by, job.originals.stamps)
+
+
+def _same_names(paths: tuple[str, ...]) -> dict[str, list[str]]:
+    """Each file under its path from the deepest folder that holds them all."""
+    if (most := Counter(paths).most_common(1)[0])[1] > 1:
+        raise InputError(f"{most[0]} is in the source twice: export to one file")
+    places = ["/" + path.replace("://", "/") for path in paths]
+    top = os.path.commonpath([os.path.dirname(place) for place in places])
+    return {os.path.relpath(place, top): [path] for place, path in zip(places, paths, strict=True)}
+
+
+def _tars(runner: Runner, job: _Job, shards: int | None) -> Folder:
+    numeric = pa.types.is_integer(id_block(job.result, 0).type)
+    chosen, originals = job.choose(runner, job.added, lambda table: table), job.originals
+    built, unknown = export_tars(
+        runner, chosen, originals.paths, job.ids, numeric, shards, originals.stamps
+    )
+    if unknown:
+        Progress().say(f"warning: {unknown:,} samples have keys that the run never saw: left out")
+    return built
+
+
+def _links(runner: Runner, job: _Job, listing: Listing, places: Array | None) -> Folder:
+    def with_paths(table: pa.Table) -> pa.Table:
+        rows = table["at"].to_numpy()
+        return table.append_column(
+            PATH, listing.names.take(rows if places is None else places[rows])
+        )
+
+    built = export_links(runner, job.choose(runner, [], with_paths), listing.root, listing.classes)
+    if job.added:
+        with built.create(_LINKED_DECISIONS) as file:
+            writer_for(_LINKED_DECISIONS).write(file, job.tables(["id", *job.added]), int)
+    elif empty := [name for name in listing.classes if not os.listdir(built.locate(name))]:
+        Progress().say(
+            f"warning: {len(empty):,} classes have no image left, such as {empty[0]!r}: their "
+            "folders stay, so that labels keep their numbers; load with allow_empty=True"
+        )
+    return built

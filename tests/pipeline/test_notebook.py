@@ -1,0 +1,11 @@
+from tests.pipeline.exporting import dedup
+
+
+def test_notebooks_show_the_counts_and_a_path_as_text(client, tmp_path):
+    run, found = dedup(tmp_path / "<b>run", client, rows=200)
+    smaller = run.select(eps=0.01)
+    for shown, kept in ((run, found["keep"].sum()), (smaller, smaller.kept)):
+        html = shown._repr_html_()
+        assert f">{kept} ({kept / 200:.1%})</td>" in html
+        assert "&lt;b&gt;run" in html
+        assert "<b>" not in html
