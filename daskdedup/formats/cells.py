@@ -23,6 +23,7 @@ _NUMBER = (
 )
 NUMBER = {point: re.compile(_NUMBER.format(f"[{point}]"), re.IGNORECASE) for point in ".,"}
 _LIST = re.compile(r"[\[{(]\s*(?:np\.\w+\()?(?:[-+\u2212]?\.?[0-9]|-?inf|nan).*[\]})]", re.I | re.S)
+_NUMERIC = re.compile(r"[-+\u2212(]?\d++[.,]?\d*+(?:[eE][-+]?\d+)?[-)]?")
 _WRAPPED = re.compile(r"np\.\w+\(([^()]*)\)")
 _SWAPPED = str.maketrans(".,", ",.")
 # Nine significant digits tell any two float32 values apart.
@@ -50,13 +51,17 @@ def is_missing(cell: str) -> bool:
 
 
 def is_list(cell: str) -> bool:
-    return _LIST.fullmatch(cell) is not None
+    # One number in round brackets is an accountant's negative.
+    return _LIST.fullmatch(cell) is not None and not _NUMERIC.fullmatch(cell)
 
 
-def are_lists(cells: Sequence[Any]) -> bool:
-    """Whether most of the cells that hold something hold a list of numbers, as text."""
-    found = [is_list(cell) for cell in cells if isinstance(cell, str) and not is_missing(cell)]
-    return 2 * sum(found) > len(found)
+def seeming_type(cells: Sequence[str | None]) -> pa.DataType:
+    """What a column of text is if a few bad cells are overlooked: lists, numbers or text."""
+    filled = [cell for cell in cells if cell is not None and not is_missing(cell)]
+    if 2 * sum(map(is_list, filled)) > len(filled):
+        return FLOATS
+    numbers = sum(_NUMERIC.fullmatch(cell) is not None for cell in filled)
+    return pa.float64() if 2 * numbers > len(filled) else TEXT
 
 
 def type_of(cells: Sequence[str], point: str) -> pa.DataType:

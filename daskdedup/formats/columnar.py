@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from daskdedup.errors import InputError
 from daskdedup.formats import arrow
 from daskdedup.formats.naming import vector_columns
 from daskdedup.formats.parts import require_width, stored_type
@@ -74,6 +75,8 @@ def with_vectors(part: ColumnarPart, wanted: str | None) -> ColumnarPart:
     if part.rows == 0:
         return part
     chosen = vector_columns(part.schema, wanted, part.name)
+    if repeated := [name for name in chosen if part.schema.get_field_index(name) < 0]:
+        raise InputError(f'{part.name} has more than one column "{repeated[0]}": rename them')
     kinds, left_out = [part.schema.field(name).type for name in chosen], set(chosen)
     rest = pa.schema([field for field in part.schema if field.name not in left_out])
     if arrow.is_void(kinds[0]):

@@ -92,7 +92,8 @@ class Delimited:
         count = len(self.names)
         for record in self.splitter.rows(lines):
             row = record[3]
-            if not any(row) or text.is_blank(record[2]):
+            # Writers quote the empty cell of a table with one column, to tell it from a blank line.
+            if not (any(row) or (count == 1 and '"' in record[2])) or text.is_blank(record[2]):
                 continue
             if len(row) < count or (len(row) > count and any(row[count:])):
                 raise InputError(

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, pairwise
 
 from daskdedup.errors import InputError
 from daskdedup.formats import cells, naming, text
@@ -15,6 +15,9 @@ from daskdedup.formats.textual import MOST_COLUMNS, Opened, Record
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 1 << 18
 _FEWEST_ROWS = 24
+# Fewer whole numbers than this could be distinct, or in a run, by chance.
+_FEWEST_IDS = 4
+_LONGEST_NUMBER = 100
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 
@@ -36,7 +39,7 @@ def open_records(path: str, quoted: bool = True) -> Opened:
         names, at = _names(rows[at][3], used), at + 1
     else:
         whole = [row[3] for row in rows[at:] if len(row[3]) == count]
-        names = _invented(list(zip(*whole, strict=True))[: used[-1] + 1], point)
+        names = _invented(list(zip(*whole, strict=True))[: used[-1] + 1], point, path)
     above = "".join(row[2] for row in rows[:at]).encode(file.encoding)
     first = 1 + len(re.findall(r"\r\n?|\n", above.decode(file.encoding)))
     header = file.mark + above
@@ -145,7 +148,7 @@ def _first_row(
         return any(row) and bool(named) and (named > 3 * len(used) or is_record(row))
 
     def names_numbers(row: Sequence[str]) -> bool:
-        return any(map(row.__getitem__, numeric)) and not any(
+        return bool(numeric) and not any(
             _is_number(row[at], point) or cells.is_missing(row[at]) for at in numeric
         )
 
@@ -192,14 +195,28 @@ def _names(header: Sequence[str], used: Sequence[int]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _invented(columns: Sequence[Sequence[str]], point: str) -> tuple[str, ...]:
+def _invented(columns: Sequence[Sequence[str]], point: str, path: str) -> tuple[str, ...]:
     """Names for a table with no header, whose first column is the id if it is unlike the rest."""
     numeric = [_mostly_numbers(column, point) for column in columns]
     names = [str(at) if is_numeric else naming.unnamed(at) for at, is_numeric in enumerate(numeric)]
-    whole = [all(cell.isdecimal() for cell in column) for column in columns[:2]]
-    counter = whole == [True, False] and len(set(columns[0])) == len(columns[0])
-    counter = counter and cells.type_of(columns[1], point) != cells.type_of(["0"], point)
-    padded = any(re.fullmatch(r"0[0-9]+", cell) for cell in columns[0])
-    if len(columns) > 1 and (not numeric[0] or counter or padded):
+    if len(columns) > 1 and (not numeric[0] or _numbers_rows(columns, path)):
         names[0] = "id"
     return tuple(names)
+
+
+def _numbers_rows(columns: Sequence[Sequence[str]], path: str) -> bool:
+    """Whether a first column of numbers holds ids, and not the first value of each vector."""
+    first = columns[0]
+    if not all(cell.isdecimal() and len(cell) < _LONGEST_NUMBER for cell in first):
+        return False
+    if cells.is_list(columns[1][0]) or any(cell[0] == "0" and cell[1:] for cell in first):
+        return True
+    several = len(first) >= _FEWEST_IDS
+    if any(all(cell.lstrip("-").isdecimal() for cell in column) for column in columns[1:]):
+        return several and all(int(after) - int(one) == 1 for one, after in pairwise(first))
+    if several and len(set(first)) in (1, len(first)):
+        return len(set(first)) > 1
+    raise InputError(
+        f"{path} has no header, and its first column could be ids or values: "
+        "add a header, such as id,dim_0,dim_1"
+    )

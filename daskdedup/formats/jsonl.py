@@ -43,9 +43,13 @@ class JsonLines:
         try:
             return json.loads(text.content(record[2]), strict=False, **options)
         except (ValueError, RecursionError) as error:
-            cause = f"{error.msg} at character {error.pos + 1}" if hasattr(error, "pos") else error  # type: ignore[union-attr]
+            cause = str(error)
+            if isinstance(error, json.JSONDecodeError):
+                cause = f"{error.msg} at character {error.pos + 1}"
+            if record[2].strip() in ("[", "{"):
+                cause = "a value spread over several lines"
             raise InputError(
-                f"{self.name}: line {record[0]} is not JSON ({cause}): "
+                f"{self.name}: line {record[0]} is not JSON Lines ({cause}): "
                 "write one whole record a line"
             ) from None
 

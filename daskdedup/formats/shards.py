@@ -1,9 +1,10 @@
 """Which files of an input hold its vectors, and opening each by its format."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 from daskdedup.errors import InputError
 from daskdedup.formats import arrays, files, npy, pt, safetensors, tables, text
@@ -11,7 +12,7 @@ from daskdedup.formats.files import Found
 from daskdedup.formats.naming import NoVectorsError
 from daskdedup.formats.parts import TablePart, VectorPart
 
-_ARCHIVES = {
+_ARCHIVES: dict[str, Callable[[str], Mapping[str, Any]]] = {
     ".npz": npy.open_archive,
     ".safetensors": safetensors.open_tensors,
     ".pt": pt.open_tensors,

@@ -96,7 +96,8 @@ def widened(values: Array) -> Array:
     """bfloat16 as float32, of which it is the upper half. Other types are unchanged."""
     if not is_bfloat16(values.dtype):
         return values
-    return np.left_shift(values.view("<u2"), 16, dtype=np.uint32).view(np.float32)
+    bits: Array = np.left_shift(values.view("<u2"), 16, dtype=np.uint32)
+    return bits.view(np.float32)
 
 
 def is_bfloat16(dtype: "np.dtype[Any]") -> bool:

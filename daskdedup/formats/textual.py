@@ -12,7 +12,7 @@ import pyarrow as pa
 from daskdedup.errors import InputError
 from daskdedup.formats import cells
 from daskdedup.formats.naming import NoVectorsError, folded, vector_columns
-from daskdedup.formats.parts import WIDEST, TablePart, require_width
+from daskdedup.formats.parts import WIDEST, TablePart, reading, require_width
 from daskdedup.formats.text import Line, Text
 from daskdedup.kernels.arrays import Array
 
@@ -81,7 +81,9 @@ class TextPart:
     def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
         schema = pa.schema([self.schema.field(name) for name in columns])
         for batch in batches(self._records(start, stop)):
-            yield pa.table(self.syntax.columns(batch, schema), schema=schema)
+            with reading(self.name, "table"):
+                table = pa.table(self.syntax.columns(batch, schema), schema=schema)
+            yield table
 
     def vectors(self, start: int, stop: int) -> Iterator[Array]:
         for batch in batches(self._records(start, stop)):
@@ -163,12 +165,11 @@ def scan_vectors(opened: Opened, wanted: str | None) -> TextPart:
 
 
 def _telling(syntax: Syntax, batch: Sequence[Record]) -> pa.Schema:
-    """A batch's types, with text that spells lists of numbers as lists."""
+    """A batch's types, with each column of text as what it seems to hold."""
     types = syntax.types(batch, frozenset())
     texts = pa.schema({name: kind for name, kind in types.items() if kind == cells.TEXT})
     for name, column in zip(texts.names, syntax.columns(batch[:256], texts), strict=True):
-        if cells.are_lists(column.to_pylist()):
-            types[name] = cells.FLOATS
+        types[name] = cells.seeming_type(column.to_pylist())
     return pa.schema(types)
 
 

@@ -100,8 +100,10 @@ def test_objects_are_refused_and_never_unpickled(tmp_path):
 
 def test_a_zarr_array_with_pickle_as_its_codec_is_never_decoded(tmp_path):
     path = tmp_path / "a.zarr"
-    zarr.create_array(path, shape=(1, 1), dtype="f4", zarr_format=2, compressors=numcodecs.Pickle())
-    write(path / "0.0", pickle.dumps(Trap(tmp_path / "sprung")))
+    group = zarr.open_group(path, mode="w", zarr_format=2)
+    group.create_array("vectors", data=VECTORS)
+    group.create_array("id", shape=(12,), dtype=str, compressors=numcodecs.Pickle())
+    write(path / "id/0", pickle.dumps(Trap(tmp_path / "sprung")))
     assert_refused(path, "pickled objects")
     assert not (tmp_path / "sprung").exists()
 

@@ -85,6 +85,20 @@ def test_a_counter_before_headerless_floats_is_the_id(tmp_path):
     assert_reads(write(tmp_path / "a.csv", content), VECTORS, list(range(12)))
 
 
+def test_headerless_whole_numbers_are_ids_only_if_that_is_clear(tmp_path):
+    path = tmp_path / "a.csv"
+    assert_reads(
+        write(path, "5,1,9\n6,2,7\n7,4,0\n8,3,1"), [[1, 9], [2, 7], [4, 0], [3, 1]], [5, 6, 7, 8]
+    )
+    assert_reads(write(path, "0,0.5\n" * 4), [[0, 0.5]] * 4)
+    assert_refused(write(path, "1,0.5\n1,0.5\n2,0.5\n3,0.5"), "could be ids or values")
+
+
+def test_a_null_in_a_table_of_one_column_keeps_its_row(tmp_path):
+    path = write(tmp_path / "a.csv", 'embedding\n"[1, 2]"\n""\n\n"[3, 4]"\n')
+    assert_reads(path, [[1, 2], [0, 0], [3, 4]])
+
+
 def test_dimensions_go_in_numerical_order(tmp_path):
     assert_reads(write(tmp_path / "a.csv", "d10,d2,d1\n3,2,1\n"), [[1, 2, 3]])
 
@@ -117,10 +131,12 @@ def test_a_missing_value_makes_an_invalid_row(tmp_path, cell, row):
         (csv_text() + "x,1,2,about 3,4,5", "line 14 has 'about 3' as value 3"),
         (csv_text() + '"x,1,2,3,4,5\ny,1,2,3,4,5', "line 14 opens a quote that is never closed"),
         (csv_text() + '"x"y,1,2,3,4,5', "line 14 has text after a closing quote"),
+        (csv_text().replace("\n", "\n-,m,m,m,m,m\n", 1), "line 2 has 'm' as value 1"),
+        ("id,d0,d1\na,(1.5),(2)\nb,(3),4\n", "line 2 has '(1.5)' as value 1"),
         (COMMAS + "x;1.234;2;3;4;5", "same decimal mark"),
         (f'id,embedding\na,"{np.ones(2000)}"', "shortened when it was printed"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_damaged_or_ambiguous_row_is_refused_by_line(tmp_path, content, cause):
     assert_refused(write(tmp_path / "a.csv", content), cause)
@@ -138,12 +154,14 @@ def test_quotes_are_text_in_a_tsv_file_that_quotes_nothing(tmp_path):
         ("a.tsv", "text\na, b\nc, d\ne, f\n", {"text": ["a, b", "c, d", "e, f"]}),
         ("a.csv", "text\na; b\nc; d\n", {"text": ["a; b", "c; d"]}),
         ("a.csv", "q,a\nx;y,z\nu;v,w\n", {"q": ["x;y", "u;v"], "a": ["z", "w"]}),
-        ("a.csv", "q,a\nx,y\n\nkey,text\n", {"q": ["x", "key"], "a": ["y", "text"]}),
+        ("a.csv", "q,a\nx,y\nkey,text\n", {"q": ["x", "key"], "a": ["y", "text"]}),
+        ("a.csv", "Made by,me\n\nid,text\nx,y\n", {"id": ["x"], "text": ["y"]}),
+        ("a.csv", "kind,n\ntext,\na,1\nb,2\n", {"kind": ["text", "a", "b"], "n": [None, 1, 2]}),
         ("a.csv", "q,q,\nx,y,z\n", {"q": ["x"], "q.1": ["y"], "column_3": ["z"]}),
         ("a.csv", "title,year\nx,\ny,1999\n", {"title": ["x", "y"], "year": [None, 1999]}),
         ("a.csv", "q,n\nx,?\n\ny,many\nz,1\nu,2\n", {"q": [*"xyzu"], "n": ["?", "many", "1", "2"]}),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_tables_of_text_keep_every_record(tmp_path, name, content, expected):
     assert table_of(write(tmp_path / name, content)) == expected
