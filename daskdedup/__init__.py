@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from daskdedup.pipeline.run import Run, open_run
     from daskdedup.pipeline.selection import Selection
     from daskdedup.pipeline.verbs import Pipeline
+    from daskdedup.report import write_report
     from daskdedup.stages.weights import weight_table
     from daskdedup.store.tables import open_weight_table
 
@@ -27,6 +28,7 @@ __all__ = [
     "open_weight_table",
     "read",
     "weight_table",
+    "write_report",
 ]
 
 # Imported on first use, so that `--help` and a loader's workers do not wait for Dask.
@@ -39,6 +41,7 @@ _HOMES = {
     "open_weight_table": "store.tables",
     "read": "pipeline.reading",
     "weight_table": "stages.weights",
+    "write_report": "report",
 }
 
 

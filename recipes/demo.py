@@ -5,12 +5,13 @@ python recipes/demo.py [--rows 4000] [--eps 0.1] [--out runs/demo]
 
 import argparse
 import ast
+import json
 import sys
 import sysconfig
 import textwrap
 import tokenize
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -46,18 +47,18 @@ def docstrings(library: Path) -> Iterator[dict[str, str]]:
                     yield {"place": place, "text": text.encode(errors="replace").decode()}
 
 
-def embed(texts: list[str], model: str = MODEL) -> np.ndarray:
-    """The model's vectors, or hashed ones if it cannot be had."""
+def choose_model(name: str = MODEL) -> str | Callable[[list[str]], np.ndarray]:
+    """The model's name, or a function that makes hashed vectors if it cannot be had."""
     try:
         from sentence_transformers import SentenceTransformer
 
-        encoder = SentenceTransformer(model)
+        SentenceTransformer(name, device="cpu")
     except Exception as error:  # A missing package, the network and the hub each raise their own.
         reason = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
-        print(f"Cannot load {model} ({reason}).", file=sys.stderr)
+        print(f"Cannot load {name} ({reason}).", file=sys.stderr)
         print("Using hashed n-gram vectors, which see spelling but not meaning.", file=sys.stderr)
-        return hashed_ngrams(texts)
-    return encoder.encode(texts, show_progress_bar=sys.stderr.isatty())
+        return hashed_ngrams
+    return name
 
 
 def hashed_ngrams(texts: list[str]) -> np.ndarray:
@@ -98,16 +99,20 @@ def main() -> None:
 
     records = list(islice(docstrings(Path(sysconfig.get_path("stdlib"))), options.rows))
     print(f"Embedding {len(records):,} docstrings of the standard library.", file=sys.stderr)
-    vectors = embed([record["text"] for record in records])
     options.out.mkdir(parents=True, exist_ok=True)
-    np.save(options.out / "vectors.npy", vectors)
-    pq.write_table(pa.Table.from_pylist(records), options.out / "docstrings.parquet")
+    source, lines = options.out / "docstrings.jsonl", "".join(f"{json.dumps(r)}\n" for r in records)
+    # Left alone if it is the same, so that a second run reuses the vectors.
+    if not source.exists() or source.read_text() != lines:
+        source.write_text(lines)
 
-    run = daskdedup.read(vectors).dedup(eps=options.eps).run(options.out / "run")
+    texts = daskdedup.embed(source, choose_model(), text="text", ids="place")
+    run = texts.dedup(eps=options.eps).run(options.out / "run")
     print(run)
     run.select().export(options.out / "removed.parquet", rows="removed")
     print(f"\n{describe_pairs(pq.read_table(options.out / 'removed.parquet'), records)}")
-    print(f"\nThe texts, the vectors and the run are in {options.out}.")
+    run.select().export(options.out / "clean.jsonl", dataset=True, progress=False)
+    print(f"\nThe docstrings without their duplicates are in {options.out / 'clean.jsonl'}.")
+    print(f"Open the report: {daskdedup.write_report(run, options.out / 'report.html')}")
 
 
 if __name__ == "__main__":

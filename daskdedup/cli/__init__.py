@@ -14,6 +14,7 @@ import click
 from daskdedup.cli.dedup import dedup
 from daskdedup.cli.embed import embed
 from daskdedup.cli.export import export
+from daskdedup.cli.report import report
 from daskdedup.cli.status import status
 from daskdedup.errors import DaskdedupError, InputError
 from daskdedup.version import __version__
@@ -22,7 +23,7 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[dedup, embed, export, status],
+    commands=[dedup, embed, export, report, status],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="daskdedup")

@@ -51,8 +51,7 @@ def export(
     from daskdedup.pipeline.export import export as write
     from daskdedup.pipeline.run import open_run
 
-    size = {"eps": eps[0] if eps else None, "count": count, "fraction": fraction}
-    selection = open_run(run).select(**{k: v for k, v in size.items() if v is not None})
+    selection = open_run(run).select(eps[0] if eps else None, count=count, fraction=fraction)
     if flags["submit"] and not dataset:
         raise InputError("--submit has no use without --dataset: leave it out")
     if (where := take_cluster(flags, output, False)) is None:

@@ -51,9 +51,17 @@ def test_hashed_vectors_put_rewordings_close_and_other_texts_far():
 
 def test_without_the_model_the_demo_says_so_and_hashes(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
-    texts = ["Open a file.", "Close a file."]
-    np.testing.assert_array_equal(demo.embed(texts), demo.hashed_ngrams(texts))
+    assert demo.choose_model() is demo.hashed_ngrams
     assert "hashed n-gram" in capsys.readouterr().err
+
+
+def test_the_demo_cleans_the_file_and_ends_with_the_reports_path(monkeypatch, capsys, tmp_path):
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    monkeypatch.setattr(sys, "argv", ["demo.py", "--rows", "400", "--out", str(tmp_path)])
+    demo.main()
+    assert capsys.readouterr().out.endswith(f" {tmp_path / 'report.html'}\n")
+    assert "<mark>" in (tmp_path / "report.html").read_text()
+    assert 200 < len((tmp_path / "clean.jsonl").read_text().splitlines()) < 400
 
 
 def test_pairs_show_rewordings_and_only_count_copies():

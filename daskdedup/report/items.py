@@ -1,0 +1,138 @@
+"""What rows look like: their ids, their texts and where their images are."""
+
+import importlib.util
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from daskdedup.errors import InputError
+from daskdedup.formats import images, naming, picking
+from daskdedup.kernels.arrays import Array
+from daskdedup.pipeline.decision_columns import id_block
+from daskdedup.pipeline.originals import Originals, find_originals, image_places, recorded
+from daskdedup.pipeline.result import Result
+
+# Where nothing was embedded, the first of these that a table has is shown.
+_TEXT_NAMES = ("text", "caption", "content", "sentence", "prompt", "question", "title")
+_IMAGE_SUFFIXES = (*images.SUFFIXES, ".gif", ".avif")
+
+
+@dataclass(frozen=True)
+class Item:
+    row: int
+    id: str | None = None
+    cells: picking.Cells = field(default_factory=dict)
+    image: str | None = None
+
+
+@dataclass(frozen=True)
+class Items:
+    """`notes` say why something is not shown, and `inputs` are the files that were read."""
+
+    by_row: dict[int, Item]
+    notes: list[str]
+    inputs: tuple[str, ...] = ()
+
+
+def find_items(
+    result: Result, wanted: Collection[int], show: Sequence[str] = (), named: Any = None
+) -> Items:
+    """Records that are out of reach are an error if `show` or `named` asks for them."""
+    rows, record = np.array(sorted(wanted), np.int64), recorded(result)
+    ids, notes = _ids(result, rows), []
+    items = [Item(row, own) for row, own in zip(rows.tolist(), ids, strict=True)]
+    originals = None
+    try:
+        if named is not None or show or (record and record["kind"] == "table"):
+            originals = find_originals(result, named)
+    except InputError as error:
+        if named is not None or show:
+            raise
+        notes.append(f"Texts are not shown: {error}.")
+    if originals is not None and originals.kind == "tars":
+        raise InputError("a report cannot look into tars: name a table or an image folder")
+    if originals is not None and (listing := originals.listing) is not None:
+        places = image_places(result, listing)
+        items = [
+            _listed(item, listing, item.row if places is None else int(places[item.row]), show)
+            for item in items
+        ]
+    else:
+        if originals is not None:
+            items = _with_cells(result, items, originals, show)
+        items = _with_images(result, items, record)
+    if any(item.image for item in items) and not importlib.util.find_spec("PIL"):
+        items = [replace(item, image=None) for item in items]
+        notes.append("Thumbnails need Pillow: pip install pillow.")
+    elif items and not notes and not any(item.cells or item.image for item in items):
+        remedy = "columns with --show" if originals else "their records with --dataset SOURCE"
+        notes.append(f"To see what these rows hold, name {remedy}.")
+    return Items({item.row: item for item in items}, notes, originals.paths if originals else ())
+
+
+def _ids(result: Result, rows: Array) -> list[str | None]:
+    if not result.manifest["ids"]:
+        return [None] * len(rows)
+    blocks, at = np.divmod(rows, result.layout.block)
+    return [
+        str(own)
+        for block in np.unique(blocks).tolist()
+        for own in id_block(result, block).take(at[blocks == block]).to_pylist()
+    ]
+
+
+def _listed(item: Item, listing: images.Listing, place: int, show: Sequence[str]) -> Item:
+    known = {"id": listing.ids(place, place + 1)[0].as_py()}
+    if listing.classes:
+        target = int(listing.labels(place, place + 1)[0])
+        known |= {"label": listing.classes[target], "target": str(target)}
+    names = [naming.find_column(list(known), name, listing.root) for name in show]
+    return Item(item.row, item.id or known["id"], {n: known[n] for n in names}, listing.path(place))
+
+
+def _with_cells(
+    result: Result, items: list[Item], originals: Originals, show: Sequence[str]
+) -> list[Item]:
+    paths, record = originals.paths, recorded(result) or {"text": []}
+    names, id_column = picking.column_names(paths), result.manifest["source"]["ids"]
+    if not names:
+        return items
+    usual = [name for own in _TEXT_NAMES for name in names if naming.folded(name) == own][:1]
+    embedded = [name for name in record["text"] if name in names]
+    shown = [naming.find_column(names, name, paths[0]) for name in show] or embedded or usual
+    if not shown or not items:
+        return items
+    checked = [id_column] * (not originals.recorded and id_column in names)
+    rows = np.array([item.row for item in items])
+    found, count = picking.pick(paths, rows, list(dict.fromkeys(shown + checked)))
+    if count != result.layout.rows:
+        raise InputError(
+            f"{paths[0]}: the source has {count:,} records, and the run {result.layout.rows:,} "
+            "rows: name the records that it was made from"
+        )
+    for item in items if checked else ():
+        if (theirs := found[item.row].get(id_column)) != item.id:
+            raise InputError(
+                f"{paths[0]}: record {item.row:,} has the id {theirs!r}, and the run's row "
+                f"{item.id!r}: name the records that it was made from, in their order"
+            )
+    return [
+        replace(item, cells={name: found[item.row].get(name, "") for name in shown})
+        for item in items
+    ]
+
+
+def _with_images(result: Result, items: list[Item], record: dict[str, Any] | None) -> list[Item]:
+    """Ids that are paths of images: from the image folder, beside the input, or from here."""
+    inputs = [os.path.dirname(path) for path in result.manifest["inputs"][:1]]
+    roots = [record["root"]] if record and record["root"] else [*inputs, os.getcwd()]
+
+    def image(name: str | None) -> str | None:
+        if name is None or not name.lower().endswith(_IMAGE_SUFFIXES):
+            return None
+        return next(filter(os.path.isfile, (os.path.join(root, name) for root in roots)), None)
+
+    return [replace(item, image=image(item.id)) for item in items]

@@ -1,0 +1,191 @@
+"""Gathering a run's facts, and filling the template with them."""
+
+import base64
+import hashlib
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from daskdedup.errors import InputError
+from daskdedup.formats import tables
+from daskdedup.pipeline.destination import new_file, require_harmless
+from daskdedup.pipeline.originals import recorded
+from daskdedup.pipeline.result import Result
+from daskdedup.pipeline.run import Run, open_run
+from daskdedup.report import charts, tallies
+from daskdedup.report.items import Item, Items, find_items
+from daskdedup.report.references import reference_items
+from daskdedup.report.thresholds import KEPT_SHOWN, REMOVED_SHOWN, Pair, Stop, Sweep, sweep
+from daskdedup.report.views import ROOM, Viewer
+from daskdedup.store.folder import absolute, is_url
+
+Path = str | os.PathLike[str]
+
+_MOST_COLUMNS = 16
+_FIXED_PAIRS = 8
+
+
+@dataclass(frozen=True)
+class _Facts:
+    """All that is read from the run. `theirs` has each reference's rows."""
+
+    run: Run
+    sweep: Sweep
+    fixed: str | None
+    groups: list[tallies.Group]
+    matches: list[list[Pair]]
+    items: Items
+    theirs: list[dict[int, Item]]
+    more: dict[str, Any]
+
+
+def write_report(
+    run: Run | Path,
+    to: Path | None = None,
+    *,
+    show: str | Sequence[str] = (),
+    dataset: Path | Sequence[Path] | None = None,
+) -> str:
+    """Write one HTML file that shows what a run removed and opens offline. Returns its path.
+
+    `run` is a run or its folder, and `to` defaults to report.html in that folder. Pairs show the
+    embedded text or the columns of `show`, or thumbnails where ids are paths of images. `dataset`
+    names the tables or the image folder behind a run that was given only vectors.
+    """
+    run = run if isinstance(run, Run) else open_run(run)
+    result = run._result
+    target = result.root.locate("report.html") if to is None else absolute(to)
+    if not target.lower().endswith((".html", ".htm")):
+        raise InputError(f"{target}: the report is a web page: give a name that ends in .html")
+    require_harmless(result, target)
+    columns = list(dict.fromkeys([show] if isinstance(show, str) else show))
+    if len(columns) > _MOST_COLUMNS:
+        raise InputError(f"{len(columns)} columns are to be shown: give {_MOST_COLUMNS} at most")
+    with result.reading():
+        facts = _gather(run, columns, dataset)
+    # What a text costs once escaped and marked is known only afterwards.
+    for scale in (1, 0.7, 0.4, 0.2, 0.05):
+        if len(page := _render(facts, scale)) <= ROOM:
+            break
+    with new_file(result, target, facts.items.inputs) as file:
+        file.write(page)
+    return target
+
+
+def _why_fixed(result: Result) -> str | None:
+    """Why no other eps can be chosen from this run, if none can."""
+    dedup = result.manifest["dedups"][-1]
+    if dedup.get("rule") == "greedy":
+        return "The greedy rule's survivors hold for the run's own eps only"
+    if not result.manifest["ends_with_dedup"]:
+        return "Steps after dedup saw only the rows that it left"
+    return None if dedup["eps"] else "The run's eps is 0"
+
+
+def _gather(run: Run, show: Sequence[str], dataset: Any) -> _Facts:
+    result, selection = run._result, run.select()
+    swept, fixed = Sweep([], []), None
+    if result.dedup and result.dedup["arrays"]:
+        swept, fixed = sweep(result), _why_fixed(result)
+    if fixed:
+        gone = swept.pairs[: _own_stop(swept, selection.eps).cut]
+        swept = Sweep([], [gone[at] for at in tallies.spread(len(gone), _FIXED_PAIRS)])
+    groups, group_count = tallies.largest_groups(selection)
+    matches = tallies.reference_matches(selection)
+    rows = {row for pair in swept.pairs for row in pair[:2]} | {group.head for group in groups}
+    rows |= {pair.row for some in (*matches, *(g.members for g in groups)) for pair in some}
+    items = find_items(result, rows, show, dataset)
+    theirs = [
+        reference_items(reference, {pair.partner for pair in pairs}, show)
+        for reference, pairs in zip(result.manifest.get("references") or (), matches, strict=True)
+    ]
+    sizes = tallies.cluster_sizes(selection)
+    more = {
+        "eps": selection.eps,
+        "reasons": tallies.reasons(selection),
+        "group_count": group_count,
+        "clusters": len(sizes) and charts.cluster_bars(sizes),
+        "cluster_count": len(sizes),
+        "cluster_range": len(sizes) and np.percentile(sizes.sum(axis=1), [0, 50, 100]).astype(int),
+        "commands": _commands(result, dataset),
+    }
+    return _Facts(run, swept, fixed, groups, matches, items, theirs, more)
+
+
+def _own_stop(swept: Sweep, eps: float | None) -> Stop:
+    return min(swept.stops, key=lambda stop: abs(stop.eps - (eps or 0)))
+
+
+def _from_here(path: str) -> str:
+    """A path as the user would type it, which also keeps their home folder out of the page."""
+    near = path if is_url(path) or not path.startswith(f"{os.getcwd()}/") else os.path.relpath(path)
+    return f"./{near}" if near.startswith("-") else near
+
+
+def _commands(result: Result, dataset: Any) -> list[tuple[str, str]]:
+    """What to export, each with its command less the eps."""
+    start, record = ["daskdedup", "export", _from_here(result.root.path)], recorded(result)
+    commands = [("The kept rows' ids and scores", [*start, "kept.parquet"])]
+    if dataset is not None or record is not None:
+        given = [dataset] if isinstance(dataset, str | os.PathLike) else dataset or []
+        named = [word for path in given for word in ("--dataset", _from_here(absolute(path)))]
+        paths = given or [one["path"] for one in (record or {})["files"]]
+        name = os.path.basename(paths[0]) if len(paths) == 1 else ""
+        output = f"clean-{name}" if tables.format_of(name) else "clean"
+        commands.insert(0, ("The cleaned dataset", [*start, output, *(named or ["--dataset"])]))
+    return [(title, shlex.join(words)) for title, words in commands]
+
+
+def _render(facts: _Facts, scale: float) -> bytes:
+    result, stops, items = facts.run._result, facts.sweep.stops, facts.items.by_row
+    viewer = Viewer.of([item for some in (items, *facts.theirs) for item in some.values()], scale)
+    folder = files(__package__) / "templates"
+    script, style = ((folder / name).read_text("utf-8") for name in ("page.js", "page.css"))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"count": "{:,}".format, "decimal": charts.decimal, "here": _from_here}
+    curve = charts.curve(stops, facts.run.rows) if stops else None
+    points = zip(stops, curve.points if curve else (), strict=True)
+    page = environment.get_template("page.html").render(
+        **facts.more,
+        path=result.root.path,
+        manifest=result.manifest,
+        summary=facts.run.summary,
+        fixed=facts.fixed,
+        notes=facts.items.notes,
+        curve=curve,
+        size=(charts.WIDTH, charts.HEIGHT),
+        stops=[[charts.decimal(stop.eps), stop.kept, stop.cut, *point] for stop, point in points],
+        own=stops.index(_own_stop(facts.sweep, facts.more["eps"])) if stops else None,
+        shown=(REMOVED_SHOWN, KEPT_SHOWN),
+        pictures=bool(viewer.thumbnails),
+        pairs=[(p.score, *viewer.pair(items[p.partner], items[p.row])) for p in facts.sweep.pairs],
+        groups=[
+            (
+                group.size,
+                viewer.pair(items[group.head], items[group.head])[0],
+                [(p.score, viewer.pair(items[group.head], items[p.row])[1]) for p in group.members],
+            )
+            for group in facts.groups
+        ],
+        matches=[
+            [(p.score, *viewer.pair(items[p.row], theirs[p.partner])[::-1]) for p in pairs]
+            for pairs, theirs in zip(facts.matches, facts.theirs, strict=True)
+        ],
+        style=Markup(style),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return page.encode(errors="backslashreplace")

@@ -1,0 +1,103 @@
+"""What the run's own selection comes to: reasons, groups, clusters and matches with references."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskdedup.kernels.arrays import Array
+from daskdedup.pipeline.groups import _sizes, survivors
+from daskdedup.pipeline.selection import Selection
+from daskdedup.report.thresholds import Pair
+from daskdedup.stages.dataset import State
+
+_GROUPS_SHOWN, _MEMBERS_SHOWN = 10, 5
+# Members are picked from a group's first rows, which is enough to see its range.
+_MEMBERS_SEEN = 1000
+_MATCHES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Group:
+    """The kept row `head` stands for `size` rows. `members` are some, closest first."""
+
+    head: int
+    size: int
+    members: list[Pair]
+
+
+def spread(count: int, most: int) -> list[int]:
+    """Up to `most` positions of `count`, evenly from the first to the last."""
+    positions: list[int] = np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()
+    return positions
+
+
+def reasons(selection: Selection) -> dict[str, int]:
+    """How many rows were removed for each reason that removed any."""
+    counts = np.zeros(len(State), np.int64)
+    for _, state, kept in selection._blocks():
+        counts += np.bincount(state[~kept], minlength=len(State))
+    return {state.name.lower(): int(counts[state]) for state in State if counts[state]}
+
+
+def cluster_sizes(selection: Selection) -> Array:
+    """Each cluster's kept and removed rows, the largest cluster first."""
+    result = selection._result
+    count = result.clustering["centroids"]["shape"][0] if result.clustering else 0
+    sizes = np.zeros(2 * count + 2, np.int64)
+    for block, _, kept in selection._blocks():
+        sizes += np.bincount(2 * result.column("cluster", block) + 2 + ~kept, minlength=len(sizes))
+    sizes = sizes.reshape(-1, 2)[1:]
+    return sizes[np.argsort(-sizes.sum(axis=1), kind="stable")]
+
+
+def largest_groups(selection: Selection) -> tuple[list[Group], int]:
+    """The largest groups, and how many have more than one row."""
+    result, layout = selection._result, selection._result.layout
+    links = survivors(selection)
+    sizes, heads, total = _sizes(result, links), np.empty(0, np.int64), 0
+    for block in range(layout.blocks):
+        start, stop = layout.bounds(block)
+        own = start + np.flatnonzero(sizes[start:stop] > 1)
+        heads, total = np.concatenate([heads, own]), total + len(own)
+        heads = heads[np.argsort(-sizes[heads], kind="stable")[:_GROUPS_SHOWN]]
+    seen: dict[int, list[Pair]] = {head: [] for head in heads.tolist()}
+    for block in range(layout.blocks):
+        start, stop = layout.bounds(block)
+        open_heads = [head for head, found in seen.items() if len(found) < _MEMBERS_SEEN]
+        at = np.flatnonzero(np.isin(links[start:stop], open_heads, kind="sort"))
+        if len(at):
+            columns = (
+                result.column(name, block)[at].tolist() for name in ("duplicate_of", "score")
+            )
+            for pair in map(Pair, (start + at).tolist(), *columns):
+                if pair.row not in seen:
+                    seen[int(links[pair.row])].append(pair)
+    groups = []
+    for head, found in seen.items():
+        found.sort(key=lambda pair: -pair.score)
+        members = [found[at] for at in spread(len(found), _MEMBERS_SHOWN)]
+        groups.append(Group(head, int(sizes[head]), members))
+    return groups, total
+
+
+def reference_matches(selection: Selection) -> list[list[Pair]]:
+    """For each reference, its closest and its loosest matches. A partner is one of its rows."""
+    result = selection._result
+    found: list[list[Pair]] = [[] for _ in result.manifest.get("references") or ()]
+    for block in range(result.layout.blocks) if found else ():
+        which, partners, scores = (
+            result.column(name, block) for name in ("reference", "reference_row", "reference_score")
+        )
+        for number, pairs in enumerate(found):
+            at = np.flatnonzero(which == number)
+            at = at[_ends(np.argsort(-scores[at], kind="stable").tolist())]
+            rows = at + result.layout.bounds(block)[0]
+            pairs += map(Pair, rows.tolist(), partners[at].tolist(), scores[at].tolist())
+            pairs.sort(key=lambda pair: -pair.score)
+            del pairs[_MATCHES_SHOWN:-_MATCHES_SHOWN]
+    return found
+
+
+def _ends(order: list[int]) -> list[int]:
+    del order[_MATCHES_SHOWN:-_MATCHES_SHOWN]
+    return order

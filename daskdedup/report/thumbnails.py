@@ -1,0 +1,32 @@
+"""Images, small enough to go inside the page."""
+
+import base64
+import io
+import os
+
+_SIDES = (160, 128, 96, 64, 32)
+_QUALITY = 70
+
+
+def thumbnail(path: str, room: int) -> str | None:
+    """A JPEG as a data URL of about `room` characters at most; None if it cannot be read."""
+    from PIL import Image, ImageOps
+
+    if not os.path.isfile(path):
+        return None
+    try:
+        with Image.open(path) as opened:
+            # A JPEG is then decoded at a fraction of its size.
+            opened.draft("RGB", (_SIDES[0], _SIDES[0]))
+            image = ImageOps.exif_transpose(opened).convert("RGBA")
+    except Exception:  # Pillow's decoders raise many kinds on a damaged file.
+        return None
+    for side in _SIDES:
+        image.thumbnail((side, side))
+        flat, file = Image.new("RGB", image.size, "white"), io.BytesIO()
+        flat.paste(image, mask=image)
+        # A small image is shown enlarged, where JPEG's blocks would pass for differences.
+        flat.save(file, "JPEG", quality=95 if max(flat.size) < side else _QUALITY, optimize=True)
+        if len(encoded := base64.b64encode(file.getvalue())) <= room:
+            break
+    return f"data:image/jpeg;base64,{encoded.decode()}"

@@ -1,0 +1,58 @@
+"""Rows and pairs as the page shows them, within a size that can be mailed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from daskdedup.formats.files import each
+from daskdedup.report.differences import Runs, marked
+from daskdedup.report.items import Item
+from daskdedup.report.thumbnails import thumbnail
+
+#: The bytes of the page that all texts and images share.
+ROOM = 8_000_000
+_MOST_CHARACTERS, _MOST_ID_CHARACTERS = 480, 120
+_IMAGE_BYTES = 6000
+
+
+@dataclass(frozen=True)
+class View:
+    """One row. `same` says that its texts are those of the row that it is compared with."""
+
+    row: int
+    id: str | None
+    cells: dict[str, Runs]
+    image: str | None
+    same: bool
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """`scale`, up to 1, is the share of the usual room that each text and image gets."""
+
+    thumbnails: Mapping[str, str | None]
+    scale: float
+
+    @classmethod
+    def of(cls, items: list[Item], scale: float) -> "Viewer":
+        paths = list({item.image for item in items if item.image})
+        made = each(partial(thumbnail, room=int(_IMAGE_BYTES * scale)), paths)
+        return cls(dict(zip(paths, made, strict=True)), scale)
+
+    def pair(self, left: Item, right: Item) -> tuple[View, View]:
+        """Both rows, with the words marked in which they differ."""
+        room = max(8, int(_MOST_CHARACTERS * self.scale / max(1, len(left.cells) / 2)))
+        lefts, rights = dict[str, Runs](), dict[str, Runs]()
+        # Two datasets may name the one text differently.
+        for name, other in zip(left.cells, right.cells or left.cells, strict=False):
+            own = left.cells[name]
+            lefts[name], runs = marked(own, right.cells.get(other, own), room)
+            rights |= {other: runs} if right.cells else {}
+        same = bool(left.cells) and list(left.cells.values()) == list(right.cells.values())
+        return self._view(left, lefts, same), self._view(right, rights, same)
+
+    def _view(self, item: Item, cells: dict[str, Runs], same: bool) -> View:
+        name, half = item.id, int(_MOST_ID_CHARACTERS * self.scale) // 2 + 8
+        if name is not None and len(name) > 2 * half:
+            name = f"{name[:half]}\u2026{name[-half:]}"
+        return View(item.row, name, cells, self.thumbnails.get(item.image or ""), same)
