@@ -159,7 +159,7 @@ def _existing(client: Client, where: Where, progress: Progress) -> Launch:
         assert client.scheduler is not None
         if isinstance(where.client, str):
             progress.say(f"Dashboard: {client.dashboard_link}")
-        if client.scheduler.address.startswith("inproc://"):
+        if str(client.scheduler.address).startswith("inproc://"):
             progress.say(f"Device: {backend(where.device).name}")
             yield cluster
             return
@@ -187,9 +187,15 @@ def _telling_when_empty(client: Client, progress: Progress) -> Callable[[], None
 def _connected(client: Client | str) -> contextlib.AbstractContextManager[Client]:
     if not isinstance(client, str):
         return contextlib.nullcontext(client)
+    # Made in two steps so that a failure can be closed here. Left to the garbage collector, it
+    # may be closed while another client starts, and the two deadlock on a lock of Dask's.
+    made = Client.__new__(Client)
     try:
-        return contextlib.closing(Client(client, set_as_default=False, timeout=_CONNECT_SECONDS))
+        Client.__init__(made, client, set_as_default=False, timeout=_CONNECT_SECONDS)
+        return contextlib.closing(made)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
+        with contextlib.suppress(Exception):
+            made.close()
         hint = "; give its certificates in Dask's distributed.comm.tls settings"
         raise InputError(
             f"no Dask scheduler answers at {client}: {error}" + hint * client.startswith("tls:")

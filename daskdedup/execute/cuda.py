@@ -47,17 +47,18 @@ def gpus_to_use(device: str, workers: int | None) -> tuple[int, str]:
 def cuda_client(resources: Resources, profile: bool = False) -> Iterator[tuple[Client, str]]:
     """Start one worker on each of the first visible GPUs; give the client and the dashboard."""
     try:
-        from dask_cuda import LocalCUDACluster
+        dask_cuda = importlib.import_module("dask_cuda")
     except ImportError as error:
         raise InputError(f"dask-cuda does not import ({error}): {_INSTALL}") from None
 
     with (
         local_setting(True, profile) as scratch,
-        LocalCUDACluster(
+        dask_cuda.LocalCUDACluster(
             n_workers=resources.workers,
             threads_per_worker=resources.threads,
             memory_limit=resources.memory,
-            # Units hand back nothing that lives on the device.
+            # Units hand back nothing worth spilling, from the device or from memory.
+            data={},
             device_memory_limit=None,
             local_directory=scratch,
             host=dashboard.LOOPBACK,

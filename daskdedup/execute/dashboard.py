@@ -33,7 +33,8 @@ class OnDemand:
 
 def link(scheduler: Scheduler) -> str:
     """The status page of a scheduler in this process."""
-    host, port = scheduler.http_server.address, scheduler.http_server.port
+    server: Any = scheduler.http_server
+    host, port = server.address, server.port
     if host in ("0.0.0.0", "::"):
         host = socket.gethostname()
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/status"

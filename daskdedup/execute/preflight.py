@@ -18,7 +18,6 @@ from daskdedup.version import __version__
 _PROBE = ".probe-"
 # One file of a folder stands for the others, and a few folders for the rest.
 _MOST_INPUTS = 16
-_MOST_NAMED = 3
 _INSTALL = f"install daskdedup {__version__} there"
 
 #: An input's path and size. Plain values, so that any version can unpickle them.
@@ -96,11 +95,11 @@ def _question() -> Callable[..., Any]:
 
         def answer() -> tuple[str, str]:
             try:
-                import daskdedup
+                from daskdedup.version import __version__ as installed
             except ImportError as error:
                 return f"cannot import daskdedup ({error}): {install}", ""
-            if daskdedup.__version__ != version:
-                return f"runs daskdedup {daskdedup.__version__}: {install}", ""
+            if installed != version:
+                return f"runs daskdedup {installed}: {install}", ""
             if not needs:
                 return "", ""
             from daskdedup.execute import preflight
@@ -133,8 +132,8 @@ def _check(client: Client, needs: tuple[Any, ...], say: Callable[[str], None]) -
         names[reply[1]] += 1
         warnings.update(reply[2])
     lines = [
-        f"the worker at {', '.join(addresses[:_MOST_NAMED])}"
-        + f" (like {len(addresses) - _MOST_NAMED:,} more)" * (len(addresses) > _MOST_NAMED)
+        f"the worker at {addresses[0]}"
+        + f", like {len(addresses) - 1:,} more," * (len(addresses) > 1)
         + f" {problem}"
         for problem, addresses in problems.items()
     ]

@@ -12,7 +12,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-import dask
+from dask.base import annotate, get_annotations
 from dask.delayed import delayed
 from distributed import Future, KilledWorker, span
 
@@ -91,7 +91,7 @@ def run_units(cluster: Cluster, stage: str, units: Sequence[Unit]) -> Iterator[t
     slots, resized, size = cluster.resources.slots, time.monotonic(), 1
     # Kept to apply at each submission: an open span would cover the caller's code at each yield.
     with span(stage):
-        annotations = dask.get_annotations()
+        annotations = get_annotations()
 
     def suspect(unit: Unit) -> bool:
         return deaths[unit.number] >= _SUSPECT_DEATHS
@@ -119,7 +119,7 @@ def run_units(cluster: Cluster, stage: str, units: Sequence[Unit]) -> Iterator[t
             # A second task waits behind each quick one. Long ones do not queue, since a worker's
             # death is blamed on all that it holds.
             while len(running) < slots * (2 if size > 1 else 1) and (batch := next_batch()):
-                with dask.annotate(**annotations):
+                with annotate(**annotations):
                     future = _submit(cluster, stage, batch)
                 running[future] = batch
                 future.add_done_callback(finished.put)

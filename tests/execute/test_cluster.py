@@ -73,22 +73,24 @@ def test_a_worker_that_sees_other_files_at_the_same_paths_is_reported(
 
 
 def test_a_worker_with_another_version_is_reported(remote, vectors_file, tmp_path):
-    remote.run(exec, "import daskdedup; daskdedup.__version__ = '0.0.1'")
+    become = "from daskdedup import version; version.__version__ = '{}'".format
+    remote.run(exec, become("0.0.1"))
     try:
         message = refusal(remote, vectors_file, tmp_path / "run")
     finally:
-        remote.run(exec, f"import daskdedup; daskdedup.__version__ = '{daskdedup.__version__}'")
+        remote.run(exec, become(daskdedup.__version__))
     assert f"runs daskdedup 0.0.1: install daskdedup {daskdedup.__version__}" in message
 
 
 def test_a_worker_without_daskdedup_is_reported(remote, vectors_file, tmp_path):
+    hide = "sys.hidden = {n: sys.modules.get(n) for n in ('daskdedup', 'daskdedup.version')}"
     remote.run(
-        exec, "import sys, daskdedup; sys.hidden, sys.modules['daskdedup'] = daskdedup, None"
+        exec, f"import sys, daskdedup; {hide}; sys.modules.update(dict.fromkeys(sys.hidden))", {}
     )
     try:
         assert "cannot import daskdedup" in refusal(remote, vectors_file, tmp_path / "run")
     finally:
-        remote.run(exec, "import sys; sys.modules['daskdedup'] = sys.hidden")
+        remote.run(exec, "import sys; sys.modules.update(sys.hidden)")
 
 
 def test_a_worker_without_a_gpu_refuses_cuda(remote, vectors_file, tmp_path):
@@ -111,11 +113,11 @@ def test_a_worker_that_joins_later_is_checked_before_its_first_unit(remote, tmp_
 def test_local_processes_refuse_a_client_without_their_certificate(remote):
     address = remote.scheduler.address
     assert address.startswith("tls://127.0.0.1:")
-    for tried in (address, address.replace("tls", "tcp")):
-        with pytest.raises((OSError, TypeError)):
-            Client(tried, timeout=1, set_as_default=False)
-    with pytest.raises(InputError, match="certificates"), choose(Where(address), Progress()):
-        pass
+    before = {thread for thread in threading.enumerate() if thread.name == "IO loop"}
+    for tried, message in ((address, "certificates"), (address.replace("tls", "tcp"), "answers")):
+        with pytest.raises(InputError, match=message), choose(Where(tried), Progress()):
+            pass
+    assert {thread for thread in threading.enumerate() if thread.name == "IO loop"} <= before
 
 
 def test_a_scheduler_given_by_address_gives_the_local_result(

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import dask.config
-from dask_jobqueue import SLURMCluster
+from dask_jobqueue.slurm import SLURMCluster
 from distributed import Client, Security
 
 from daskdedup.errors import InputError
@@ -69,7 +69,8 @@ def _share_keys(given: Security | bool, folder: str) -> tuple[Security | None, s
 
 def _scheduler(settings: Settings, security: Security | None) -> SLURMCluster:
     """The cluster with no jobs: `Jobs` submits those."""
-    shared = {key: settings.job.get(key) for key in ("cores", "memory", "interface", "protocol")}
+    names = "cores", "memory", "interface", "protocol", "config_name"
+    shared: dict[str, Any] = {name: settings.job.get(name) for name in names}
     try:
         return SLURMCluster(
             **{"silence_logs": logging.CRITICAL, **settings.cluster}, **shared, security=security
@@ -91,6 +92,11 @@ def slurm_client(
         enter = stack.enter_context
         enter(_exit_on_signals())
         enter(dask.config.set(worker_config(profile)))
+        for needed in (where.home, os.path.dirname(where.keys)):
+            # In a folder that all may write to, someone else could have made this one first.
+            outside = os.path.dirname(needed) != folder.path
+            if outside and os.path.exists(needed) and os.stat(needed).st_uid != os.getuid():
+                raise InputError(f"{needed} is another user's: change shared_temp_directory")
         _tidy(where)
         stack.callback(_tidy, where)
         for needed in (where.home, where.logs):

@@ -52,7 +52,7 @@ def places(settings: Settings, folder: Folder) -> Places:
     """The same for every driver of one run folder, so that each finds what the last one left."""
     shared, logs = map(settings.job.get, ("shared_temp_directory", "log_directory"))
     path = os.path.realpath(folder.path) if folder.local else folder.path
-    name = f"daskdedup-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
+    name = f"daskdedup-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}-{os.getuid()}"
     outside = f"{folder_path(shared or '~/.cache')}/{name}"
     # squeue prints the script's path on one line, and a backslash turns off the %j of a log's.
     plain = folder.local and path.isprintable() and "\\" not in path
@@ -80,9 +80,9 @@ def _expanding(path: str) -> str:
     return "".join(f'"{p}"' if i % 2 else shlex.quote(p) for i, p in enumerate(parts) if p)
 
 
-def _jobqueue(job: Mapping[str, Any], address: str = "", **changes: Any) -> SLURMJob:
+def _jobqueue(job: Mapping[str, Any], address: str = "", **changes: Any) -> Any:
     keywords = {key: value for key, value in job.items() if key not in _OURS}
-    return SLURMJob(address, **{**keywords, "processes": 1, **changes})
+    return SLURMJob(address, **{**keywords, "processes": 1, **changes})  # type: ignore[no-untyped-call]
 
 
 def assemble(

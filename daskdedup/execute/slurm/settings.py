@@ -79,10 +79,11 @@ class _Loader(yaml.SafeLoader):
     """Reads 12:00:00 as text. YAML's own reading is 43200, which SLURM takes as minutes."""
 
 
-_Loader.add_constructor(
-    "tag:yaml.org,2002:int",
-    lambda loader, node: node.value if ":" in node.value else loader.construct_yaml_int(node),
-)
+def _integer(loader: Any, node: Any) -> Any:
+    return node.value if ":" in node.value else loader.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
 
 
 def load(given: Given) -> Settings:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import shlex
 import signal
@@ -13,6 +14,9 @@ import pytest
 import yaml
 
 import daskdedup
+from daskdedup.execute.slurm.scripts import places
+from daskdedup.execute.slurm.settings import load
+from daskdedup.store.folder import Folder
 from tests.cases import COMMAND, assert_same, decisions
 from tests.execute.programs import Program, until
 from tests.execute.slurm.sandbox import running_slurm
@@ -135,9 +139,7 @@ def test_a_job_with_two_gpus_is_private_and_exits_when_its_driver_is_killed(
     modes = {path.name: path.stat().st_mode & 0o777 for path in (keys, *keys.iterdir())}
     assert modes == {"keys": 0o700, "ca_file.pem": 0o600, "cert.pem": 0o600, "key.pem": 0o600}
     address = program.says(r"Scheduler: (tls://\S+)")[1]
-    assert slurm.call(sys.executable, "-c", KNOCK, address, keys).split() == [
-        *("refused", "refused", "in")
-    ]
+    assert slurm.call(sys.executable, "-c", KNOCK, address, keys) == "refused\nrefused\nin\n"
 
     port = program.says(r"Dashboard: http://127\.0\.0\.1:(\d+)/status")[1]
     assert f"ssh -N -L {port}:127.0.0.1:{port} " in program.text()
@@ -210,7 +212,8 @@ def test_the_recipe_runs_on_jobs_without_gpus(
 ):
     gate.open()
     line = [sys.executable, RECIPE / "dedup.py", vectors_file, out, "cluster.yaml"]
-    start(line=line, gpus=0, cores=3, local_directory="$GATE/it's scratch").ends()
+    network = {"interface": "lo", "scheduler_options": {}}
+    start(line=line, gpus=0, cores=3, local_directory="$GATE/it's scratch", **network).ends()
     assert [facts["threads"] for facts in gate.workers().values()] == [3]
     assert (gate.folder / "it's scratch").is_dir()
     assert (out.parent / f"{out.name}-kept.parquet").exists()
@@ -232,11 +235,21 @@ def test_a_job_that_dies_at_its_start_is_an_error_with_the_end_of_its_log(start,
 
 def test_one_bad_start_among_working_jobs_is_replaced(start, slurm, gate, out, local_decisions):
     once = 'if mkdir "$GATE/bad" 2>/dev/null; then echo bad node; exit 1; fi'
-    program = start(jobs=2, job_script_prologue=[once])
+    program = start(jobs=2, job_script_prologue=[once], security=False)
+    program.says("Scheduler: tcp://")
     program.until(lambda: len(gate.workers()) == 2)
     gate.open()
     assert "\n  bad node\n" in program.ends()
     assert_finished(slurm, out, local_decisions)
+
+
+def test_a_folder_for_keys_that_is_another_users_is_refused(start, out, tmp_path):
+    settings = {"shared_temp_directory": str(tmp_path)}
+    theirs = Path(places(load({**SMALL, **settings}), Folder(str(out))).keys).parent
+    theirs.mkdir()
+    os.chown(theirs, 65534, 65534)
+    assert "is another user's" in start(**settings).ends(2)
+    assert not list(theirs.iterdir())
 
 
 def test_a_node_that_cannot_see_the_input_is_reported_before_any_work(
