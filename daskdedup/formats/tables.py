@@ -111,7 +111,9 @@ def open_vectors(path: str, wanted: str | None) -> "ColumnarPart | TextPart":
         return with_vectors(part, wanted)
     from daskdedup.formats.textual import scan_vectors
 
-    return _scanned(path, lambda opened: scan_vectors(opened, wanted))
+    # Plain lines have one column, so there is nothing to choose.
+    column = "text" if format_of(path) == "lines" else wanted
+    return _scanned(path, lambda opened: scan_vectors(opened, column))
 
 
 def _columnar(path: str) -> "ColumnarPart | None":

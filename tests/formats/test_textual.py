@@ -71,6 +71,11 @@ def test_the_precision_is_that_of_the_digits(tmp_path, dtype, name, content):
     assert assert_reads(write(tmp_path / name, content(vectors)), vectors, IDS).dtype == dtype
 
 
+def test_lines_of_numbers_are_vectors(tmp_path):
+    np.savetxt(tmp_path / "a.txt", VECTORS)
+    assert_reads(tmp_path / "a.txt")
+
+
 def test_dtype_sets_the_precision_of_text(tmp_path):
     halves = VECTORS.astype("float16")
     assert_reads(write(tmp_path / "a.csv", csv_text(halves)), halves, IDS, dtype="float16")
