@@ -18,11 +18,11 @@ from daskdedup.store.folder import Folder
 class _Records(Columns):
     """Files of records, opened only if a column is wanted: text files take a pass to open."""
 
-    def __init__(self, listed: list[dict[str, str]]) -> None:
-        vars(self).update(identity=listed, here=False)
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
 
     @cached_property
-    def chain(self) -> Chain[TablePart]:  # type: ignore[override]
+    def chain(self) -> Chain[TablePart]:
         return tables.open_tables([file["path"] for file in self.identity])[1].chain
 
 
@@ -69,7 +69,7 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Embedded | None:
         np.result_type(*(store.dtype for store in stores)).name,
         identity,
         tuple(found),
-        table=_Records(records["files"]) if records and reachable else own_columns,
+        table=_Records(identity=records["files"]) if records and reachable else own_columns,
         ids=own_columns if id_column else None,
         id_column=id_column,
         model=each[0]["model"],

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-import cloudpickle
 from distributed import Client, WorkerPlugin
+from distributed.protocol.pickle import dumps
 
 from daskdedup.errors import InputError
 
@@ -51,7 +51,7 @@ class _Delivery(WorkerPlugin):
 
 def in_process(client: Client) -> bool:
     """Whether the workers are threads of this process."""
-    return client.scheduler is not None and client.scheduler.address.startswith("inproc://")
+    return client.scheduler is not None and str(client.scheduler.address).startswith("inproc://")
 
 
 @contextlib.contextmanager
@@ -66,7 +66,7 @@ def sent(client: Client, value: _Value, what: str) -> Iterator[Parcel[_Value]]:
             del _OPENED[token]
         return
     try:
-        content = cloudpickle.dumps(value)
+        content = dumps(value)
     except Exception as error:
         raise InputError(f"{what} cannot be sent to the workers: {error}") from None
     client.register_plugin(_Delivery(token, content))
