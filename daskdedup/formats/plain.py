@@ -13,7 +13,7 @@ from daskdedup.formats.textual import Opened, Record, Types
 @dataclass(frozen=True)
 class PlainLines:
     column: str
-    #: Whether spaces around a line are dropped.
+    #: Whether spaces before a line are dropped, as those after it always are.
     trimmed: bool = False
 
     def split(self, lines: Iterator[text.Line]) -> Iterator[Record]:
@@ -23,9 +23,9 @@ class PlainLines:
         return {self.column: cells.TEXT}
 
     def columns(self, batch: Sequence[Record], schema: pa.Schema) -> list[pa.Array]:
-        values = [text.content(record[2]) for record in batch]
+        values = [text.content(record[2]).rstrip() for record in batch]
         if self.trimmed:
-            values = [value.strip() for value in values]
+            values = [value.lstrip() for value in values]
         return [pa.array(values, cells.TEXT)] * len(schema)
 
     def numbers(self, batch: Sequence[Record], names: Sequence[str]) -> list[Sequence[Any]]:

@@ -91,7 +91,7 @@ def test_plain_integers_are_integer_ids(tmp_path):
 
 
 def test_notes_and_empty_files_in_a_folder_of_records_are_passed_over(tmp_path):
-    for name, content in {"README.txt": "x", "2.txt": "b", "1.txt": "a", "0.txt": ""}.items():
+    for name, content in {"README.txt": "x", "2.txt": "b ", "1.txt": "a", "0.txt": ""}.items():
         write(tmp_path / name, content)
     assert table_of(tmp_path) == {"text": ["a", "b"]}
     write(tmp_path / "settings.json", '{\n"a": 1}')
