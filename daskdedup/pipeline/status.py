@@ -10,7 +10,7 @@ from daskdedup.pipeline.summary import summarise
 from daskdedup.stages.verify import stage_status, verify
 from daskdedup.store.folder import Folder, absolute
 from daskdedup.store.lease import owner
-from daskdedup.store.manifest import ATTEMPT, read_manifest
+from daskdedup.store.manifest import ATTEMPT, read_manifest, require_run
 
 
 def status(folder: str | os.PathLike[str], verifying: bool) -> dict[str, Any]:
@@ -20,6 +20,7 @@ def status(folder: str | os.PathLike[str], verifying: bool) -> dict[str, Any]:
     that attempt's. `damaged` is None unless `verifying`.
     """
     root, damaged = Folder(absolute(folder)), []
+    require_run(root)
     holder = owner(root)
     attempt = root.read_json(ATTEMPT)
     try:

@@ -70,7 +70,9 @@ def sift(
     """The filtered dataset, and how many rows that were kept the function removed."""
     layout, table = dataset.layout, source.table
     seen = table and table.identity, ids and ids.digest, keep_invalid
-    stage = runner.stage("filter", dataset.key, function_key(version), seen)
+    stage = runner.stage(
+        "filter", dataset.key, function_key(runner, "filter", function, version), seen
+    )
     state = stage.array("state", layout, "uint8")
     task = _Filter(dataset, function, ids.folder if ids else None, keep_invalid, state)
     works = [

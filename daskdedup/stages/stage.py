@@ -51,6 +51,8 @@ class Runner:
     #: By path: the stage's name, units, Zarr metadata, and whether it is scratch.
     stages: dict[str, dict[str, Any]] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
+    #: The results that an earlier attempt began.
+    inherited: set[str] = field(default_factory=set)
 
     def stage(self, name: str, *key: Any, scratch: bool = False) -> "Stage":
         """`key` holds everything on which the stage's output depends."""
@@ -64,6 +66,7 @@ class Stage:
     path: str
     scratch: bool
     _metadata: dict[str, Any] = field(default_factory=lambda: {METADATA: group_metadata()})
+    _sizes: dict[str, int] = field(default_factory=dict)
 
     @property
     def folder(self) -> Folder:
@@ -73,6 +76,7 @@ class Stage:
         """Declare an array with one entry a row."""
         array = StoredArray(self.folder, name, (layout.rows, *tail), dtype, layout.block)
         self._metadata[f"{name}/{METADATA}"] = array.metadata()
+        self._sizes[name] = layout.rows * array.row_bytes
         return array
 
     def run(self, works: Sequence[Work], here: bool = False, needs: Iterable[Any] = ()) -> Done:
@@ -91,11 +95,16 @@ class Stage:
         return self._finish(self._marks(checks, here=False))
 
     def discard(self) -> None:
+        """Delete scratch, or a result that this attempt began. An earlier one may be in use."""
         self.runner.stages.pop(self.path, None)
-        self.runner.root.remove(self.path)
+        if self.path not in self.runner.inherited:
+            self.runner.root.remove(self.path)
 
     def _marks(self, todo: list[Unit], here: bool) -> list[Mark | None]:
         runner, start = self.runner, time.monotonic()
+        if not self.scratch and self.path not in runner.stages and self.folder.names():
+            runner.inherited.add(self.path)
+        self.folder.require_room(sum(self._sizes.values()))
         runner.stages[self.path] = {
             "name": self.name,
             "path": self.path,

@@ -19,9 +19,17 @@ from daskdedup.store.units import Output
 _TRIAL_ROWS = 64
 
 
-def function_key(version: str | None) -> str:
-    """A function cannot be fingerprinted, so without a version it is new every time."""
-    return uuid.uuid4().hex if version is None else f"version {version}"
+def function_key(
+    runner: Runner, verb: str, function: Callable[..., Any], version: str | None
+) -> str:
+    """A function cannot be fingerprinted, so without a version it is new every time.
+
+    Two steps may share a version and, if the first changes nothing, their input too.
+    """
+    if version is None:
+        return uuid.uuid4().hex
+    earlier = sum(stage["name"] == verb for stage in runner.stages.values())
+    return f"{earlier} {getattr(function, '__qualname__', '')} {version}"
 
 
 def transform(
@@ -34,7 +42,7 @@ def transform(
     """The mapped dataset, and how many rows the function made invalid."""
     if not dataset.alive:
         return dataset, 0
-    key, layout = (dataset.key, function_key(version)), dataset.layout
+    key, layout = (dataset.key, function_key(runner, "map", function, version)), dataset.layout
     shape = runner.stage("map-shape", *key).run([partial(_trial, dataset, function)]).facts[0]
     stage = runner.stage("map", *key)
     vectors = stage.array("vectors", layout, shape["dtype"], shape["width"])

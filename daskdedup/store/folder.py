@@ -5,6 +5,7 @@ import io
 import json
 import mmap
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -15,8 +16,14 @@ from daskdedup.errors import InputError
 
 #: Ends the name of a file that is still being written.
 PARTIAL = ".partial"
+_TEMPORARY = re.compile(r"\..*\.[0-9a-f]{12}" + re.escape(PARTIAL), re.DOTALL)
 # Larger local files are mapped, which saves copying them out of the page cache.
 _MAPPED_BYTES = 1 << 20
+
+
+def is_partial(name: str) -> bool:
+    """Whether `Folder.create` made this name for a file that it had not finished."""
+    return _TEMPORARY.fullmatch(name) is not None
 
 
 def is_url(path: str) -> bool:
@@ -137,7 +144,7 @@ class Folder:
         """Delete the half-written files that killed processes left."""
         for parent, _, names in os.walk(self.path) if self.local else ():
             for name in names:
-                if name.endswith(PARTIAL):
+                if is_partial(name):
                     Folder(parent).remove(name)
 
     def require_room(self, size: int) -> None:

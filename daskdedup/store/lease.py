@@ -17,12 +17,13 @@ from typing import Any, Self
 import psutil
 
 from daskdedup.errors import DaskdedupError, InputError
-from daskdedup.store.folder import Folder
+from daskdedup.store.folder import Folder, is_partial
 
 LEASES = "lease"
 HEARTBEAT_SECONDS = 2.0
 #: A lease from another host is dead after this long without a heartbeat.
 EXPIRY_SECONDS = 30.0
+_FIELDS = {"host", "machine", "pid", "started", "token", "time"}
 
 
 def _machine() -> str:
@@ -47,7 +48,23 @@ def _started(pid: int) -> str | None:
 
 def _latest(leases: Folder) -> tuple[int, dict[str, Any] | None]:
     number = max((int(name) for name in leases.names() if name.isdecimal()), default=0)
-    return number, leases.read_json(str(number)) if number else None
+    return number, _read(leases, str(number)) if number else None
+
+
+def _read(leases: Folder, name: str) -> dict[str, Any] | None:
+    holder = leases.read_json(name)
+    return holder if isinstance(holder, dict) and holder.keys() >= _FIELDS else None
+
+
+def holds_only_leases(root: Folder) -> bool:
+    """Whether the folder's `lease` is one of ours, and not something of the user's."""
+    leases = root / LEASES
+    try:
+        names = [name for name in leases.names() if not is_partial(name)]
+    except NotADirectoryError:
+        return False
+    # One that has gone since the listing was released by its owner.
+    return all(_read(leases, name) or name not in leases.names() for name in names)
 
 
 def _alive_here(holder: dict[str, Any] | None) -> bool | None:

@@ -1,23 +1,28 @@
 """The top of a run folder: its format, its finished result, and the attempt under way."""
 
 import contextlib
+import json
 import os
 from typing import Any
 
+from crc32c import crc32c
+
 from daskdedup.errors import DamageError, InputError
 from daskdedup.store.arrays import METADATA, group_metadata
-from daskdedup.store.folder import PARTIAL, Folder
-from daskdedup.store.lease import LEASES
+from daskdedup.store.folder import Folder, is_partial
+from daskdedup.store.lease import LEASES, holds_only_leases
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 ATTEMPT = "attempt.json"
 STAGES = "stages"
+# Both say whose the folder is, so that damage to one does not disown it.
+_GROUPS = METADATA, f"{STAGES}/{METADATA}"
 
 
 def _format(root: Folder) -> int | None:
     """The folder's format version, or None if it is not a run folder."""
-    for name, path in ((MANIFEST, ()), (METADATA, ("attributes",))):
+    for name, path in ((MANIFEST, ()), *((group, ("attributes",)) for group in _GROUPS)):
         value = root.read_json(name)
         with contextlib.suppress(TypeError, KeyError):
             for key in path:
@@ -40,9 +45,11 @@ def require_run(root: Folder) -> None:
 def require_usable(root: Folder) -> bool:
     """Refuse a folder that holds something else. True if it is a run folder already."""
     try:
-        names = [name for name in root.names() if not name.endswith(PARTIAL) and name != LEASES]
+        names = [name for name in root.names() if not is_partial(name)]
     except NotADirectoryError:
         raise InputError(f"{root.path} is a file: give a folder for the run") from None
+    if names == [LEASES] and holds_only_leases(root):
+        return False
     if names and _format(root) is None:
         raise InputError(
             f'{root.path} holds something else, such as "{names[0]}": '
@@ -53,11 +60,8 @@ def require_usable(root: Folder) -> bool:
 
 def claim(root: Folder) -> None:
     """Make the folder a Zarr group that says whose it is."""
-    groups = {
-        METADATA: group_metadata(daskdedup_format=FORMAT),
-        f"{STAGES}/{METADATA}": group_metadata(),
-    }
-    for name, metadata in groups.items():
+    metadata = group_metadata(daskdedup_format=FORMAT)
+    for name in _GROUPS:
         if root.read_json(name) != metadata:
             root.write_json(name, metadata)
 
@@ -76,20 +80,25 @@ def unclaim_if_empty(root: Folder) -> None:
 def read_manifest(root: Folder) -> dict[str, Any] | None:
     """The finished result's description, or None if there is none yet."""
     require_run(root)
+    if MANIFEST not in root.names():
+        return None
     manifest = root.read_json(MANIFEST)
-    if manifest is None and MANIFEST in root.names():
-        manifest = root.read_json(MANIFEST)
-        if manifest is None:
-            raise DamageError(
-                f"{root.locate(MANIFEST)} is damaged; run the same command again to rebuild it"
-            )
-    return dict(manifest) if manifest else None
+    if not isinstance(manifest, dict) or manifest.pop("checksum", None) != _checksum(manifest):
+        raise DamageError(
+            f"{root.locate(MANIFEST)} is damaged; run the same command again to rebuild it"
+        )
+    return manifest
+
+
+def _checksum(manifest: dict[str, Any]) -> int:
+    """Of the content, whatever its spacing."""
+    return crc32c(json.dumps(manifest).encode())
 
 
 def commit(root: Folder, manifest: dict[str, Any]) -> None:
     """Make a result the folder's own in one step, then delete every stage that it does not use."""
     manifest = {"daskdedup_format": FORMAT, **manifest}
-    root.write_json(MANIFEST, manifest)
+    root.write_json(MANIFEST, {**manifest, "checksum": _checksum(manifest)})
     root.remove(ATTEMPT)
     used = {stage["path"] for stage in manifest["stages"]}
     for name in (root / STAGES).names():

@@ -22,8 +22,9 @@ def daskdedup(client, capsys, tmp_path, monkeypatch):
     write_parquet("good.parquet", vectors, quality=np.arange(300))
     vectors[[7, 9]] = np.nan
     np.save("nan.npy", vectors)
-    (tmp_path / "busy").mkdir()
-    (tmp_path / "busy/thesis.tex").write_text("precious")
+    for name in ("busy/thesis.tex", "flat/lease/2024", "download/film.mp4.partial"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text("{}")
 
     def run(line):
         with client.as_current():
@@ -107,6 +108,9 @@ def test_help_and_import_load_nothing_heavy():
         ("dedup good.npy --memory-limit lots", "memory limit is 'lots'"),
         ("dedup good.npy --out busy", 'holds something else, such as "thesis.tex"'),
         ("dedup good.npy --out good.npy", "is a file"),
+        ("dedup good.npy --out flat", 'holds something else, such as "lease"'),
+        ("dedup good.npy --out download", "film.mp4.partial"),
+        ("status good.npy", "not a daskdedup run"),
         ("status busy", "not a daskdedup run"),
         ("export missing kept.txt", "not a daskdedup run"),
     ],
@@ -121,11 +125,12 @@ def test_bad_input_gets_one_message_and_changes_nothing(daskdedup, tmp_path, lin
     assert not (tmp_path / "run").exists()
 
 
-def test_bad_input_leaves_a_finished_run_as_it_was(daskdedup, tmp_path):
-    assert daskdedup("dedup good.npy --out run")[0] == 0
+@pytest.mark.parametrize("first", ["good.npy", "good.npy nan.npy --on-invalid drop"])
+def test_bad_input_leaves_a_finished_run_as_it_was(daskdedup, tmp_path, first):
+    assert daskdedup(f"dedup {first} --out run")[0] == 0
     before = snapshot(tmp_path)
     lines = (
-        "dedup nan.npy --out run",
+        "dedup good.npy nan.npy --out run",
         "export run good.npy",
         "export run x.doc",
         "export run x.txt --eps 0.5",

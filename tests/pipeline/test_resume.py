@@ -306,3 +306,27 @@ def test_a_newer_format_is_refused_and_left_alone(source, client, finished):
         with pytest.raises(daskdedup.InputError, match="upgrade daskdedup"):
             use(finished)
     assert snapshot(finished) == before
+
+
+def test_a_changed_manifest_is_damage(finished):
+    path = finished / "manifest.json"
+    path.write_text(path.read_text().replace('"kept": ', '"kept": 1'))
+    with pytest.raises(daskdedup.DamageError, match=r"manifest\.json is damaged"):
+        daskdedup.open_run(finished)
+    assert len(status(finished, verifying=True)["damaged"]) == 1
+
+
+def test_a_folder_whose_top_files_are_emptied_is_still_resumed(source, client, finished, worked):
+    for name in ("manifest.json", "zarr.json"):
+        (finished / name).write_text("")
+    assert dedup(source, finished, client).rows == ROWS
+    assert worked == []
+
+
+def test_an_earlier_result_does_not_count_as_free_disk(client, finished, tmp_path, monkeypatch):
+    other, before = write_input(tmp_path / "other.parquet", seed=1), snapshot(finished)
+    usage = shutil.disk_usage(finished)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=300_000))
+    with pytest.raises(daskdedup.InputError, match="make room"):
+        dedup(other, finished, client)
+    assert snapshot(finished).items() >= before.items()

@@ -88,3 +88,9 @@ def test_a_replaced_run_says_so(run):
     run(daskdedup.read(embeddings(100)).dedup(eps=0.2))
     with pytest.raises(daskdedup.DaskdedupError, match="open it again"):
         decisions(first)
+
+
+def test_two_steps_with_one_version_are_not_taken_for_each_other(run):
+    start = daskdedup.read(embeddings(100))
+    mapped = start.map(lambda v: v, version="1").map(lambda v: v[:, :4], version="1")
+    assert run(mapped).vectors.shape == (100, 4)
