@@ -2,29 +2,54 @@
 
 import json
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from daskdedup.cli.cluster import cluster_options, take_cluster
 from daskdedup.cli.inputs import input_options, take_input
+from daskdedup.errors import InputError
+
+if TYPE_CHECKING:
+    from daskdedup.pipeline.verbs import Pipeline
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("--out", required=True, metavar="RUN", help="The run folder, or its URL.")
-@click.option("--eps", default=0.05, help="Remove rows with a cosine above 1 - eps.")
+@click.option("--eps", type=float, help="Remove rows with a cosine above 1 - eps.  [default: 0.05]")
+@click.option("--count", type=int, metavar="N", help="Keep exactly N rows, instead of an eps.")
+@click.option("--fraction", type=float, metavar="F", help="Keep exactly this share of the rows.")
 @click.option(
     "--keep",
     default="hard",
     help="Which duplicate stays: hard, easy, random, first, or columns (quality:desc,date:asc).",
 )
+@click.option("--rule", default="earlier", help="earlier, or greedy: only kept rows remove.")
 @click.option("--within", metavar="COLUMN", help="Compare only rows that agree in this column.")
 @click.option("--seed", default=0, help="Seeds k-means, samples and the random priority.")
 @click.option("--search", default="auto", help="auto, exact, probe or cluster.")
 @click.option("--recall", default=0.99, help="The share of duplicates that probe must find.")
 @click.option("--clusters", type=int, metavar="K", help="The k of k-means; chosen if left out.")
 @click.option("--centroids", metavar="FILE.npy", help="Your own centroids, instead of k-means.")
+@click.option(
+    "--against",
+    multiple=True,
+    metavar="INPUT_OR_RUN",
+    help="First remove rows near this input's rows, or this run's kept rows; repeatable.",
+)
+@click.option("--against-eps", type=float, metavar="E", help="The eps for --against, if not --eps.")
+@click.option("--extend", metavar="RUN", help="Append the unseen rows to this run, into --out.")
+@click.option(
+    "--prune",
+    type=float,
+    metavar="F",
+    help="Then cluster again, and keep this share of the rows that are left.",
+)
+@click.option(
+    "--prune-method", default="prototypes", help="What --prune drops: prototypes, outliers or even."
+)
 @input_options
 @cluster_options
 @click.option("--dry-run", is_flag=True, help="Print the plan, and stop.")
@@ -42,16 +67,59 @@ def dedup(
     """
     if (where := take_cluster(flags, out, dry_run)) is None:
         return
-    pipeline = take_input(flags, inputs).dedup(**flags)
+    pipeline = _with_steps(take_input(flags, inputs), flags)
     if dry_run:
-        from daskdedup.pipeline.driver import require_folder
+        from daskdedup.execute.cluster import Where
+        from daskdedup.pipeline import driver
 
-        plan = pipeline.plan(**where)
+        plan = driver.plan(pipeline._input, pipeline._steps, Where(**where), out)
         click.echo(json.dumps(asdict(plan)) if as_json else str(plan))
-        require_folder(out, plan)
         return
     run = pipeline.run(out, **where)
     summary = run.summary
     for warning in summary["warnings"] if as_json else ():
         click.echo(f"warning: {warning}", err=True)
     click.echo(json.dumps(summary) if as_json else str(run))
+
+
+def _is_given(name: str) -> bool:
+    return click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT
+
+
+def _with_steps(pipeline: "Pipeline", flags: dict[str, Any]) -> "Pipeline":
+    """`flags` holds those of the steps, and no others."""
+    from daskdedup.stages.options import DEFAULT_EPS, require_share
+
+    names = "against", "against_eps", "extend", "prune", "prune_method"
+    references, reference_eps, earlier, prune, method = map(flags.pop, names)
+    if reference_eps is not None and not references:
+        raise InputError("--against-eps is the eps for --against: give that too")
+    if prune is None and _is_given("prune_method"):
+        raise InputError("--prune-method says what --prune drops: give that too")
+    eps = flags["eps"] if earlier is None else _earlier_eps(earlier, flags)
+    if reference_eps is not None:
+        eps = require_share("--against-eps", reference_eps)
+    for reference in references:
+        pipeline = pipeline.against(reference, DEFAULT_EPS if eps is None else eps)
+    pipeline = pipeline.dedup(**flags) if earlier is None else pipeline.extend(earlier)
+    if prune is None:
+        return pipeline
+    return pipeline.prune(prune, method, seed=flags["seed"], clusters=flags["clusters"])
+
+
+def _earlier_eps(folder: str, flags: dict[str, Any]) -> float:
+    """The eps of the run to extend. Any flag that is given must agree with that run."""
+    from daskdedup.pipeline.extending import earlier_options
+    from daskdedup.pipeline.run import open_run
+
+    result = open_run(folder)._result
+    options = earlier_options(result)
+    own = {**vars(options), "clusters": result.manifest["dedups"][-1]["clusters"]}
+    for name, value in flags.items():
+        if _is_given(name) and value != own.get(name):
+            had = "" if own.get(name) is None else f" ({own[name]})"
+            raise InputError(
+                f"--{name} is {value}, and --extend keeps the options of the run in {folder}{had}: "
+                "leave it out"
+            )
+    return options.eps

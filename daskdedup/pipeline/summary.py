@@ -4,7 +4,19 @@ from typing import Any
 
 from daskdedup.pipeline.result import Result
 
-_DEDUP_FACTS = ("eps", "keep", "within", "seed", "search", "clusters", "margin", "recall")
+_DEDUP_FACTS = (
+    "eps",
+    "size",
+    "keep",
+    "rule",
+    "within",
+    "seed",
+    "search",
+    "clusters",
+    "margin",
+    "recall",
+)
+_REASONS = ("filtered", "invalid", "pruned")
 
 
 def summarise(result: Result) -> dict[str, Any]:
@@ -16,6 +28,8 @@ def summarise(result: Result) -> dict[str, Any]:
         **counts,
         "duplicates": sum(step["duplicates"] for step in result.manifest["dedups"]),
         **{name: dedup.get(name) for name in _DEDUP_FACTS},
+        "references": result.manifest["references"],
+        "extends": result.manifest["extends"],
         "curve": [{"eps": eps, "removed": others + removed} for eps, removed in curve],
         "seconds": seconds,
     }
@@ -48,6 +62,8 @@ def _recall(summary: dict[str, Any]) -> str:
         f"{recall['estimate']:.2%} of duplicates found (95% interval {recall['low']:.2%} to "
         f"{recall['high']:.2%}, from {recall['sampled']:,} audited)"
     )
+    if recall.get("inherited"):
+        found += ", in the earlier run, whose margin the new rows used"
     return found if recall["enough"] else f"{found}; too few duplicates to tell more closely"
 
 
@@ -57,12 +73,22 @@ def describe(summary: dict[str, Any]) -> str:
         ("rows", f"{rows:,}"),
         ("kept", _share(summary["kept"], rows)),
         ("removed", _share(summary["removed"], rows)),
-        *((name, _share(summary[name], rows)) for name in ("filtered", "invalid") if summary[name]),
+        *((name, _share(summary[name], rows)) for name in _REASONS if summary[name]),
     ]
+    for one in summary["references"]:
+        matched = _share(one["removed"], rows)
+        lines += [("against", f"{matched} within eps {one['eps']:g} of {one['name']}")]
+    if extends := summary["extends"]:
+        counts = f"{extends['added']:,} rows added, {extends['skipped']:,} seen before"
+        lines += [("extends", f"{extends['run']}: {counts}")]
     if summary["search"]:
         within = f", within {summary['within']}" if summary["within"] else ""
+        rule = ", greedy" * (summary["rule"] == "greedy")
+        eps = f"{summary['eps']:g}"
+        if summary["size"]:
+            eps = f"{summary['size']['eps']:.4g} for this size (scored up to {eps})"
         lines += [
-            ("eps", f"{summary['eps']:g}, keep {summary['keep']}{within}"),
+            ("eps", f"{eps}, keep {summary['keep']}{rule}{within}"),
             ("search", f"{summary['search']}, {summary['clusters']:,} clusters"),
             ("recall", _recall(summary)),
         ]

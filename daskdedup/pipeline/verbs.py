@@ -13,8 +13,17 @@ from daskdedup.formats.source import is_path
 from daskdedup.kernels.arrays import Array
 from daskdedup.pipeline.opening import ON_INVALID, Input
 from daskdedup.pipeline.run import Run, open_run
-from daskdedup.pipeline.steps import Filter, Map, Step
-from daskdedup.stages.options import Options, require_choice
+from daskdedup.pipeline.selection import Selection
+from daskdedup.pipeline.steps import Against, Extend, Filter, Map, Step, shown
+from daskdedup.stages.options import (
+    DEFAULT_EPS,
+    Options,
+    Pruning,
+    choose_size,
+    require_choice,
+    require_share,
+)
+from daskdedup.store.folder import absolute
 
 if TYPE_CHECKING:
     from daskdedup.stages.plan import Plan
@@ -30,17 +39,15 @@ class Pipeline:
     _steps: tuple[Step, ...] = ()
 
     def __repr__(self) -> str:
-        verbs = [
-            f"dedup(eps={s.eps}, keep={s.keep!r})"
-            if isinstance(s, Options)
-            else f"{type(s).__name__.lower()}({getattr(s.function, '__name__', '...')})"
-            for s in self._steps
-        ]
-        return ".".join([repr(self._input), *verbs])
+        return ".".join([repr(self._input), *map(shown, self._steps)])
 
     def _then(self, step: Step) -> "Pipeline":
-        if not isinstance(step, Options) and not callable(step.function):
+        if isinstance(step, Map | Filter) and not callable(step.function):
             raise InputError(f"{step.function!r} is not a function")
+        if self._steps and isinstance(self._steps[-1], Extend):
+            raise InputError(
+                f"{shown(step)} would change the earlier run's decisions: put it before extend"
+            )
         return replace(self, _steps=(*self._steps, step))
 
     def map(self, function: Callable[[Array], Any], *, version: str | None = None) -> "Pipeline":
@@ -62,9 +69,12 @@ class Pipeline:
 
     def dedup(
         self,
-        eps: float = 0.05,
+        eps: float | None = None,
         *,
+        count: int | None = None,
+        fraction: float | None = None,
         keep: str = "hard",
+        rule: str = "earlier",
         within: str | None = None,
         seed: int = 0,
         search: str = "auto",
@@ -75,20 +85,76 @@ class Pipeline:
     ) -> "Pipeline":
         """Remove each row whose cosine with a row earlier in priority is above `1 - eps`.
 
+        `eps` is 0.05 unless given. `count` or `fraction` instead keeps exactly that much of the
+        whole input, and removes the highest scores first. Under the `rule` "earlier" a removed row
+        still removes later ones; under "greedy" only kept rows do.
+
         `keep` is the priority: "hard", "easy", "random", "first", or columns such as
         "quality:desc,date:asc". Only rows that agree in the column `within` are compared.
         `search` is "exact", "probe" (which finds the share `recall`), "cluster" or "auto".
         `clusters` sets the k of k-means, and `centroids` replaces k-means. `on_invalid` replaces
         the setting of `read`.
         """
-        own: Any = centroids
-        if centroids is not None:
-            own = resolve(own) if is_path(own) else np.array(own)
-        pipeline = self._then(Options(eps, keep, within, seed, search, recall, clusters, own))
+        size, eps = choose_size(eps, count, fraction), DEFAULT_EPS if eps is None else eps
+        how = keep, within, seed, search, recall, clusters, _centroids(centroids), rule, size
+        pipeline = self._then(Options(eps, *how))
         if on_invalid is None:
             return pipeline
         require_choice("on_invalid", on_invalid, ON_INVALID)
         return replace(pipeline, _input=replace(self._input, on_invalid=on_invalid))
+
+    def against(self, reference: Any, eps: float = DEFAULT_EPS) -> "Pipeline":
+        """Remove each row whose cosine with any row of `reference` is above `1 - eps`.
+
+        `reference` is a run, its folder or a selection, whose kept rows count; or an input, as
+        `read` takes it; or a pipeline with no steps. Paths are read, and texts or images embedded,
+        as this pipeline's are. Every pair is covered, and the reference is never changed.
+        """
+        if isinstance(reference, Pipeline):
+            if reference._steps:
+                raise InputError(f"the reference {reference} has steps: run it, and give the run")
+            reference = reference._input
+        elif isinstance(reference, Run):
+            reference = reference.select()
+        elif not isinstance(reference, Selection):
+            from daskdedup.pipeline.reading import read
+
+            own = read(reference, on_invalid=self._input.on_invalid)._input
+            reference = own.given if isinstance(own.given, tuple) else own
+        return self._then(Against(reference, require_share("eps", eps)))
+
+    def prune(
+        self,
+        keep_fraction: float,
+        method: str = "prototypes",
+        *,
+        seed: int = 0,
+        clusters: int | None = None,
+        centroids: Path | Array | None = None,
+    ) -> "Pipeline":
+        """Cluster the rows that are left afresh, and keep exactly `keep_fraction` of them.
+
+        "prototypes" drops the rows nearest their centroids, and "outliers" the farthest. "even"
+        cuts the largest clusters down to one size, at random. The keywords are those of `dedup`.
+        """
+        clustering = Options(seed=seed, clusters=clusters, centroids=_centroids(centroids))
+        return self._then(Pruning(keep_fraction, method, clustering))
+
+    def extend(self, run: Run | Path) -> "Pipeline":
+        """Append the unseen rows to an earlier run, and deduplicate them with its options.
+
+        Its rows keep their numbers and decisions, and come first in priority. A row is unseen if
+        the run lacks its id or, without ids, did not read its file. The steps before this one see
+        only the unseen rows. The result holds the union, and does not need the earlier folder.
+        """
+        if not isinstance(run, Run) and not is_path(run):
+            raise InputError(f"the run to extend is a {type(run).__name__}: give a run or a folder")
+        if any(isinstance(step, Options | Pruning) for step in self._steps):
+            raise InputError(
+                "extend deduplicates the new rows itself, as the earlier run did: "
+                "leave out the dedup or prune before it"
+            )
+        return self._then(Extend(run.path if isinstance(run, Run) else absolute(run)))
 
     def plan(self, **where: Any) -> "Plan":
         """Estimate what `run` would do with the same keywords, from the input's shape alone."""
@@ -109,3 +175,9 @@ class Pipeline:
 
         driver.run(self._input, self._steps, folder, Where(**where), progress)
         return open_run(folder)
+
+
+def _centroids(given: Any) -> Any:
+    if given is None:
+        return None
+    return resolve(given) if is_path(given) else np.array(given)

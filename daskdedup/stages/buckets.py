@@ -10,7 +10,7 @@ from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.packing import bisect
 from daskdedup.stages.budget import QUERIES_A_KEY
 from daskdedup.stages.calibrate import Calibration
-from daskdedup.stages.priority import Corpus
+from daskdedup.stages.priority import KEY, Corpus
 from daskdedup.stages.stage import Facts, Runner
 from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_record
@@ -87,13 +87,16 @@ def pack(
 def _pack(
     corpus: Corpus, calibration: Calibration | None, capacity: int, slots: int, output: Output
 ) -> Facts:
-    model, rows = corpus.clustering.model, corpus.dataset.alive
+    model, rows = corpus.clustering.model, corpus.keys
     bucket = np.zeros(model.clusters, np.int64)
     if calibration is None:
         parts = part_count(rows, capacity, slots)
-        buckets = [(rows, parts, slice_count(rows, rows * rows / parts / 2, capacity))]
+        pairs = rows * corpus.queries / parts / 2
+        buckets = [(rows, parts, slice_count(corpus.queries, pairs, capacity))]
     else:
-        sizes, visitors = corpus.clustering.sizes(), calibration.visitors()
+        sizes, visitors = corpus.sizes(KEY), calibration.visitors()
+        if corpus.roles is not None:
+            visitors = visitors * calibration.visits * corpus.queries / visitors.sum()
         work = (sizes / 2 + _PAIRS_A_ROW / calibration.visits) * visitors
         count = part_count(rows, int(_FILL * capacity), slots)
         # Memory rules where it is tight; otherwise buckets are cut for equal work.
@@ -105,7 +108,7 @@ def _pack(
             size, pairs = int(sizes[members].sum()), work[members].sum()
             share = round(min(count * pairs / work.sum(), size / _FEWEST_KEYS))
             parts = max(math.ceil(size / capacity), share if share > 2 else 1)
-            queries = min(rows, visitors[members].sum())
+            queries = min(corpus.queries, visitors[members].sum())
             buckets.append((size, parts, slice_count(queries, pairs / parts, capacity)))
     # The sizes are in the record too, so that the stage's digest covers them.
     output.record({"bucket": bucket, "sizes": np.array(buckets)})

@@ -12,7 +12,7 @@ from daskdedup.kernels.products import unit_rows
 from daskdedup.kernels.sketch import allowance, sketch
 from daskdedup.stages.fit import Model
 from daskdedup.stages.options import Options
-from daskdedup.stages.priority import Corpus
+from daskdedup.stages.priority import KEY, QUERY, Corpus, acting
 from daskdedup.stages.stage import Facts, Runner
 from daskdedup.stages.survey import AUDIT, CALIBRATION, Survey, survey
 from daskdedup.store.chunks import Record, join, take
@@ -20,6 +20,7 @@ from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_record
 
 _SLICE_ROWS = 1024
+_COUNTED_BLOCKS = 8
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,12 @@ def calibrate(
     return Calibration(done.folder, **done.facts[0], digest=done.digest)
 
 
+def inherit(runner: Runner, corpus: Corpus, margin: float | None) -> Calibration:
+    """The work that an earlier run's margin implies. Nothing is surveyed or audited."""
+    done = runner.stage("calibrate", corpus.key, margin).run([partial(_inherit, corpus, margin)])
+    return Calibration(done.folder, **done.facts[0], digest=done.digest)
+
+
 def visit_floors(distance: Array, margin: float) -> Array:
     """How similar a centroid must be for a row to visit it."""
     floors: Array = 1 - distance - margin
@@ -78,25 +85,39 @@ def all_visits(model: Model, record: Record, index: Array, margin: float) -> Arr
 def _calibrate(
     corpus: Corpus, surveyed: Survey, eps: float, recall: float | None, output: Output
 ) -> Facts:
-    model, sizes = corpus.clustering.model, corpus.clustering.sizes()
-    margin, visitors = None, sizes.astype(np.float64)
+    margin, record = None, None
     if recall is not None:
         record = join(surveyed.samples[0].records())
-        margin = _margin(model, surveyed, record, eps, recall)
+        margin = _margin(corpus.clustering.model, surveyed, record, eps, recall)
+    audited = np.sort(surveyed.rows[surveyed.duplicates(AUDIT)])
+    return {**_workload(corpus, record, margin, audited, output), "census": surveyed.rate == 1}
+
+
+def _inherit(corpus: Corpus, margin: float | None, output: Output) -> Facts:
+    blocks = [b for b in range(corpus.dataset.layout.blocks) if corpus.having(QUERY, b).any()]
+    records = corpus.records(QUERY, blocks[:: -(-len(blocks) // _COUNTED_BLOCKS)])
+    record = join(take(r, np.flatnonzero(acting(r, QUERY))[: _SLICE_ROWS // 4]) for r in records)
+    return {**_workload(corpus, record, margin, np.empty(0, np.int64), output), "census": False}
+
+
+def _workload(
+    corpus: Corpus, record: Record | None, margin: float | None, audited: Array, output: Output
+) -> Facts:
+    """`record` is a sample of the queries, which only a margin needs."""
+    model, visitors = corpus.clustering.model, corpus.sizes(QUERY).astype(np.float64)
+    if record is not None and margin is not None:
         counts, rows = np.zeros(model.clusters), np.arange(len(record["row"]))
         for index in np.split(rows, range(_SLICE_ROWS, len(rows), _SLICE_ROWS)):
             bits = all_visits(model, record, index, margin).view(np.uint8)
             counts += np.unpackbits(bits, axis=1, count=len(counts), bitorder="little").sum(axis=0)
         counts -= np.bincount(record["cluster"], minlength=len(counts))
-        visitors += counts * sizes.sum() / max(len(rows), 1)
-    audited = np.sort(surveyed.rows[surveyed.duplicates(AUDIT)])
+        visitors += counts * corpus.queries / max(len(rows), 1)
     output.record({"audited": audited, "visitors": visitors})
     return {
         "margin": margin,
-        "share": float((visitors * sizes).sum() / float(sizes.sum()) ** 2),
-        "visits": float(visitors.sum() / sizes.sum()),
+        "share": float((visitors * corpus.sizes(KEY)).sum() / float(corpus.keys * corpus.queries)),
+        "visits": float(visitors.sum() / corpus.queries),
         "duplicates": len(audited),
-        "census": surveyed.rate == 1,
     }
 
 

@@ -9,6 +9,8 @@ from daskdedup.kernels.arrays import Array
 from daskdedup.stages.layout import Layout
 from daskdedup.store.arrays import StoredArray
 
+_LIGHT_ROWS = 1 << 19
+
 
 class State(IntEnum):
     """A row is `ALIVE`, or why it is not. The numbers are part of the stored format."""
@@ -58,3 +60,8 @@ class Dataset:
 def is_kept(state: Array, keep_invalid: bool) -> Array:
     kept: Array = (state == State.ALIVE) | (keep_invalid & (state == State.INVALID))
     return kept
+
+
+def light_spans(layout: Layout) -> list[range]:
+    """The spans of a stage that reads no vectors, and so needs many rows to be worth a task."""
+    return layout.spans(_LIGHT_ROWS // layout.block)

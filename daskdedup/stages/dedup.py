@@ -2,22 +2,21 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+from daskdedup.errors import InputError
 from daskdedup.kernels.binomial import interval, most_misses
 from daskdedup.kernels.sketch import cheapest_width
 from daskdedup.stages import costs
 from daskdedup.stages.assign import assign
-from daskdedup.stages.buckets import pack
-from daskdedup.stages.budget import Shape
 from daskdedup.stages.calibrate import Calibration, calibrate
+from daskdedup.stages.cuts import Scored, eps_of
 from daskdedup.stages.dataset import Dataset
 from daskdedup.stages.fit import fit
-from daskdedup.stages.merge import Found, curve_points, declare, merge_spans, merge_works
+from daskdedup.stages.merge import Merge, Scores, curve_points
 from daskdedup.stages.options import Options
-from daskdedup.stages.plan import regroup_bytes
 from daskdedup.stages.priority import Corpus, prioritise
-from daskdedup.stages.regroup import regroup
 from daskdedup.stages.search import Search, search
 from daskdedup.stages.stage import Done, Runner, fingerprint
 from daskdedup.stages.tune import tune
@@ -37,35 +36,67 @@ class Deduplicated:
     arrays: dict[str, StoredArray]
 
 
+#: A search's name, its task, and its calibration unless it is exact.
+Chosen = tuple[str, Search, Calibration | None]
+
+
 def deduplicate(
-    runner: Runner, dataset: Dataset, options: Options, columns: Done | None
+    runner: Runner,
+    dataset: Dataset,
+    options: Options,
+    columns: Done | None,
+    excess: int | None = None,
 ) -> Deduplicated:
-    """`columns` holds the metadata that the options name."""
-    eps, points = options.eps, curve_points(options.eps)
-    facts = {"eps": eps, "keep": options.keep, "within": options.within, "seed": options.seed}
+    """`columns` holds the metadata that the options name. For a size, `excess` rows must go."""
     if not dataset.alive:
         nothing = {"search": "exact", "clusters": 0, "margin": None, "duplicates": 0}
         recall = {**_CERTAIN, "target": None}
-        curve = [[point, 0] for point in points]
-        return Deduplicated(dataset, {**facts, **nothing, "recall": recall, "curve": curve}, {})
+        curve = [[point, 0] for point in curve_points(options.eps)]
+        facts = {**_settings(options), **nothing, "recall": recall, "curve": curve}
+        return Deduplicated(dataset, facts, {})
     model = fit(runner, dataset, options)
     corpus = prioritise(runner, dataset, assign(runner, dataset, model), options, columns)
-    name, task, calibration = _choose_search(runner, corpus, options)
-    key = fingerprint(corpus.key, eps, task.exact, task.margin)
+    if excess is None:
+        return score(runner, options, choose_search(runner, corpus, options))
+    return _to_size(runner, corpus, options, excess)
+
+
+def _settings(options: Options) -> dict[str, Any]:
+    settings = {name: getattr(options, name) for name in ("eps", "keep", "rule", "within", "seed")}
+    return {**settings, "asked": {"search": options.search, "recall": options.recall}}
+
+
+def score(
+    runner: Runner, options: Options, chosen: Chosen, prior: Scores | None = None
+) -> Deduplicated:
+    """Search, and apply the rule. `prior` holds the scores of the rows that are not queries."""
+    name, task, calibration = chosen
+    corpus, dataset, model = task.corpus, task.corpus.dataset, task.corpus.clustering.model
+    key = fingerprint(corpus.key, options.eps, task.exact, task.margin)
     stage = runner.stage("merge", key, calibration and calibration.digest)
-    scores = declare(stage, dataset.layout)
-    if (done := stage.reuse(len(merge_spans(dataset.layout)))) is None:
-        found = _search(runner, key, task, calibration)
-        done = stage.run(merge_works(corpus, found, scores, eps, calibration))
-    removed = [sum(counts) for counts in zip(*(f["removed"] for f in done.facts), strict=True)]
+    merge, points = Merge(corpus, options.eps, calibration, prior), curve_points(options.eps)
+    scores, done = merge.run(stage, partial(search, runner, key, task, calibration))
     recall = _CERTAIN if calibration is None else _audit(calibration, done, options.recall)
-    facts |= {
+    if options.rule == "greedy":
+        from daskdedup.stages.greedy import against_survivors
+
+        find = partial(against_survivors, runner, task, calibration, scores.state, done.digest)
+        stage, points = runner.stage("greedy", key, done.digest), points[:1]
+        scores, done = Merge(corpus, options.eps, prior=prior).run(stage, find)
+    removed = [sum(counts) for counts in zip(*(f["removed"] for f in done.facts), strict=True)]
+    facts = {
+        **_settings(options),
         "search": name,
         "clusters": model.clusters,
         "margin": task.margin,
-        "duplicates": removed[0],
+        "duplicates": done.total("found"),
         "recall": {**recall, "target": options.recall if name == "probe" else None},
-        "curve": [list(point) for point in zip(points, removed, strict=True)],
+        "curve": [list(point) for point in zip(points, removed, strict=False)],
+        # What a run that extends this one needs.
+        "rank": model.rank,
+        "start": model.start.path.removeprefix(runner.root.path + "/"),
+        "label_words": corpus.label_words,
+        "calibrated": corpus.keys,
     }
     arrays = {
         "score": scores.score,
@@ -76,17 +107,39 @@ def deduplicate(
         "centroids": model.centroids,
         "axes": model.axes,
     }
-    key = fingerprint(dataset.key, done.digest)
-    left = replace(dataset, state=scores.state, alive=dataset.alive - removed[0], key=key)
-    return Deduplicated(left, facts, arrays)
+    alive, key = dataset.alive - done.total("found"), fingerprint(dataset.key, done.digest)
+    return Deduplicated(replace(dataset, state=scores.state, alive=alive, key=key), facts, arrays)
 
 
-def _choose_search(
-    runner: Runner, corpus: Corpus, options: Options
-) -> tuple[str, Search, Calibration | None]:
-    rows, width, model = corpus.dataset.alive, corpus.dataset.width, corpus.clustering.model
+def _to_size(runner: Runner, corpus: Corpus, options: Options, excess: int) -> Deduplicated:
+    from daskdedup.stages import sizing
+
+    eps = sizing.wide_enough(runner, corpus, options, excess)
+    while True:
+        wide = replace(options, eps=eps)
+        result = score(runner, wide, choose_search(runner, corpus, wide))
+        if (short := excess - result.facts["duplicates"]) <= 0:
+            break
+        if eps == 1:
+            raise InputError(
+                f"{options.size} is out of reach by {short:,} rows: even at eps 1, a row stays "
+                "unless it is compared with an earlier one at a positive cosine. Keep that many "
+                "more, or prune after dedup"
+            )
+        eps = sizing.wider(eps)
+    scored = Scored(result.arrays["score"], corpus.order)
+    dataset, cut = sizing.trim(runner, corpus.dataset, scored, result.dataset.key, excess)
+    facts = {**result.facts, "duplicates": excess, "size": {"eps": eps_of(cut)}}
+    return Deduplicated(dataset, facts, result.arrays)
+
+
+def choose_search(
+    runner: Runner, corpus: Corpus, options: Options, calibration: Calibration | None = None
+) -> Chosen:
+    """A `calibration` that is given saves the survey."""
+    rows, width, model = corpus.keys, corpus.dataset.width, corpus.clustering.model
     rates = tune(runner, model, options.eps)
-    exact_width, pair_cost = cheapest_width(rates, width, partners=rows / 4)
+    exact_width, pair_cost = cheapest_width(rates, width, partners=max(corpus.queries, 1) / 4)
     exact = (
         "exact",
         Search(corpus, options.eps, True, None, exact_width, runner.cluster.device),
@@ -98,28 +151,17 @@ def _choose_search(
     if name == "auto" and costs.exact_is_cheap(rows, width, model.clusters, pair_cost):
         return exact
     survey_width, _ = cheapest_width(rates, width, partners=costs.SURVEY_ROWS / 2)
-    calibration = calibrate(runner, corpus, options, survey_width, probing=name != "cluster")
+    calibration = calibration or calibrate(
+        runner, corpus, options, survey_width, probing=name != "cluster"
+    )
     if name == "auto" and calibration.share > _NEARLY_ALL:
         return exact
-    partners = calibration.share * rows / 2 / math.sqrt(calibration.visits)
+    partners = calibration.share * corpus.queries / 2 / math.sqrt(calibration.visits)
     sketch_width, _ = cheapest_width(rates, width, calibration.share, partners)
     task = Search(
         corpus, options.eps, False, calibration.margin, sketch_width, runner.cluster.device
     )
     return "cluster" if name == "cluster" else "probe", task, calibration
-
-
-def _search(runner: Runner, key: str, task: Search, calibration: Calibration | None) -> Found:
-    corpus, dataset, model = task.corpus, task.corpus.dataset, task.corpus.clustering.model
-    sizes = dataset.width, dataset.vectors.row_bytes, model.clusters, corpus.order.shape[1]
-    shape = Shape(dataset.layout, *sizes, task.width, model.rank)
-    capacity = shape.capacity(runner.cluster.resources)
-    packing = pack(runner, key, corpus, calibration, capacity)
-    regrouped = None
-    if calibration is not None and not packing.direct:
-        scratch = regroup_bytes(dataset.alive, shape, len(packing.buckets), calibration.visits)
-        regrouped = regroup(runner, key, corpus, packing, task.margin, scratch)
-    return search(runner, key, task, packing, regrouped, capacity)
 
 
 def _audit(calibration: Calibration, merged: Done, target: float) -> dict[str, Any]:

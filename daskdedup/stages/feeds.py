@@ -7,7 +7,7 @@ import numpy as np
 
 from daskdedup.kernels.arrays import Array
 from daskdedup.stages.buckets import Bucket
-from daskdedup.stages.priority import Corpus
+from daskdedup.stages.priority import KEY, QUERY, Corpus, acting
 from daskdedup.stages.regroup import Regrouped
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.mapping import map_whole
@@ -48,13 +48,12 @@ class Feed:
         if self.mapped:
             return self._open_mapped(inside)
         if regrouped is None:
-            own = map(self.corpus.read, range(layout.blocks))
-            passing = map(self.corpus.read, range(self.cut, layout.blocks, bucket.slices))
+            own = self.corpus.records(KEY, range(layout.blocks))
+            passing = self.corpus.records(QUERY, range(self.cut, layout.blocks, bucket.slices))
             return self._gather(own, inside, passing)
         units = range(regrouped.units)
-        pieces = regrouped.read(
-            bucket.number, units[self.cut :: bucket.slices], bucket.parts > 1, True
-        )
+        others = bucket.parts > 1 and self.corpus.roles is None
+        pieces = regrouped.read(bucket.number, units[self.cut :: bucket.slices], others, True)
         return self._gather(
             regrouped.read(bucket.number, units, True, False),
             inside,
@@ -70,7 +69,7 @@ class Feed:
         step = layout.block if self.bucket.slices > 1 else max(layout.block, _MAPPED_BATCH)
         starts = range(0, layout.rows, step)[self.cut :: self.bucket.slices]
         passing = (take(record, slice(start, start + step)) for start in starts)
-        index = np.flatnonzero(inside[record["cluster"]])[self.part :: self.bucket.parts].copy()
+        index = _members(record, inside)[self.part :: self.bucket.parts].copy()
         return Rows(record, index, passing)
 
     def _gather(self, own: Iterable[Record], inside: Array, passing: Iterable[Record]) -> Rows:
@@ -78,7 +77,7 @@ class Feed:
         parts, seen, filled = self.bucket.parts, 0, 0
         count, keys = len(range(self.part, self.bucket.rows, parts)), {}
         for record in own:
-            members = np.flatnonzero(inside[record["cluster"]])
+            members = _members(record, inside)
             mine = members[(self.part - seen) % parts :: parts]
             for name, values in record.items():
                 if name not in keys:
@@ -88,6 +87,10 @@ class Feed:
             seen, filled = seen + len(members), filled + len(mine)
         assert filled == count
         return Rows(keys, np.arange(count), passing)
+
+
+def _members(record: Record, inside: Array) -> Array:
+    return np.flatnonzero(inside[record["cluster"]] & acting(record, KEY))
 
 
 def _batches(records: Iterable[Record], size: int) -> Iterator[Record]:

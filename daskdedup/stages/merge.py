@@ -1,5 +1,6 @@
 """Merge: each row's best match over all search units, as its score and its state."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,8 +11,9 @@ from daskdedup.stages.calibrate import Calibration
 from daskdedup.stages.dataset import State
 from daskdedup.stages.layout import Layout
 from daskdedup.stages.priority import Corpus
-from daskdedup.stages.stage import Facts, Stage, Work
+from daskdedup.stages.stage import Done, Facts, Stage
 from daskdedup.store.arrays import StoredArray
+from daskdedup.store.chunks import Record, take
 from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_pieces
 
@@ -57,12 +59,54 @@ def declare(stage: Stage, layout: Layout) -> Scores:
     )
 
 
-def merge_works(
-    corpus: Corpus, found: Found, scores: Scores, eps: float, calibration: Calibration | None
-) -> list[Work]:
-    """Each unit reports `removed` at each of `curve_points`, and `audited` duplicates found."""
-    spans = merge_spans(corpus.dataset.layout)
-    return [partial(_merge, corpus, found, scores, eps, calibration, s, len(spans)) for s in spans]
+def file_matches(matches: Record, layout: Layout, output: Output) -> None:
+    """Write a search unit's matches as `Found` has them."""
+    by_row = np.argsort(matches["row"])
+    stops = [layout.bounds(span)[1] for span in merge_spans(layout)]
+    edges = np.searchsorted(matches["row"][by_row], stops)
+    output.pieces(take(matches, index) for index in np.split(by_row, edges[:-1]))
+
+
+def best_matches(
+    found: Sequence[Found], layout: Layout, words: int, unit: int
+) -> tuple[Array, Array]:
+    """The score and the partner of each row of a merge unit. Ties go to the earlier partner."""
+    spans = merge_spans(layout)
+    start, stop = layout.bounds(spans[unit])
+    score, partner = np.full(stop - start, np.nan, np.float32), np.full(stop - start, -1)
+    order = np.zeros((stop - start, words), np.uint64)
+    for folder, number in ((one.folder, n) for one in found for n in range(one.units)):
+        (piece,) = read_pieces(folder, number, len(spans), [unit])
+        rows = piece["row"] - start
+        better = ~(piece["score"] <= score[rows])
+        tied = np.flatnonzero(piece["score"] == score[rows])
+        better[tied] = _earlier(piece["order"][tied], order[rows[tied]])
+        for target, name in ((score, "score"), (partner, "partner"), (order, "order")):
+            target[rows[better]] = piece[name][better]
+    return score, partner
+
+
+@dataclass(frozen=True)
+class Merge:
+    """`prior` holds the scores of rows that an earlier run decided."""
+
+    corpus: Corpus
+    eps: float
+    calibration: Calibration | None = None
+    prior: Scores | None = None
+
+    def run(self, stage: Stage, find: Callable[[], Sequence[Found]]) -> tuple[Scores, Done]:
+        """`find` is called only if the stage is not whole already.
+
+        Each unit reports the duplicates `found`, those of them that were `audited`, and the rows
+        `removed` at each of `curve_points`.
+        """
+        layout = self.corpus.dataset.layout
+        scores, spans = declare(stage, layout), merge_spans(layout)
+        if (done := stage.reuse(len(spans))) is None:
+            found = tuple(find())
+            done = stage.run([partial(_merge, self, found, scores, span) for span in spans])
+        return scores, done
 
 
 def _earlier(left: Array, right: Array) -> Array:
@@ -73,36 +117,25 @@ def _earlier(left: Array, right: Array) -> Array:
 
 
 def _merge(
-    corpus: Corpus,
-    found: Found,
-    scores: Scores,
-    eps: float,
-    calibration: Calibration | None,
-    span: range,
-    pieces: int,
-    output: Output,
+    task: Merge, found: Sequence[Found], scores: Scores, span: range, output: Output
 ) -> Facts:
-    layout = corpus.dataset.layout
+    dataset, layout = task.corpus.dataset, task.corpus.dataset.layout
     start, stop = layout.bounds(span)
-    score, partner = np.full(stop - start, np.nan, np.float32), np.full(stop - start, -1)
-    order = np.zeros((stop - start, corpus.order.shape[1]), np.uint64)
-    for unit in range(found.units):
-        (piece,) = read_pieces(found.folder, unit, pieces, [output.unit])
-        rows = piece["row"] - start
-        better = ~(piece["score"] <= score[rows])
-        tied = np.flatnonzero(piece["score"] == score[rows])
-        better[tied] = _earlier(piece["order"][tied], order[rows[tied]])
-        for target, name in ((score, "score"), (partner, "partner"), (order, "order")):
-            target[rows[better]] = piece[name][better]
+    score, partner = best_matches(found, layout, task.corpus.order.shape[1], output.unit)
+    matched = partner >= 0
     for block in span:
         part = slice(*(row - start for row in layout.bounds(block)))
-        state = np.where(partner[part] >= 0, State.DUPLICATE, corpus.dataset.state.read(block))
+        if task.prior is not None:
+            np.copyto(score[part], task.prior.score.read(block), where=~matched[part])
+            np.copyto(partner[part], task.prior.duplicate_of.read(block), where=~matched[part])
+        state = np.where(matched[part], State.DUPLICATE, dataset.state.read(block))
         output.block(scores.score, block, score[part])
         output.block(scores.duplicate_of, block, partner[part])
         output.block(scores.state, block, state)
-    audited = np.empty(0, np.int64) if calibration is None else calibration.audited()
+    audited = np.empty(0, np.int64) if task.calibration is None else task.calibration.audited()
     audited = audited[(start <= audited) & (audited < stop)]
     return {
-        "removed": [int(np.count_nonzero(score > threshold(e))) for e in curve_points(eps)],
-        "audited": int(np.count_nonzero(partner[audited - start] >= 0)),
+        "found": int(np.count_nonzero(matched)),
+        "removed": [int(np.count_nonzero(score > threshold(e))) for e in curve_points(task.eps)],
+        "audited": int(np.count_nonzero(matched[audited - start])),
     }

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 from daskdedup.errors import InputError
 
 PRIORITIES = ("hard", "easy", "random", "first")
+RULES = ("earlier", "greedy")
+PRUNINGS = ("prototypes", "outliers", "even")
+DEFAULT_EPS = 0.05
 SEARCHES = ("auto", "exact", "probe", "cluster")
 
 
@@ -18,23 +21,31 @@ class SortKey(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """`centroids` is an array, or the absolute path of a .npy file."""
+    """`centroids` is an array, or the absolute path of a .npy file. A `size` overrides `eps`."""
 
-    eps: float
-    keep: str
-    within: str | None
-    seed: int
-    search: str
-    recall: float
-    clusters: int | None
-    centroids: Any
+    eps: float = DEFAULT_EPS
+    keep: str = "hard"
+    within: str | None = None
+    seed: int = 0
+    search: str = "auto"
+    recall: float = 0.99
+    clusters: int | None = None
+    centroids: Any = None
+    rule: str = "earlier"
+    size: "Size | None" = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "eps", require_share("eps", self.eps))
         object.__setattr__(self, "recall", require_share("recall", self.recall))
         object.__setattr__(self, "seed", require_whole("seed", self.seed, 0))
         require_choice("search", self.search, SEARCHES)
+        require_choice("rule", self.rule, RULES)
         sort_keys(self.keep)
+        if self.size is not None and self.rule == "greedy":
+            raise InputError(
+                f"the greedy rule cannot meet {self.size}, since its survivors change with eps: "
+                'give an eps, or use the rule "earlier"'
+            )
         if self.recall == 0:
             raise InputError("recall is 0: give a share above 0, such as 0.99")
         if self.within is not None and not isinstance(self.within, str):
@@ -64,6 +75,20 @@ class Size:
     def of(self, rows: int) -> int:
         """A fraction is rounded to the nearest row."""
         return (self.count or 0) if self.fraction is None else round(self.fraction * rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Pruning:
+    """Of `clustering`, only the seed and the clusters or centroids count."""
+
+    keep_fraction: float
+    method: str
+    clustering: Options
+
+    def __post_init__(self) -> None:
+        share = require_share("keep_fraction", self.keep_fraction)
+        object.__setattr__(self, "keep_fraction", share)
+        require_choice("method", self.method, PRUNINGS)
 
 
 def choose_size(eps: Any, count: Any, fraction: Any) -> Size | None:

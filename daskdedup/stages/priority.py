@@ -1,5 +1,6 @@
 """Priority: each row's place in the total order, as words that `kernels.pairs` compares."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,18 +18,69 @@ from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record
 from daskdedup.store.folder import Folder
 from daskdedup.store.records import read_table
-from daskdedup.store.units import Output
+from daskdedup.store.units import Output, read_record
+
+#: A row's roles in a search, as bits: others are compared with a key, and a query gets a score.
+KEY, QUERY = 1, 2
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Each row's roles, and how many rows have each. No query comes before the row `first`."""
+
+    role: StoredArray
+    keys: int
+    queries: int
+    first: int
+    units: int
+
+
+def acting(record: Record, role: int) -> Array:
+    """Which of a corpus's rows have a role."""
+    found: Array = record["role"] & role > 0 if "role" in record else record["cluster"] >= 0
+    return found
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """All that a search needs to know of each row. `key` fingerprints it."""
+    """All that a search needs to know of each row. `key` fingerprints it.
+
+    Without `roles`, every living row is both a key and a query.
+    """
 
     dataset: Dataset
     clustering: Clustering
     order: StoredArray
     label_words: int
     key: str
+    roles: Roles | None = None
+
+    @property
+    def keys(self) -> int:
+        return self.dataset.alive if self.roles is None else self.roles.keys
+
+    @property
+    def queries(self) -> int:
+        return self.dataset.alive if self.roles is None else self.roles.queries
+
+    def sizes(self, role: int) -> Array:
+        """By cluster, the rows that have a role."""
+        if self.roles is None:
+            return self.clustering.sizes()
+        sizes = np.zeros(self.clustering.model.clusters, np.int64)
+        for unit in range(self.roles.units):
+            sizes += read_record(self.roles.role.folder, unit)["sizes"][role - 1]
+        return sizes
+
+    def having(self, role: int, block: int) -> Array:
+        """Which of a block's rows have a role."""
+        if self.roles is None:
+            return acting({"cluster": self.clustering.cluster.read(block)}, role)
+        return acting({"role": self.roles.role.read(block)}, role)
+
+    def records(self, role: int, blocks: Iterable[int]) -> Iterator[Record]:
+        """Those blocks, less any in which `roles` gives no row that role."""
+        return (self.read(b) for b in blocks if self.roles is None or self.having(role, b).any())
 
     @property
     def arrays(self) -> dict[str, StoredArray]:
@@ -37,6 +89,7 @@ class Corpus:
             "order": self.order,
             "cluster": self.clustering.cluster,
             "distance": self.clustering.distance,
+            **({} if self.roles is None else {"role": self.roles.role}),
         }
 
     def read(self, block: int) -> Record:
@@ -54,6 +107,7 @@ class _Order:
     #: The label first, if any; each with the length of its longest string.
     keys: tuple[tuple[SortKey, int], ...]
     columns: Folder | None
+    first: int
 
 
 def _sized(keys: list[SortKey], columns: Done) -> list[tuple[SortKey, int, int]]:
@@ -73,18 +127,23 @@ def _sized(keys: list[SortKey], columns: Done) -> list[tuple[SortKey, int, int]]
 
 
 def prioritise(
-    runner: Runner, dataset: Dataset, clustering: Clustering, options: Options, columns: Done | None
+    runner: Runner,
+    dataset: Dataset,
+    clustering: Clustering,
+    options: Options,
+    columns: Done | None,
+    first: int = 0,
 ) -> Corpus:
-    """`columns` holds the metadata that the options name."""
+    """`columns` holds the metadata that the options name. Rows count from `first`."""
     label = [] if options.within is None else [SortKey(options.within, False)]
     sized = _sized(label + sort_keys(options.keep), columns) if columns else []
     keys = tuple((key, longest) for key, longest, _ in sized)
     words = sum(count for _, _, count in sized) + (2 if options.keep in ("hard", "easy") else 1)
-    seen = options.keep, options.seed, options.within, columns and columns.digest
+    seen = options.keep, options.seed, options.within, columns and columns.digest, first
     stage = runner.stage("priority", dataset.key, clustering.digest, seen)
     layout, folder = dataset.layout, columns.folder if columns else None
     order = stage.array("order", layout, "uint64", words)
-    task = _Order(layout, options.keep, options.seed, clustering.distance, keys, folder)
+    task = _Order(layout, options.keep, options.seed, clustering.distance, keys, folder, first)
     done = stage.run([partial(_prioritise, task, order, span) for span in layout.spans()])
     label_words = sized[0][2] if label else 0
     key = fingerprint(dataset.key, clustering.digest, done.digest, label_words)
@@ -98,7 +157,7 @@ def _prioritise(task: _Order, order: StoredArray, span: range, output: Output) -
 
 
 def _words(task: _Order, block: int) -> list[Array]:
-    rows, words = task.layout.numbers(block).astype(np.uint64), []
+    rows, words = (task.first + task.layout.numbers(block)).astype(np.uint64), []
     if task.columns is not None:
         from daskdedup.formats import sort_keys
 

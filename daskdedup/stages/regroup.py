@@ -12,7 +12,7 @@ from daskdedup.stages.buckets import Packing, read_buckets
 from daskdedup.stages.budget import REGROUP_SHARE
 from daskdedup.stages.calibrate import all_visits
 from daskdedup.stages.layout import Layout
-from daskdedup.stages.priority import Corpus
+from daskdedup.stages.priority import KEY, QUERY, Corpus, acting
 from daskdedup.stages.stage import Facts, Runner
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.folder import Folder
@@ -24,7 +24,10 @@ _ROUTING_BYTES = 1 << 23
 
 @dataclass(frozen=True)
 class Regrouped:
-    """A file from each of `units`, with two pieces a bucket: its own rows, then its visitors."""
+    """A file from each of `units`, with two pieces a bucket: its own rows, then its visitors.
+
+    Where rows have roles, its own are its keys, and its queries are all among the visitors.
+    """
 
     folder: Folder
     units: int
@@ -55,9 +58,10 @@ def _routes(
     corpus: Corpus, record: Record, bucket_of: Array, buckets: int, margin: float | None
 ) -> list[Array]:
     """For each piece, the positions of the block's rows that go into it."""
-    model, living = corpus.clustering.model, np.flatnonzero(record["cluster"] >= 0)
+    model = corpus.clustering.model
+    keys, living = (np.flatnonzero(acting(record, role)) for role in (KEY, QUERY))
     homes = bucket_of[record["cluster"][living]]
-    pieces, rows = [2 * homes], [living]
+    pieces, rows = [2 * bucket_of[record["cluster"][keys]]], [keys]
     step = max(64, _ROUTING_BYTES // (model.clusters // 8 + buckets))
     for start in range(0, len(living), step) if margin is not None else ():
         assert margin is not None
@@ -67,6 +71,9 @@ def _routes(
         visited, visitors = np.divmod(np.flatnonzero(flags), len(index))
         pieces.append(2 * visited + 1)
         rows.append(index[visitors])
+    if corpus.roles is not None:
+        pieces.append(2 * homes + 1)
+        rows.append(living)
     piece = np.concatenate(pieces)
     by_piece = np.concatenate(rows).astype(np.int32)[np.argsort(piece, kind="stable")]
     return np.split(by_piece, np.cumsum(np.bincount(piece, minlength=2 * buckets))[:-1])

@@ -10,17 +10,19 @@ from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.backend import backend
 from daskdedup.kernels.centroids import visits
 from daskdedup.kernels.pairs import Keys, Pairs, arrange, home_pairs, place, visit_pairs
-from daskdedup.kernels.products import pack
+from daskdedup.kernels.products import pack as panels
 from daskdedup.kernels.search import match
 from daskdedup.kernels.sketch import Sketched, sketch
-from daskdedup.stages.buckets import Packing, read_buckets
-from daskdedup.stages.calibrate import visit_floors
+from daskdedup.stages.buckets import pack, read_buckets
+from daskdedup.stages.budget import Shape
+from daskdedup.stages.calibrate import Calibration, visit_floors
 from daskdedup.stages.feeds import Feed
-from daskdedup.stages.merge import Found, merge_spans
-from daskdedup.stages.priority import Corpus
-from daskdedup.stages.regroup import Regrouped
+from daskdedup.stages.merge import Found, file_matches
+from daskdedup.stages.plan import regroup_bytes
+from daskdedup.stages.priority import QUERY, Corpus, acting
+from daskdedup.stages.regroup import regroup
 from daskdedup.stages.stage import Facts, Runner
-from daskdedup.store.chunks import Record, join, take
+from daskdedup.store.chunks import Record, join
 from daskdedup.store.folder import Folder
 from daskdedup.store.mapping import can_map
 from daskdedup.store.units import Output
@@ -43,30 +45,49 @@ class Search:
     device: str
 
 
-def search(
-    runner: Runner,
-    key: str,
-    task: Search,
-    packing: Packing,
-    regrouped: Regrouped | None,
-    capacity: int,
-) -> Found:
-    """`capacity` is how many rows a unit has room for."""
-    stage, dataset = runner.stage("search", key, packing.digest, scratch=True), task.corpus.dataset
-    mapped = regrouped is None and dataset.layout.rows <= capacity and can_map(dataset.vectors)
-    feeds = [
-        Feed(task.corpus, regrouped, mapped, bucket, part, cut)
+def capacity_for(runner: Runner, task: Search) -> int:
+    """How many keys a unit has room for."""
+    return _shape(task).capacity(runner.cluster.resources)
+
+
+def _shape(task: Search) -> Shape:
+    corpus, dataset, model = task.corpus, task.corpus.dataset, task.corpus.clustering.model
+    sizes = dataset.width, dataset.vectors.row_bytes, model.clusters, corpus.order.shape[1]
+    return Shape(dataset.layout, *sizes, task.width, model.rank)
+
+
+def search(runner: Runner, key: str, task: Search, calibration: Calibration | None) -> list[Found]:
+    """Pack, regroup if that pays, and compare. An exact search has no calibration."""
+    corpus, dataset, capacity = task.corpus, task.corpus.dataset, capacity_for(runner, task)
+    if not corpus.keys or not corpus.queries:
+        return []
+    packing = pack(runner, key, corpus, calibration, capacity)
+    stage = runner.stage("search", key, packing.digest, scratch=True)
+    units = [
+        (bucket, part, cut)
         # Large buckets first, so that small ones fill the gaps at the end.
         for bucket in sorted(packing.buckets, key=lambda bucket: -bucket.rows / bucket.parts)
         for cut in range(bucket.slices if bucket.rows else 0)
         for part in range(bucket.parts)
     ]
+    found, regrouped = [Found(stage.folder, len(units))], None
+    if calibration is not None and not packing.direct:
+        if stage.reuse(len(units)) is not None:
+            return found
+        size = regroup_bytes(corpus.queries, _shape(task), len(packing.buckets), calibration.visits)
+        size += 0 if corpus.roles is None else corpus.keys * dataset.vectors.row_bytes
+        regrouped = regroup(runner, key, corpus, packing, task.margin, size)
+    mapped = regrouped is None and dataset.layout.rows <= capacity and can_map(dataset.vectors)
+    feeds = [Feed(corpus, regrouped, mapped, *unit) for unit in units]
     stage.run([partial(_search, task, packing.folder, feed) for feed in feeds])
-    return Found(stage.folder, len(feeds))
+    if regrouped is not None:
+        # The greedy rule searches many times, and the copies must not pile up.
+        runner.stage("regroup", key, packing.digest).discard()
+    return found
 
 
 @dataclass(frozen=True)
-class _Resident:
+class Resident:
     """A unit's keys. `cell_of` maps a cluster to its cell or to -1, as it does cluster -1."""
 
     task: Search
@@ -96,45 +117,52 @@ class _Resident:
             return
         floors = visit_floors(record["distance"][index], task.margin)
         rank = task.corpus.clustering.model.rank
-        for number, (panels, count) in enumerate(self.centroids):
+        for number, (packed, count) in enumerate(self.centroids):
             first = number * _CELLS_AT_ONCE
-            bits = visits(queries, rank, panels, count, floors, cells - first)
+            bits = visits(queries, rank, packed, count, floors, cells - first)
             yield from visit_pairs(self.keys, places, bits, first)
 
 
-def _matches(task: Search, packing: Folder, feed: Feed) -> Iterator[Record]:
+def sketched(task: Search, record: Record, index: Array, visiting: bool = True) -> Sketched:
+    """Rows that are `visiting` also get the coordinates that say which clusters they visit."""
     model = task.corpus.clustering.model
-    axes, centroids = model.load()
-    clusters = np.flatnonzero(read_buckets(packing) == feed.bucket.number)
+    rank = model.rank if visiting and task.margin is not None else 0
+    return sketch(record["vectors"], model.load()[0], task.width, index, rank)
+
+
+def hold(task: Search, record: Record, rows: Sketched, clusters: Array) -> Resident:
+    """Lay out some of a record's rows, which all lie in `clusters`, as keys."""
+    model, index = task.corpus.clustering.model, rows.index
     cell_of = np.full(model.clusters + 1, -1)
     cell_of[clusters] = 0 if task.exact else np.arange(len(clusters))
-    probing = task.margin is not None
-    sketched = partial(sketch, axes=axes, width=task.width, rank=model.rank if probing else 0)
-    given = feed.open(cell_of >= 0)
-    own, index = given.record, given.index
-    rows = sketched(own["vectors"], index=index)
-    cells = cell_of[own["cluster"][index]], int(cell_of.max()) + 1
-    keys = arrange(rows, own["order"][index], *cells, task.corpus.label_words)
+    cells = cell_of[record["cluster"][index]], int(cell_of.max()) + 1
+    keys = arrange(rows, record["order"][index], *cells, task.corpus.label_words)
     groups = np.split(clusters, range(_CELLS_AT_ONCE, len(clusters), _CELLS_AT_ONCE))
-    packed = [(pack(centroids.coordinates[group]), len(group)) for group in groups if probing]
-    resident = _Resident(task, keys, own["row"], cell_of, packed)
-    yield resident.compare(rows if feed.cut == 0 else sketched(own["vectors"][:0]), own)
+    coordinates = model.load()[1].coordinates
+    packed = [(panels(coordinates[g]), len(g)) for g in groups if task.margin is not None]
+    return Resident(task, keys, record["row"], cell_of, packed)
+
+
+def _matches(task: Search, packing: Folder, feed: Feed) -> Iterator[Record]:
+    inside = np.append(read_buckets(packing) == feed.bucket.number, False)
+    probing, plain, given = task.margin is not None, task.corpus.roles is None, feed.open(inside)
+    own, index = given.record, given.index
+    rows = sketched(task, own, index, visiting=plain)
+    resident = hold(task, own, rows, np.flatnonzero(inside))
+    yield resident.compare(rows if plain and feed.cut == 0 else sketched(task, own, index[:0]), own)
     held = own["row"][index]
-    for record in given.passing if probing or feed.bucket.parts > 1 else ():
-        home = cell_of[record["cluster"]] >= 0
-        wanted = record["cluster"] >= 0 if probing else home.copy()
-        # The keys have already been compared with each other.
-        numbers = record["row"][home]
-        wanted[home] = held[np.minimum(np.searchsorted(held, numbers), len(held) - 1)] != numbers
-        yield resident.compare(sketched(record["vectors"], index=np.flatnonzero(wanted)), record)
+    for record in given.passing if probing or feed.bucket.parts > 1 or not plain else ():
+        home = inside[record["cluster"]]
+        wanted = acting(record, QUERY) & (home | probing)
+        if plain:
+            # The keys have already been compared with each other.
+            numbers = record["row"][home]
+            places = np.minimum(np.searchsorted(held, numbers), len(held) - 1)
+            wanted[home] = held[places] != numbers
+        if wanted.any():
+            yield resident.compare(sketched(task, record, np.flatnonzero(wanted)), record)
 
 
 def _search(task: Search, packing: Folder, feed: Feed, output: Output) -> Facts:
-    found = join(_matches(task, packing, feed))
-    by_row = np.argsort(found["row"])
-    layout = task.corpus.dataset.layout
-    edges = np.searchsorted(
-        found["row"][by_row], [layout.bounds(s)[1] for s in merge_spans(layout)]
-    )
-    output.pieces(take(found, index) for index in np.split(by_row, edges[:-1]))
+    file_matches(join(_matches(task, packing, feed)), task.corpus.dataset.layout, output)
     return {}

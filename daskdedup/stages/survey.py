@@ -5,6 +5,7 @@ A sampled duplicate's *need* is the least margin with which it meets an earlier 
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
@@ -15,12 +16,12 @@ from daskdedup.kernels.backend import backend
 from daskdedup.kernels.hashing import uniform
 from daskdedup.kernels.pairs import arrange, home_pairs, place
 from daskdedup.kernels.products import unit_rows
-from daskdedup.kernels.search import match
+from daskdedup.kernels.search import Matches, match
 from daskdedup.kernels.sketch import Sketched, sketch
 from daskdedup.stages import costs
 from daskdedup.stages.fit import Model
 from daskdedup.stages.options import Options
-from daskdedup.stages.priority import Corpus
+from daskdedup.stages.priority import KEY, Corpus, acting
 from daskdedup.stages.sample import Sample, draw
 from daskdedup.stages.stage import Facts, Runner
 from daskdedup.store.chunks import Record, join
@@ -42,10 +43,11 @@ class Round:
     low: float
     high: float
     seed: int
+    first: int
 
     def __call__(self, rows: Array) -> Array:
         least = np.minimum(*(uniform(rows, self.seed, purpose) for purpose in PURPOSES))
-        picked: Array = (self.low <= least) & (least < self.high)
+        picked: Array = (self.low <= least) & (least < self.high) & (rows >= self.first)
         return picked
 
 
@@ -72,9 +74,9 @@ def survey(runner: Runner, corpus: Corpus, options: Options, width: int) -> Surv
     dataset, seed = corpus.dataset, options.seed
     wanted = _EXPECTED_MISSES / max(1 - options.recall, 1e-9)
     result = Survey((), 0.0, seed, np.empty(0, np.int64), np.empty(0, np.float32))
-    more = costs.SURVEY_ROWS // 2
+    more, first = costs.SURVEY_ROWS // 2, 0 if corpus.roles is None else corpus.roles.first
     for _ in range(_MOST_ROUNDS):
-        this = Round(result.rate, min(1.0, result.rate + more / dataset.alive), seed)
+        this = Round(result.rate, min(1.0, result.rate + more / corpus.queries), seed, first)
         key = corpus.key, this.low, this.high, seed
         sample = draw(runner.stage("draw", *key, scratch=True), dataset, corpus.arrays, this)
         stage, spans = (
@@ -90,7 +92,7 @@ def survey(runner: Runner, corpus: Corpus, options: Options, width: int) -> Surv
         if found >= wanted or result.rate == 1:
             break
         lacking = 1.1 * wanted / max(found, 1) - 1
-        more = min(MOST_ROWS, math.ceil(lacking * result.rate * dataset.alive))
+        more = min(MOST_ROWS, math.ceil(lacking * result.rate * corpus.queries))
     return result
 
 
@@ -108,22 +110,30 @@ def _queries(sample: Sample, model: Model, width: int) -> tuple[Record, Sketched
     return record, sketch(record["vectors"], model.load()[0], width)
 
 
+def block_matches(
+    corpus: Corpus, sample: Sample, eps: float, width: int, device: str, span: range
+) -> Iterator[tuple[Matches, Array]]:
+    """For each block, the sample's rows that it makes duplicates, and their partners' clusters."""
+    model = corpus.clustering.model
+    record, queries = _queries(sample, model, width)
+    for rows in map(corpus.read, span):
+        living = np.flatnonzero(acting(rows, KEY))
+        sketches = sketch(rows["vectors"], model.load()[0], width, living)
+        keys = arrange(sketches, rows["order"][living], label_words=corpus.label_words)
+        pairs = home_pairs(keys, place(keys, record["order"]))
+        found = match(keys, queries, [pairs], eps, backend(device))
+        yield found, rows["cluster"][keys.index[found.ranks]]
+
+
 def _survey(
     corpus: Corpus, sample: Sample, eps: float, width: int, device: str, span: range, output: Output
 ) -> Facts:
     model = corpus.clustering.model
-    axes, centroids = model.load()
-    record, queries = _queries(sample, model, width)
-    needs = np.full(len(queries), np.inf, np.float32)
-    for block in span:
-        rows = corpus.read(block)
-        living = np.flatnonzero(rows["cluster"] >= 0)
-        sketches = sketch(rows["vectors"], axes, width, living)
-        keys = arrange(sketches, rows["order"][living], label_words=corpus.label_words)
-        # Only each block's nearest row counts, which can overstate a need and never understates it.
-        pairs = home_pairs(keys, place(keys, record["order"]))
-        found = match(keys, queries, [pairs], eps, backend(device))
-        asked, clusters = found.queries, rows["cluster"][keys.index[found.ranks]]
+    centroids, record = model.load()[1], _queries(sample, model, width)[0]
+    needs = np.full(len(record["row"]), np.inf, np.float32)
+    # Only each block's nearest row counts, which can overstate a need and never understates it.
+    for found, clusters in block_matches(corpus, sample, eps, width, device, span):
+        asked = found.queries
         abroad = clusters != record["cluster"][asked]
         needs[asked[~abroad]] = 0
         asked, clusters = asked[abroad], clusters[abroad]

@@ -1,0 +1,127 @@
+"""What a pipeline is held against: another input, or a run's kept rows. Neither is changed."""
+
+import contextlib
+import os
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from daskdedup.errors import InputError
+from daskdedup.formats.source import Source
+from daskdedup.pipeline.opening import Input
+from daskdedup.pipeline.raw_input import Raw
+from daskdedup.pipeline.result import Result
+from daskdedup.pipeline.run import open_run
+from daskdedup.pipeline.selection import Selection
+from daskdedup.pipeline.steps import Against
+from daskdedup.stages.dataset import Dataset
+from daskdedup.stages.stage import Facts, Runner, fingerprint
+from daskdedup.store.arrays import METADATA, StoredArray
+from daskdedup.store.folder import Folder, is_url
+from daskdedup.store.units import Output
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An opened reference: a `selection`, or else an `input` with its source."""
+
+    name: str
+    rows: int
+    width: int
+    dtype: str
+    model: str | None
+    paths: tuple[str, ...]
+    selection: Selection | None = None
+    input: tuple[Input, Source] | None = None
+
+    def require_comparable(self, width: int | None, model: str | None) -> None:
+        """`width` and `model` are those of the rows to compare, where they are known."""
+        if self.rows and width not in (None, self.width):
+            raise InputError(
+                f"{self.name} has {self.width} values a row, and the input has {width}: "
+                "embed both with one model"
+            )
+        if None not in (model, self.model) and model != self.model:
+            raise InputError(
+                f"{self.name} was embedded with {self.model}, and the input with {model}: "
+                "their vectors cannot be compared, so embed both with one model"
+            )
+
+    def require_apart(self, out: Folder) -> None:
+        """Refuse to write into a run that is being read."""
+        if self.selection is not None:
+            own, target = (p if is_url(p) else os.path.realpath(p) for p in (self.name, out.path))
+            if f"{target}/".startswith(f"{own}/"):
+                raise InputError(
+                    f"{out.path} is the earlier run {self.name}, or lies inside it, and that run "
+                    "is never changed: give a new folder"
+                )
+
+    def load(self, runner: Runner) -> Dataset:
+        """The reference's rows; those that count are alive."""
+        if self.input is not None:
+            given, source = self.input
+            return given.load(runner, source, None).dataset
+        assert self.selection is not None
+        dataset, cut = dataset_of(self.selection._result), self.selection._cut
+        if cut is None:
+            return dataset
+        stage = runner.stage("reference", dataset.key, cut)
+        state = stage.array("state", dataset.layout, "uint8")
+        done = stage.run([partial(_store_states, self.selection, state)])
+        key = fingerprint(dataset.key, done.digest)
+        return replace(dataset, state=state, alive=self.selection.kept, key=key)
+
+
+def _store_states(selection: Selection, state: StoredArray, output: Output) -> Facts:
+    for block, states, _ in selection._blocks():
+        output.block(state, block, np.asarray(states))
+    return {}
+
+
+def dataset_of(result: Result) -> Dataset:
+    """A run's rows, where they lie. Invalid rows that it kept are counted, but are not alive."""
+    manifest = result.manifest
+    key = fingerprint(manifest["key"], manifest["state"], manifest["vectors"])
+    vectors, state = result.array(manifest["vectors"]), result.array(manifest["state"])
+    return Dataset(result.layout, vectors, state, manifest["summary"]["kept"], key)
+
+
+def of_run(selection: Selection) -> Reference:
+    result = selection._result
+    vectors, path = result.manifest["vectors"], result.root.path
+    model = result.manifest["source"]["model"]
+    return Reference(path, *vectors["shape"], vectors["dtype"], model, (path,), selection)
+
+
+def open_reference(step: Against, like: Input) -> Reference:
+    """Paths are read as the input `like` is, or failing that as plain vectors."""
+    given = step.reference
+    if isinstance(given, Selection):
+        return of_run(given)
+    if isinstance(given, Input):
+        return _of_input(given)
+    if len(given) == 1 and _is_run(Folder(given[0])):
+        return of_run(open_run(given[0]).select())
+    paths = replace(like.given, paths=given, dataset=None) if isinstance(like.given, Raw) else given
+    try:
+        return _of_input(replace(like, given=paths, ids=None, ids_file=None))
+    except InputError as error:
+        with contextlib.suppress(InputError):
+            return _of_input(Input(given, None, None, None, like.on_invalid))
+        raise InputError(f"the reference cannot be read: {error}") from None
+
+
+def _is_run(folder: Folder) -> bool:
+    with contextlib.suppress(OSError, KeyError, TypeError):
+        return "daskdedup_format" in folder.read_json(METADATA)["attributes"]
+    return False
+
+
+def _of_input(given: Input) -> Reference:
+    source = given.open()
+    named = given.given.paths if isinstance(given.given, Raw) else given.given
+    name = ", ".join(named) if isinstance(named, tuple) and named else "a reference in memory"
+    shape, paths = (source.rows, source.width, source.dtype), tuple(f.path for f in source.found)
+    return Reference(name, *shape, given.model(source), paths, input=(given, source))

@@ -1,0 +1,181 @@
+import os
+import shutil
+from pathlib import Path
+
+import dask.array
+import numpy as np
+import pytest
+import zarr
+
+import daskdedup
+from daskdedup import InputError
+from daskdedup.pipeline.status import status
+from tests.cases import assert_matches, assert_same, decisions, embeddings, snapshot, write_parquet
+from tests.pipeline.loops import by_loop, hold_at_most, same
+
+
+def part(found, rows):
+    return {name: values[:rows] for name, values in found.items()}
+
+
+@pytest.mark.parametrize("rule", ["earlier", "greedy"])
+def test_three_generations_where_the_third_repeats_rows_of_the_first(run, tmp_path, rule):
+    vectors, ids = embeddings(3300, 8), np.array([f"doc-{n}" for n in range(3300)])
+    vectors[3200:] = vectors[:100]
+    label = np.where(
+        np.arange(3300) % 2, "a", np.where(np.arange(3300) < 2500, "b", "a longer one")
+    )
+    # The third has 150 ids of the first among its own, and 100 of its vectors under new ids.
+    third = np.insert(np.arange(2900, 3300), np.arange(150) * 2, np.arange(500, 650))
+    paths = [
+        write_parquet(
+            tmp_path / f"{n}.parquet", vectors[rows], 100, id=ids[rows], label=label[rows]
+        )
+        for n, rows in enumerate([np.arange(2500), np.arange(2500, 2900), third])
+    ]
+    runs = [run(daskdedup.read(paths[0]).dedup(0.05, rule=rule, within="label"))]
+    for path in paths[1:]:
+        before, files = decisions(runs[-1]), snapshot(runs[-1].path)
+        runs.append(run(daskdedup.read(path).extend(runs[-1])))
+        assert snapshot(runs[-2].path) == files
+        shutil.rmtree(runs[-2].path)
+        assert_same(part(decisions(runs[-1]), runs[-2].rows), before)
+    found, summary = decisions(runs[-1]), runs[-1].summary
+    generation = np.searchsorted([2500, 2900], found["row"], "right")
+    order = np.lexsort((found["row"], -found["distance"], generation))
+    assert_matches(found, by_loop(vectors, 0.05, rule, order, same(label)))
+    np.testing.assert_array_equal(found["id"], ids)
+    np.testing.assert_array_equal(runs[-1].vectors.compute(scheduler="sync"), vectors)
+    assert not found["keep"][3201::2].any()
+    assert (summary["extends"]["added"], summary["extends"]["skipped"]) == (400, 150)
+    assert (summary["kept"], summary["duplicates"]) == (found["keep"].sum(), (~found["keep"]).sum())
+    assert status(runs[-1].path, verifying=True)["damaged"] == []
+    source = runs[-1]._result.manifest["source"]
+    assert ([file["path"] for file in source["files"]], source["aligned"]) == (
+        list(map(str, paths)),
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("search", "new", "capacity"),
+    [
+        ("probe", 600, 10**6),
+        *(
+            pytest.param(*case, marks=pytest.mark.system)
+            for case in [("probe", 600, 700), ("cluster", 600, 700), ("exact", 600, 700)]
+        ),
+        pytest.param("probe", 4500, 700, marks=pytest.mark.system),
+    ],
+)
+def test_new_rows_meet_the_pairs_of_the_earlier_search(run, monkeypatch, search, new, capacity):
+    hold_at_most(capacity, monkeypatch)
+    vectors = embeddings(3000 + new, 8)
+    options = {"search": search, "clusters": 50, "keep": "first", "recall": 0.9}
+    earlier = run(daskdedup.read(vectors[:3000]).dedup(0.05, **options))
+    result = run(daskdedup.read(vectors[3000:]).extend(earlier))
+    found, summary = decisions(result), result.summary
+    units = [v / np.linalg.norm(v, axis=1, keepdims=True) for v in (vectors, earlier.centroids)]
+    near = units[0] @ units[1].T >= 1 - found["distance"][:, None] - (summary["margin"] or 1e-6)
+    near |= search == "exact"
+    scores, partners = by_loop(
+        vectors, 0.05, "earlier", None, lambda r, s: near[r, found["cluster"][s]]
+    )
+    assert_matches({n: v[3000:] for n, v in found.items()}, (scores[3000:], partners[3000:]))
+    assert_same(part(found, 3000), decisions(earlier))
+    assert ("survey" in summary["seconds"]) == (new > 3000)
+    assert ("in the earlier run" in str(result)) == (search != "exact" and new < 3000)
+    assert not {"kmeans", "axes"} & set(summary["seconds"])
+
+
+def test_a_grown_folder_without_ids_adds_only_its_new_files(run, tmp_path):
+    vectors = embeddings(2600, dtype="float16")
+    np.save(tmp_path / "1.npy", vectors[:2100])
+    earlier = run(daskdedup.read(tmp_path).dedup(0.1, keep="random"))
+    np.save(tmp_path / "0.npy", vectors[2100:])
+    result = run(daskdedup.read(tmp_path).extend(earlier))
+    stored = result._result.manifest["vectors"]["path"]
+    np.testing.assert_array_equal(zarr.open(result.path, mode="r")[stored], vectors)
+    assert os.stat(f"{result.path}/{stored}/c.0.0").st_nlink == 2
+    assert result._result.manifest["source"]["aligned"]
+    assert decisions(result, count=2500)["keep"].sum() == 2500
+    again = run(daskdedup.read(tmp_path).extend(result))
+    assert again.summary["extends"]["added"] == 0
+    assert_same(decisions(again), decisions(result))
+
+
+def test_only_unseen_items_are_embedded(run):
+    vectors, seen = embeddings(300), []
+    texts = [f"text {n}" for n in range(300)]
+
+    def model(batch):
+        return vectors[[int(text.split()[1]) for text in batch]]
+
+    earlier = run(daskdedup.embed(texts[::2], model, ids=range(0, 300, 2)).dedup(0.1))
+    result = run(daskdedup.embed(texts, model, ids=range(300)).extend(earlier))
+    ids = decisions(result)["id"]
+    np.testing.assert_array_equal(ids, [*range(0, 300, 2), *range(1, 300, 2)])
+    np.testing.assert_array_equal(result.vectors.compute(scheduler="sync"), vectors[ids])
+    # An even text would now fail to embed.
+    vectors[::2] = np.nan
+    assert run(daskdedup.embed(texts, model, ids=range(300), dim=32).extend(earlier)).rows == 300
+
+
+def test_ids_and_precisions_widen_and_copies_stand_in_for_links(run, monkeypatch):
+    vectors = embeddings(2400, dtype="float16")
+    earlier = run(daskdedup.read(vectors[:2200], ids=range(2200)).dedup(0.1, keep="first"))
+    ids = ["7", *(f"new {n}" for n in range(200))]
+    new = dask.array.from_array(vectors[2199:].astype("f4"))
+    result = run(daskdedup.read(new, ids=ids).extend(earlier))
+    assert decisions(result)["id"].tolist() == [*map(str, range(2200)), *ids[1:]]
+    assert_matches(decisions(result), by_loop(vectors, 0.1, "earlier"))
+
+    def refuse(source, target):
+        raise OSError(18, "Invalid cross-device link")
+
+    monkeypatch.setattr(os, "link", refuse)
+    copied = run(daskdedup.read(vectors[:1], ids=["last"]).extend(result))
+    assert {path.stat().st_nlink for path in Path(copied.path).rglob("c.*")} == {1}
+    assert decisions(copied)["duplicate_of"][-1] == 0
+
+
+def test_earlier_steps_see_only_new_rows_and_references_add_up(run, tmp_path):
+    vectors, test = np.split(embeddings(1100), [900])
+    np.save(tmp_path / "test.npy", test)
+
+    def start(rows):
+        return daskdedup.read(vectors[:rows], ids=range(rows))
+
+    earlier = run(start(600).against(tmp_path / "test.npy", 0.1).dedup(count=500, keep="first"))
+    steps = (
+        start(900).filter(lambda table: table["id"] % 2 == 0).against(tmp_path / "test.npy", 0.1)
+    )
+    result = run(steps.extend(earlier))
+    found, summary = decisions(result), result.summary
+    assert_same(part(found, 600), decisions(earlier))
+    assert (summary["filtered"], summary["kept"]) == (150, found["keep"].sum())
+    (listed,) = summary["references"]
+    assert listed["removed"] == (found["reason"] == "reference").sum() > earlier.summary["matched"]
+    assert summary["eps"] == earlier.select().eps
+    assert "the new ones were not" in run(start(900).extend(earlier)).summary["warnings"][0]
+
+
+def test_what_cannot_be_extended_is_refused(run, tmp_path):
+    vectors = embeddings(60)
+    start = daskdedup.read(write_parquet(tmp_path / "a.parquet", vectors, label=np.arange(60) % 2))
+    earlier = run(start.dedup(within="label"))
+    worded = daskdedup.read(write_parquet(tmp_path / "b.parquet", vectors, label=["x"] * 60))
+    cases = [
+        (worded.extend(earlier), None, "held int64"),
+        (daskdedup.read(vectors[:, :4]).extend(earlier), None, "32 values a row"),
+        (daskdedup.read(tmp_path / "a.parquet", ids="label").extend(earlier), None, "has no ids"),
+        (start.extend(earlier), earlier.path, "never changed"),
+        (start.extend(run(start.dedup().prune(0.5))), None, "cannot be extended"),
+    ]
+    for pipeline, folder, message in cases:
+        with pytest.raises(InputError, match=message):
+            run(pipeline, folder)
+    with pytest.raises(InputError, match="put it before extend"):
+        start.extend(earlier).prune(0.5)
+    with pytest.raises(InputError, match="leave out the dedup"):
+        start.dedup().extend(earlier)
