@@ -1,7 +1,7 @@
 """Unpacking a tar file: all of it or an error, and nothing outside the folder given.
 
 `tarfile` only parses here. Its `extractall` takes a file cut between two members for a whole one,
-and before Python 3.11.13 chains of links can lead its filters astray.
+and in older Pythons its filters are missing, or chains of links can lead them astray.
 """
 
 import bz2
@@ -99,7 +99,7 @@ def _write_members(archive: str, stream: IO[bytes], folder: str) -> dict[str, st
     made = {folder}
     with tarfile.open(fileobj=stream, mode="r|", tarinfo=_Member) as tar:
         while (member := tar.next()) is not None:
-            tar.members.clear()  # type: ignore[attr-defined]  # A million take half a gigabyte.
+            tar.members.clear()  # type: ignore[attr-defined]  # Or it keeps every header.
             path = _inside(archive, member.name, folder)
             if path == folder and not member.isdir():
                 raise _refused(archive, member.name, "has no name")

@@ -67,7 +67,7 @@ def _grouped(vectors: Array, rows: Array, whole: int, group: int) -> Array:
         labels = _assign(cosines(units, everyone, means), room, len(sizes))
         _average(units, labels, sizes, means)
     # Rows of zeros have no cosines, and opposite rows can cancel.
-    directions = np.where(means.any(axis=1)[:, None], means, np.float32(1))[: len(sizes)]
+    directions = np.where(means.any(axis=1, keepdims=True), means, np.float32(1))[: len(sizes)]
     order = chain(cosines(directions, np.arange(len(sizes)), unit_rows(directions)))
     places = np.append(np.argsort(order), len(sizes))
     return rows[np.argsort(places[labels], kind="stable")]

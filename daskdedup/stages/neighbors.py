@@ -47,14 +47,25 @@ def make_plan(
 ) -> Array:
     """Row numbers of shape (batches, batch_size). Rows with equal `sets` are kept apart."""
     with workers_for(client, scratch) as workers:
-        seed = int(key("neighbors", options.seed, epoch)[0])
-        job = _Job(np.asarray(vectors), workers.share(vectors), workers, seed)
+        job = _Job(np.asarray(vectors), workers.share(vectors), workers, _seed(options, epoch))
         _require_directions(job)
         distinct = options.rows if sets is None else len(np.unique(sets))
         if options.mode == "anchors" and distinct >= options.batch_size:
-            return _anchored(job, options, min(options.candidates, distinct), sets)
+            found = _search(
+                job, anchor_rows(options, epoch), min(options.candidates, distinct), sets
+            )
+            return _some_of_each(found, options.batch_size, job.seed)
         # With fewer sets than a batch has rows, each batch needs all of them, near or not.
         return _covering(job, options, sets)[: options.batches]
+
+
+def anchor_rows(options: PlanOptions, epoch: int) -> Array:
+    """The row around which each batch of mode "anchors" is drawn."""
+    return shuffled(np.arange(options.rows), _seed(options, epoch), "anchors")[: options.batches]
+
+
+def _seed(options: PlanOptions, epoch: int) -> int:
+    return int(key("neighbors", options.seed, epoch)[0])
 
 
 def _parts(rows: Array, size: int = _UNIT_ROWS) -> list[Array]:
@@ -95,7 +106,8 @@ def _cluster(job: _Job, rows: Array, k: int) -> tuple[Array, Array]:
 def _covering(job: _Job, options: PlanOptions, sets: Array | None) -> Array:
     batch = options.batch_size
     group = batch * ((options.candidates + batch // 2) // batch)
-    placed, left = [], np.arange(options.rows)
+    placed: list[Array] = []
+    left = np.arange(options.rows)
     # Each cluster leaves less than a batch over, and those rows are clustered again.
     while len(left) >= batch:
         k = max(1, min(len(left) // (CELL_GROUPS * group), math.isqrt(len(left))))
@@ -122,11 +134,9 @@ def _filled(order: Array, short: int, batch: int, sets: Array | None) -> Array:
     return np.resize(np.concatenate([rows[fresh][:batch], rows[~fresh][:batch]]), batch)
 
 
-def _anchored(job: _Job, options: PlanOptions, k: int, sets: Array | None) -> Array:
-    anchors = shuffled(np.arange(options.rows), job.seed, "anchors")[: options.batches]
-    found = _search(job, anchors, k, sets)
-    draws = hashes(np.arange(found.size), job.seed, "candidates").reshape(found.shape)
-    return np.take_along_axis(found, np.argsort(draws, axis=1)[:, : options.batch_size], axis=1)
+def _some_of_each(lists: Array, count: int, seed: int) -> Array:
+    draws = hashes(np.arange(lists.size), seed, "candidates").reshape(lists.shape)
+    return np.take_along_axis(lists, np.argsort(draws, axis=1)[:, :count], axis=1)
 
 
 def _search(job: _Job, anchors: Array, k: int, sets: Array | None) -> Array:

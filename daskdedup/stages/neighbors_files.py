@@ -56,7 +56,7 @@ def read_plan(folder: Folder, epoch: int, options: PlanOptions) -> NDArray[np.in
             )
     if batches.shape != (options.batches, options.batch_size):
         raise damaged
-    return batches
+    return np.asarray(batches, np.int64)
 
 
 def stored_plan(

@@ -11,17 +11,26 @@ except ModuleNotFoundError as error:
     ) from None
 
 from daskdedup.training.balanced import CostBalancedSampler
+from daskdedup.training.images import ImageFolder, make_image_loader
 from daskdedup.training.loader import EpochLoader
+from daskdedup.training.neighbors import NeighborBatchSampler
 from daskdedup.training.presets import make_loader, make_loaders
+from daskdedup.training.refresh import refresh_neighbors
 from daskdedup.training.sampler import StreamSampler
+from daskdedup.training.staging import stage_archive
 from daskdedup.training.weighted import DistributedWeightedSampler, MixtureSampler
 
 __all__ = [
     "CostBalancedSampler",
     "DistributedWeightedSampler",
     "EpochLoader",
+    "ImageFolder",
     "MixtureSampler",
+    "NeighborBatchSampler",
     "StreamSampler",
+    "make_image_loader",
     "make_loader",
     "make_loaders",
+    "refresh_neighbors",
+    "stage_archive",
 ]

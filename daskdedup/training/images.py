@@ -111,7 +111,7 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
 
         if isinstance(subset, str | os.PathLike):
             return read_subset(self._listing, subset)
-        if hasattr(subset, "export"):
+        if hasattr(subset, "stream"):
             rows: NDArray[np.int64] = subset.stream(self).to_numpy()
             return rows
         names = list(subset) if isinstance(subset, Iterable) else [subset]

@@ -188,7 +188,7 @@ def _sets(duplicates: Any, rows: int) -> Indices:
         duplicates = open_run(duplicates)
     if (result := getattr(duplicates, "_result", None)) is None:
         sets = as_sets(duplicates)
-    elif hasattr(duplicates, "export"):
+    elif hasattr(duplicates, "stream"):
         raise InputError("duplicates is a selection: give its run")
     else:
         with result.reading():

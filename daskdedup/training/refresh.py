@@ -86,8 +86,11 @@ class _Ranks:
     def of(cls, model: torch.nn.Module) -> _Ranks:
         if not (dist.is_available() and dist.is_initialized()):
             return cls()
-        on_cpu = "cpu:" in dist.get_backend_config()
-        device = torch.device("cpu") if on_cpu else _placement(model)[0]
+        # Such as "cpu:gloo,cuda:nccl". NCCL alone takes no tensor on the CPU.
+        kinds = [pair.partition(":")[0] for pair in dist.get_backend_config().split(",")]
+        device = _placement(model)[0]
+        if "cpu" in kinds or device.type not in kinds:
+            device = torch.device("cpu" if "cpu" in kinds else kinds[0])
         return cls(dist.get_rank(), dist.get_world_size(), device)
 
     def gather(self, vectors: torch.Tensor) -> torch.Tensor | None:
@@ -184,7 +187,7 @@ def _averaged(output: Any, items: int, clips: int) -> torch.Tensor:
             f"embed returned {found} for {items} items: return a tensor of shape "
             f"({items * clips}, width)" + (", or set clips=True" if clips == 1 else "")
         )
-    return output.detach().float().unflatten(0, (items, clips)).mean(dim=1)
+    return output.detach().float().reshape(items, clips, output.shape[1]).mean(dim=1)
 
 
 def _flatten_clips(batch: Any, items: int) -> tuple[Any, int]:

@@ -10,9 +10,7 @@ import torch.distributed as dist
 from torch import nn
 
 from daskdedup.errors import InputError
-from daskdedup.training import EpochLoader
-from daskdedup.training.neighbors import NeighborBatchSampler
-from daskdedup.training.refresh import refresh_neighbors
+from daskdedup.training import EpochLoader, NeighborBatchSampler, refresh_neighbors
 
 
 def setup(folder):

@@ -1,6 +1,7 @@
 import json
 import pickle
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask.array as da
@@ -12,8 +13,7 @@ from torch.utils.data import DataLoader
 
 import daskdedup
 from daskdedup.errors import DamageError, InputError
-from daskdedup.training import EpochLoader
-from daskdedup.training.neighbors import NeighborBatchSampler
+from daskdedup.training import EpochLoader, NeighborBatchSampler
 from tests.cases import embeddings
 
 VECTORS, OTHERS = embeddings(203), embeddings(203, seed=1)
@@ -88,6 +88,16 @@ def test_a_stored_plan_outlives_the_vectors_that_made_it(tmp_path, scheme):
         resumed = NeighborBatchSampler(vectors, 8, folder=folder, num_replicas=2, rank=1)
         resumed.load_state_dict(state)
         assert list(resumed) == plan[5::2]
+
+
+@pytest.mark.parametrize("locks", [True, False])
+def test_ranks_that_race_for_one_folder_all_read_the_first_plan(tmp_path, monkeypatch, locks):
+    if not locks:
+        monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    samplers = [NeighborBatchSampler(embeddings(203, seed=n), 8, folder=tmp_path) for n in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        plans = list(pool.map(list, samplers))
+    assert plans == [np.load(tmp_path / "epoch-0.npz")["batches"].tolist()] * 4
 
 
 def test_the_rest_of_an_epoch_is_never_read_from_another_plan(tmp_path):

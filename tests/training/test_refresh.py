@@ -10,9 +10,7 @@ import torch
 from torch import nn
 
 from daskdedup.errors import InputError
-from daskdedup.training import EpochLoader
-from daskdedup.training.neighbors import NeighborBatchSampler
-from daskdedup.training.refresh import refresh_neighbors
+from daskdedup.training import EpochLoader, NeighborBatchSampler, refresh_neighbors
 from tests.cases import embeddings
 from tests.training import refreshing
 

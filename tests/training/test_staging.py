@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from daskdedup.errors import DaskdedupError, InputError
-from daskdedup.training import staging
-from daskdedup.training.staging import stage_archive
+from daskdedup.training import stage_archive, staging
 from tests.formats.test_archives import packed
 
 STAGERS = Path(__file__).with_name("stagers.py")
