@@ -65,7 +65,10 @@ class ArrayVectors:
             for batch in (
                 _batches(self.array, self.name, *bounds, step) if bounds[0] < bounds[1] else ()
             ):
-                yield strided.widened(np.asarray(np.ma.filled(batch, 0)))
+                if np.ma.is_masked(batch):
+                    # A row with a masked value is null, like one that holds a null.
+                    batch = np.where(batch.mask.any(axis=1, keepdims=True), 0, batch.data)
+                yield strided.widened(np.asarray(batch))
 
 
 def array_vectors(array: Any, name: str, chunk: int = 1) -> ArrayVectors:

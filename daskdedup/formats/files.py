@@ -204,7 +204,14 @@ def stamp(found: Found) -> list[Any]:
         ]
     paths = [found.path]
     if found.zarr:
-        paths = sorted(f"{top}/{name}" for top, _, names in os.walk(found.path) for name in names)
+        paths, seen = [], set()
+        for top, folders, names in os.walk(found.path, followlinks=True):
+            if (real := os.path.realpath(top)) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders.sort()
+            paths += [f"{top}/{name}" for name in sorted(names)]
     # The change time too: copying tools can restore the other.
     states = zip(paths, map(os.stat, paths), strict=True)
     return [[path, s.st_size, s.st_mtime_ns, s.st_ctime_ns] for path, s in states]

@@ -25,6 +25,8 @@ _LARGEST_UNIT_BYTES = 4_000_000_000
 QUERIES_A_KEY = 8
 #: A regroup unit takes this share of the rows that a search unit holds.
 REGROUP_SHARE = 0.25
+#: A merge unit reads a piece from every search unit, so there are few, of up to this many rows.
+MERGE_ROWS = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ class Shape:
     def worker_bytes(self, threads: int, keys: int) -> int:
         """The limit that a worker needs if each of its threads holds `keys` keys."""
         search = self.streaming_bytes + keys * self.key_bytes
-        unit = max(search, self.fitting_bytes / (1 if self.clusters > 2048 else threads))
+        merging = min(self.layout.rows, MERGE_ROWS) * 2 * (16 + 8 * self.words)
+        unit = max(search, merging, self.fitting_bytes / (1 if self.clusters > 2048 else threads))
         return math.ceil((self.shared_bytes + threads * unit) / _USABLE)
 
     def capacity(self, resources: Resources) -> int:

@@ -145,3 +145,18 @@ def test_an_array_has_the_identity_of_its_content():
 def test_ragged_lists_are_refused():
     with pytest.raises(InputError, match="not a 2-D array"):
         open_source([[1, 2], [3]])
+
+
+def test_a_row_with_a_masked_value_is_null():
+    source = open_source(np.ma.masked_invalid([[1, 2], [np.nan, 1]]))
+    assert np.concatenate(list(source.vectors.parts[0].vectors(0, 2))).tolist() == [[1, 2], [0, 0]]
+
+
+def test_a_change_behind_a_link_inside_a_zarr_group_is_noticed(tmp_path):
+    array = zarr.create_array(tmp_path / "real.zarr", data=VECTORS)
+    zarr.create_group(tmp_path / "group.zarr")
+    (tmp_path / "group.zarr/embedding").symlink_to(tmp_path / "real.zarr")
+    (tmp_path / "real.zarr/loop").symlink_to(tmp_path / "real.zarr")
+    before = open_source((str(tmp_path / "group.zarr"),)).identity
+    array[:] = 1
+    assert open_source((str(tmp_path / "group.zarr"),)).identity != before
