@@ -59,13 +59,16 @@ def vector(name: str, values: Any) -> NDArray[Any]:
     return array
 
 
-def amounts(name: str, values: Any, start: int = 0) -> NDArray[np.float64]:
+def amounts(
+    name: str, values: Any, start: int = 0, out: NDArray[np.float64] | None = None
+) -> NDArray[np.float64]:
     """A float64 copy of finite numbers, none negative. Errors count rows from `start`."""
     array = vector(name, values)
     try:
         if array.dtype.kind not in "biufO":
             raise TypeError
-        numbers = np.array(array, dtype=np.float64)
+        numbers = np.empty(len(array)) if out is None else out
+        numbers[:] = array
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"{name} have type {array.dtype}: give real numbers") from None
     if len(numbers) and not (numbers.min() >= 0 and numbers.max() < np.inf):

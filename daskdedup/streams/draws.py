@@ -176,9 +176,6 @@ class Distinct(Draws):
                 rows, times, held = [all_rows[early]], [all_times[early]], count
         return np.concatenate(rows)[np.argsort(np.concatenate(times), kind="stable")[:count]]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Distinct, (self.table, self.count, self.seed)
-
 
 def _quotient_order(numerators: Floats, denominators: Floats) -> Indices:
     """Integers ordered as the quotients, even where those would overflow a float."""

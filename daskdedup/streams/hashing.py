@@ -53,15 +53,22 @@ def uniform(words: Words) -> NDArray[np.float64]:
     return ((words >> np.uint64(12)).view(np.int64) + 0.5) * 2.0**-52
 
 
-def multiply_high(words: Words, factor: int) -> Words:
+def multiply_high(words: Words, factor: int | Words) -> Words:
     """`words * factor // 2**64`, exactly. For random words that is uniform below `factor`."""
     half, mask = np.uint64(32), np.uint64(2**32 - 1)
-    factor_high, factor_low = np.uint64(factor >> 32), np.uint64(factor & (2**32 - 1))
+    factors = np.asarray(factor, dtype=np.uint64)
+    factor_high, factor_low = factors >> half, factors & mask
+    if words.max(initial=0) <= mask:  # no high halves, as in most positions: a third of the work
+        product: Words = words * factor_low
+        product >>= half
+        product += words * factor_high
+        product >>= half
+        return product
     high, low = words >> half, words & mask
     middle = high * factor_low + ((low * factor_low) >> half)
     carry = ((middle & mask) + low * factor_high) >> half
-    product: Words = high * factor_high + (middle >> half) + carry
-    return product
+    full: Words = high * factor_high + (middle >> half) + carry
+    return full
 
 
 def exponential(words: Words) -> NDArray[np.float64]:

@@ -15,11 +15,24 @@ from daskdedup.streams import splits
 from daskdedup.streams.checks import LIMIT, one_of, seed_number, whole
 from daskdedup.streams.draws import search
 from daskdedup.streams.hashing import Words, key, multiply_high, scramble, uniform
-from daskdedup.streams.nodes import ENDLESS_PASSES, WINDOW, Indices, Node, fold, passes, subset
+from daskdedup.streams.nodes import (
+    ENDLESS_PASSES,
+    WINDOW,
+    Indices,
+    Mask,
+    Node,
+    fold,
+    passes,
+    subset,
+)
 from daskdedup.streams.stream import Stream
 from daskdedup.streams.weights import WeightTable, tabulate
 
 METHODS = ("even", "independent", "round_robin")
+WALKERS = 8192  # positions that go down the tree together, whose arrays fit the second-level cache
+
+# A source, which of the positions it fills, and its own epochs and positions for them.
+Portion = tuple[Node, Indices, Words, Indices]
 
 
 def mix(
@@ -84,57 +97,73 @@ class Mixture(Node):
     @property
     def window(self) -> int:
         # Each source costs some hundred NumPy calls a window, however few rows it gives.
-        return WINDOW * min(1 + len(self.sources) // 8, 16)
+        return WINDOW * min(1 + len(self.sources) // 4, 16)
 
     @cached_property
     def _key(self) -> Words:
         return key("mix", self.method, self.seed)
 
     @cached_property
-    def _tree(self) -> splits.Split | int:
+    def _tree(self) -> splits.Tree:
         weights = {i: Fraction(w) for i, w in enumerate(self.table.weights.values.tolist()) if w}
         return (splits.lightest_first if self.method == "even" else splits.alternating)(weights)
 
     def rows(self, epochs: Words, positions: Indices) -> Indices:
         rows = np.empty((len(positions), self.width) if self.width else len(positions), np.int64)
-        choose = self._draw if self.method == "independent" else self._deal
-        for source, which, source_epochs, source_positions in choose(epochs, positions):
-            if len(which):
-                rows[which] = source.rows(source_epochs, source_positions)
+        for source, which, source_epochs, source_positions in self._locate(epochs, positions):
+            rows[which] = source.rows(source_epochs, source_positions)
         return rows
 
-    def _draw(
-        self, epochs: Words, positions: Indices
-    ) -> Iterator[tuple[Node, Indices, Words, Indices]]:
+    def padding(self, epochs: Words, positions: Indices) -> Mask:
+        padding = super().padding(epochs, positions)
+        for source, which, source_epochs, source_positions in self._locate(epochs, positions):
+            padding[which] = source.padding(source_epochs, source_positions)
+        return padding
+
+    def _locate(self, epochs: Words, positions: Indices) -> Iterator[Portion]:
+        return (self._draw if self.method == "independent" else self._deal)(epochs, positions)
+
+    def _draw(self, epochs: Words, positions: Indices) -> Iterator[Portion]:
         keys = scramble(self._key, epochs)
         chosen = search(self.table.cumulative.values, uniform(scramble(keys, positions)))
         words = scramble(~keys, positions)
-        for number in np.flatnonzero(np.bincount(chosen)):
-            source, which = self.sources[number], np.flatnonzero(chosen == number)
+        for source, which in self._grouped(chosen):
             where = multiply_high(words[which], source.size or 0).view(np.int64)
             yield source, which, subset(epochs, which), where
 
-    def _deal(
-        self, epochs: Words, positions: Indices
-    ) -> Iterator[tuple[Node, Indices, Words, Indices]]:
+    def _deal(self, epochs: Words, positions: Indices) -> Iterator[Portion]:
         # Finite epochs lie end to end in one long mixture. Endless ones each start their own.
         era = epochs if self.count is None else np.zeros(1, dtype=np.uint64)
+        chosen, taken = np.empty_like(positions), np.empty_like(positions)
+        for start in range(0, len(positions), WALKERS):
+            part = slice(start, start + WALKERS)
+            chosen[part], taken[part] = self._choose(
+                subset(epochs, part), subset(era, part), positions[part]
+            )
+        for source, which in self._grouped(chosen):
+            if source.size is None:
+                yield source, which, subset(era, which), taken[which]
+            else:
+                laps, within = passes(taken[which], source.size)
+                yield source, which, subset(era, which) * ENDLESS_PASSES + laps, within
+
+    def _choose(self, epochs: Words, era: Words, positions: Indices) -> tuple[Indices, Indices]:
         origins = (epochs * np.uint64(self.count or 0) % np.uint64(LIMIT)).view(np.int64)
         if self.method == "round_robin":
-            portions = splits.in_turn(self._tree, origins + positions)
-        else:
-            places = positions & (splits.BLOCK - 1)
-            starts = positions - places
-            stops = np.minimum(starts + splits.BLOCK, self.count or LIMIT)
-            keys = scramble(self._key, era)
-            portions = splits.in_blocks(self._tree, keys, origins + starts, origins + stops, places)
-        for number, which, taken in portions:
-            source = self.sources[number]
-            if source.size is None:
-                yield source, which, subset(era, which), taken
-            else:
-                laps, within = passes(taken, source.size)
-                yield source, which, subset(era, which) * ENDLESS_PASSES + laps, within
+            return splits.in_turn(self._tree, origins + positions)
+        places = positions & (splits.BLOCK - 1)
+        starts = positions - places
+        stops = np.minimum(starts + splits.BLOCK, self.count or LIMIT)
+        keys = scramble(self._key, era)
+        return splits.in_blocks(self._tree, keys, origins + starts, origins + stops, places)
+
+    def _grouped(self, chosen: Indices) -> Iterator[tuple[Node, Indices]]:
+        # NumPy sorts integers of up to 16 bits by radix.
+        order = np.argsort(chosen.astype(np.min_scalar_type(len(self.sources))), kind="stable")
+        counts = np.bincount(chosen)
+        stops = np.cumsum(counts)
+        for number in np.flatnonzero(counts):
+            yield self.sources[number], order[stops[number] - counts[number] : stops[number]]
 
     def reseeded(self, seed: int) -> Self:
         sources = tuple(source.reseeded(seed) for source in self.sources)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -23,6 +23,7 @@ ABSENT = -1  # fills the end of a short batch
 ENDLESS_PASSES = np.uint64(2**40)  # passes over a source set aside for each endless epoch
 
 
+@dataclass(frozen=True, eq=False)
 class Node(ABC):
     """An immutable function of epochs and positions.
 
@@ -73,13 +74,17 @@ class Node(ABC):
     def fingerprint(self) -> str:
         return fingerprint(*self.identity())
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Without what reading has cached.
+        return type(self), tuple(getattr(self, field.name) for field in fields(self) if field.init)
+
 
 def fold(seed: int, other: int) -> int:
     """A seed that depends on both. The default seed, 0, gives way to the other."""
     return int(key("seed", seed, other)[0]) if seed else other
 
 
-def subset(values: NDArray[Scalar], chosen: Indices | Mask) -> NDArray[Scalar]:
+def subset(values: NDArray[Scalar], chosen: Indices | slice) -> NDArray[Scalar]:
     """Index epochs or keys, of which one may stand for all positions."""
     return values if len(values) == 1 else values[chosen]
 

@@ -9,6 +9,8 @@ from daskdedup.streams.hashing import FIRST_MULTIPLIER, GOLDEN, SECOND_MULTIPLIE
 
 # A Feistel network is biased on a tiny domain, where sorting by hash is exact and cheap.
 SORTED_UP_TO = 64
+_HALF = np.array(32, dtype=np.uint64)
+_ROUND_KEYS = np.arange(12, dtype=np.uint64).reshape(6, 2, 1) * np.uint64(GOLDEN)
 
 
 def permute(keys: Words, positions: NDArray[np.int64], size: int) -> NDArray[np.int64]:
@@ -34,13 +36,13 @@ def _feistel(keys: Words, values: Words, size: int) -> Words:
     bits = (size - 1).bit_length() // 2
     height, mask = np.uint64(-(-size >> bits)), np.uint64(2**bits - 1)
     high, low = values >> np.uint64(bits), values & mask
-    for pair in range(_round_pairs(size)):
-        step = _round(low, keys, 2 * pair)
+    for first, second in _ROUND_KEYS[: _round_pairs(size)]:
+        step = _round(low, keys + first)
         step *= height
-        step >>= np.uint64(32)
+        step >>= _HALF
         high += step
         np.minimum(high, high - height, out=high)  # modulo `height`: a difference below 0 wraps
-        low += _round(high, keys, 2 * pair + 1)
+        low += _round(high, keys + second)
         low &= mask
     high <<= np.uint64(bits)
     high |= low
@@ -52,11 +54,11 @@ def _round_pairs(size: int) -> int:
     return 6 if size <= 2**12 else 4 if size <= 2**20 else 3
 
 
-def _round(half: Words, keys: Words, number: int) -> Words:
+def _round(half: Words, keys: Words) -> Words:
     """32 random bits for each value of one half."""
-    words = half ^ (keys + np.uint64(number * GOLDEN % 2**64))
+    words = half ^ keys
     words *= FIRST_MULTIPLIER
-    words ^= words >> np.uint64(32)
+    words ^= words >> _HALF
     words *= SECOND_MULTIPLIER
-    words >>= np.uint64(32)
+    words >>= _HALF
     return words

@@ -188,7 +188,8 @@ class Stream:
             raise InputError(f"{self!r} has no end to count from: slice it with positive numbers")
         span = range(LIMIT if self.size is None else self.size)[part]
         count = None if self.size is None and part.stop is None else len(span)
-        return Stream(Slice(self._node, max(span.start, 0), span.step, count))
+        step = max(-LIMIT, min(span.step, LIMIT))  # a longer one reaches no second position either
+        return Stream(Slice(self._node, max(span.start, 0), step, count))
 
 
 def arange(n: int) -> Stream:
@@ -197,15 +198,18 @@ def arange(n: int) -> Stream:
 
 
 def of(rows: Any) -> Stream:
-    """The given row numbers, in order: a list, range, array, tensor or Zarr array, copied.
+    """The given row numbers, in order: a list, array, tensor or Zarr array, copied.
 
-    A mapped table of a run folder is neither copied nor read.
+    A range, or a mapped table of a run folder, is neither copied nor read.
 
     >>> of([7, 3, 5])[::-1]
     of([7, 3, 5])[2::-1]
     """
     if isinstance(rows, Stream):
         return rows
+    if isinstance(rows, range) and rows:
+        low, high = sorted((whole("rows[0]", rows[0]), whole("rows[-1]", rows[-1])))
+        return arange(high + 1)[low:][:: rows.step]
     if isinstance(getattr(rows, "fingerprint", None), str) and hasattr(type(rows), "values"):
         return Stream(Listed(rows))
     array = vector("rows", rows)

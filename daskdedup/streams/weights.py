@@ -95,8 +95,12 @@ def tabulate(weights: Any) -> WeightTable:
     """The table of a list, array, tensor or Zarr array, in memory."""
     if isinstance(weights, WeightTable):
         return weights
-    values = amounts("weights", weights)
-    survey = combine([survey_block(values[at : at + BLOCK]) for at in range(0, len(values), BLOCK)])
+    given = vector("weights", weights)
+    values, blocks = np.empty(len(given)), []
+    for start in range(0, len(given), BLOCK):  # one trip through memory to copy, check and survey
+        block = values[start : start + BLOCK]
+        blocks.append(survey_block(amounts("weights", given[start : start + BLOCK], start, block)))
+    survey = combine(blocks)
     return WeightTable(HeldTable(values), HeldTable(running_sum(values, survey.exponent)), survey)
 
 

@@ -47,6 +47,7 @@ def measure(make, repeats, limit=None):
             pass
         rates.append((limit or len(sampler)) / (time.perf_counter() - made) / 1e6)
         setups.append(made - start)
+        del sampler  # or the next one is made beside it, in twice the memory
     return statistics.median(setups), statistics.median(rates)
 
 
@@ -140,10 +141,13 @@ def main():
     print(table(header, [(name, *results[name]) for name in sorted(results)]), end="\n\n")
 
     rate = {name: result[1] for name, result in results.items()}
+    share = options.rows / WORLD / 1e6
+    whole = {name: setup + share / rate[name] for name, (setup, _) in results.items()}
     at_least = [
         ("shuffle, times torch's rate", rate["shuffle"] / rate["shuffle, torch"], 5),
         ("weighted, times torch's rate", rate["weighted"] / rate["weighted, torch"], 3),
-        *((f"mixture of {n}, million a second", rate[f"mixture of {n}"], 2) for n in (3, 8)),
+        ("the same, counting the table's build", whole["weighted, torch"] / whole["weighted"], 3),
+        *((f"mixture of {n}, million a second", rate[f"mixture of {n}"], 2) for n in (3, 8, 64)),
     ]
     at_most = [("first of 10^12 rows, ms", milliseconds, 5), ("its MB", megabytes, 10)]
     rng = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from daskdedup.streams import hashing
 word = st.integers(0, 2**64 - 1)
 
 
-@given(word, word)
+@given(word | st.integers(0, 2**32), word)
 def test_multiply_high_matches_python_integers(value, factor):
     assert hashing.multiply_high(np.array([value], np.uint64), factor)[0] == value * factor >> 64
 

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -131,3 +133,20 @@ ONE = streams.arange(1)
 def test_bad_mixtures_are_refused(sources, weights, options, message):
     with pytest.raises(InputError, match=message):
         streams.mix(sources, weights, 10, **options)
+
+
+@pytest.mark.parametrize("method", ["even", "independent", "round_robin"])
+def test_a_mixture_keeps_the_padding_marks_of_its_sources(method):
+    padded = streams.arange(3).shard(1, 2)  # row 1, then row 0 as padding
+    both = streams.mix([padded, streams.arange(3).offset(10)], [1, 1], 40, method=method)
+    assert both.is_padding().any()
+    assert (both.is_padding() == (both.to_numpy() == 0)).all()
+
+
+@pytest.mark.parametrize("method", ["even", "round_robin"])
+def test_a_thousand_sources_of_halving_weight_pickle_after_a_long_read(method):
+    sources = [streams.arange(2**15).offset(n << 15) for n in range(1000)]
+    many = streams.mix(sources, 0.5 ** np.arange(1000), 2**15, method=method)
+    rows = many.to_numpy()
+    assert rows[rows < 2**15].tolist() == list(range(2**14))
+    assert (pickle.loads(pickle.dumps(many))[::97].to_numpy() == rows[::97]).all()

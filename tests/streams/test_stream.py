@@ -186,3 +186,17 @@ def test_bad_arguments_are_named(make, message):
 def test_streams_import_no_torch_dask_or_zarr():
     code = "import sys, daskdedup.streams; print({'torch', 'dask', 'zarr'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("rows", [range(3, 10**12, 7), range(10**12, 4, -9), range(5, 6, 10**30)])
+def test_a_range_is_not_written_out(rows):
+    stream = streams.of(rows)
+    assert (len(stream), list(stream[:3]), stream[-1]) == (len(rows), list(rows[:3]), rows[-1])
+
+
+def test_a_pickle_is_no_larger_once_the_stream_has_been_read():
+    stream = streams.mix([streams.weighted([1, 2], 10**5), streams.arange(2)], [99, 1], 10**5)
+    before = pickle.dumps(stream)
+    rows = stream.to_numpy()
+    assert len(pickle.dumps(stream)) == len(before)
+    assert (pickle.loads(before).to_numpy() == rows).all()
