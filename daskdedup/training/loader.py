@@ -57,6 +57,11 @@ class EpochLoader(DataLoader[Any]):
         if sampler is None and batch_sampler is None:
             rows = streams.arange(len(dataset))
             sampler, shuffle = rows.shuffle() if shuffle else rows, None
+        own = sampler if batch_sampler is None else batch_sampler
+        if not isinstance(own, streams.Stream) and seed not in (0, getattr(own, "seed", 0)):
+            raise InputError(
+                f"seed is {seed}, but a {type(own).__name__} has its own: give it to the sampler"
+            )
         sampler, batch_sampler = (
             StreamSampler(given, seed=seed) if isinstance(given, streams.Stream) else given
             for given in (sampler, batch_sampler)

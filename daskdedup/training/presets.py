@@ -18,6 +18,7 @@ def make_loader(
     batch_size: int | None = 1,
     *,
     train: bool = True,
+    shuffle: bool | None = None,
     sampler: Any = None,
     collate_fn: Callable[[Any], Any] | None = None,
     num_workers: int = 0,
@@ -31,16 +32,28 @@ def make_loader(
     """This rank's loader over a dataset.
 
     For training, rows are shuffled each epoch and ranks are padded to one length. For evaluation
-    each row comes once, in order. `sampler` is a stream or a sampler to read instead.
+    each row comes once, in order. `shuffle` overrules either order. `sampler` is a stream or a
+    sampler to read instead; one that yields batches can be given as `batch_sampler`.
     `batch_size=None` gives items as the dataset returns them; `drop_last` drops a short last batch.
     Other options go to DataLoader; those that need workers are ignored where there are none.
 
     >>> list(make_loader(range(3), batch_size=2, train=False))
     [tensor([0, 1]), tensor([2])]
     """
+    role = "sampler"
+    if (batches := options.pop("batch_sampler", None)) is not None:
+        if sampler is not None or batch_size not in (1, None) or drop_last:
+            raise InputError(
+                "batch_sampler makes the batches: leave out sampler, batch_size and drop_last"
+            )
+        role, sampler, batch_size = "batch_sampler", batches, 1
     if sampler is None:
         rows = streams.arange(len(dataset))
-        sampler = rows.shuffle() if train else rows
+        sampler = rows.shuffle() if (train if shuffle is None else shuffle) else rows
+    elif shuffle:
+        raise InputError(
+            f"shuffle=True contradicts {role}=, which sets the order: give one of them"
+        )
     if isinstance(sampler, streams.Stream):
         remainder = "pad" if train else "uneven"
         sampler = StreamSampler(
@@ -54,10 +67,10 @@ def make_loader(
     if not num_workers:
         for name in "multiprocessing_context", "persistent_workers", "prefetch_factor":
             options.pop(name, None)
+    options[role] = sampler
     return EpochLoader(
         dataset,
         batch_size=batch_size,
-        sampler=sampler,
         collate_fn=_unchanged if collate_fn is None and batch_size is None else collate_fn,
         num_workers=num_workers,
         pin_memory=pin_memory,

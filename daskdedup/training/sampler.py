@@ -119,6 +119,9 @@ class StreamSampler(DistributedSampler[Any]):
         """What the next pass yields on this rank: after `load_state_dict`, the epoch's rest."""
         return len(Stream(self._next_pass().shard))
 
+    def __bool__(self) -> bool:
+        return self.num_samples is None or len(self) > 0
+
     def is_padding(self, positions: ArrayLike | None = None) -> NDArray[np.bool_]:
         """True for the items of this rank's pass (by default, all of them) that are padding.
 

@@ -22,7 +22,7 @@ class DistributedWeightedSampler(StreamSampler):
     `num_samples` defaults to the dataset's length. `method="even"` keeps each row within one of its
     expected count, and `replacement=False` is `method="distinct"`. `drop_last=True` is
     `remainder="drop"`. Draws are in random order whatever `shuffle` says. Given `weights`,
-    `dataset` may be None.
+    `dataset` may be left out.
 
     >>> sampler = DistributedWeightedSampler("abc", weights=[1, 0, 3], num_samples=100)
     >>> set(sampler), sampler.sample_probabilities
@@ -31,7 +31,7 @@ class DistributedWeightedSampler(StreamSampler):
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: Any = None,
         weights: Any = None,
         num_samples: int | None = None,
         *,
@@ -47,7 +47,7 @@ class DistributedWeightedSampler(StreamSampler):
         weights = _weights(dataset, weights, "sample_weights", "merged_datapoint_weights")
         on_disk = isinstance(weights, str | os.PathLike)
         self._table = open_weight_table(weights) if on_disk else tabulate(weights)
-        if dataset is not None and len(self._table) != len(dataset):
+        if hasattr(dataset, "__len__") and len(self._table) != len(dataset):
             raise InputError(
                 f"{len(self._table):,} weights for a dataset of {len(dataset):,} rows: "
                 "give one for each row"

@@ -2,6 +2,7 @@ import itertools
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -53,7 +54,7 @@ def test_costs_come_from_a_table_or_a_dataset_s_indices_list(table):
 
 
 def test_the_first_value_of_a_pandas_group_is_taken_by_position():
-    frame = pytest.importorskip("pandas").DataFrame({"id": list("aabb"), "n": list("4499")})
+    frame = pd.DataFrame({"id": list("aabb"), "n": list("4499")})
     dataset = SimpleNamespace(indices_list=[group for _, group in frame.groupby("id")])
     assert CostBalancedSampler(dataset, "n", power=0.5).costs.tolist() == [2, 3]
     assert CostBalancedSampler(frame["n"].astype(int)).costs.tolist() == [4, 4, 9, 9]

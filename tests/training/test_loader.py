@@ -156,3 +156,8 @@ def test_what_cannot_be_checkpointed_is_refused():
     next(iter(loader))
     with pytest.raises(InputError, match="in_order"):
         loader.state_dict()
+
+
+def test_a_seed_that_could_have_no_effect_is_refused():
+    with pytest.raises(InputError, match="give it to the sampler"):
+        EpochLoader(range(6), sampler=StreamSampler(streams.arange(6).shuffle()), seed=3)

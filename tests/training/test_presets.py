@@ -74,6 +74,8 @@ def test_drop_last_never_reaches_evaluation():
     ("make", "message"),
     [
         (lambda: make_loader("a", sampler=StreamSampler(streams.arange(1)), seed=1), "its own"),
+        (lambda: make_loader("a", sampler=[0], shuffle=True), "contradicts sampler="),
+        (lambda: make_loader("a", 2, batch_sampler=[[0]]), "leave out"),
         (lambda: make_loaders("a", ["b"], weights=[1]), "dict"),
         (lambda: make_loaders("a", {"b": "b"}, weights=[1], costs={"c": [1]}), r"\['c'\]"),
         (lambda: make_loaders("a", {"b": "bb"}, weights=[1], costs={"b": [1]}), "2 rows of 'b'"),
@@ -82,3 +84,17 @@ def test_drop_last_never_reaches_evaluation():
 def test_bad_arguments_are_named(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("train", [True, False])
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_shuffle_overrules_the_order_of_training_and_of_evaluation(train, shuffle):
+    rows = list(make_loader(range(20), None, train=train, shuffle=shuffle))
+    assert rows == list(streams.arange(20).shuffle() if shuffle else range(20))
+
+
+def test_a_batch_sampler_is_sharded_and_checkpointed():
+    batches = streams.arange(7).batch(2)
+    loader = make_loader(range(7), batch_sampler=batches, collate_fn=list, num_replicas=2, rank=1)
+    assert list(loader) == [[2, 3], [6]]
+    assert loader.state_dict()["position"] == 4

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -138,3 +140,12 @@ def test_the_round_robin_covers_sizes_10_and_10(world):
 def test_a_bad_mixture_is_refused_when_it_is_made(dataset, options, message):
     with pytest.raises(InputError, match=message):
         MixtureSampler(dataset, **options)
+
+
+def test_weights_need_no_dataset_and_a_dataset_no_length():
+    assert list(DistributedWeightedSampler(weights=[0, 1])) == [1, 1]
+    assert list(DistributedWeightedSampler(SimpleNamespace(sample_weights=[0, 1]))) == [1, 1]
+
+
+def test_an_endless_mixture_is_true_though_it_has_no_len():
+    assert MixtureSampler(concatenation(2, 2), [1, 1], endless=True)
