@@ -196,6 +196,7 @@ def _connected(client: Client | str) -> contextlib.AbstractContextManager[Client
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         with contextlib.suppress(Exception):
             made.close()
+            made._loop_runner.stop()
         hint = "; give its certificates in Dask's distributed.comm.tls settings"
         raise InputError(
             f"no Dask scheduler answers at {client}: {error}" + hint * client.startswith("tls:")

@@ -1,5 +1,6 @@
 """Programs that run while a test watches them."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -65,6 +66,7 @@ class Program:
     def __exit__(self, *_):
         if self.process.poll() is None:
             for child in psutil.Process(self.process.pid).children(recursive=True):
-                child.kill()
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    child.kill()
             self.process.kill()
         self.process.wait()
