@@ -1,13 +1,15 @@
 """A few scattered records of tables, fetched without parsing the others."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from daskdedup.formats import cells, files, tables, text
+from daskdedup.formats.copy_tables import census
 from daskdedup.formats.copy_text import open_text
 from daskdedup.formats.delimited import QuoteError
 from daskdedup.formats.textual import Opened, Record
@@ -36,13 +38,28 @@ def column_names(paths: Iterable[str]) -> list[str]:
 def pick(paths: Sequence[str], rows: Array, columns: Sequence[str]) -> tuple[dict[int, Cells], int]:
     """The records at `rows`, which ascend and count through the files; and how many there are."""
     found: dict[int, Cells] = {}
-    first = 0
+    first, columns = 0, list(dict.fromkeys(columns))
     for path in filter(files.size, paths):
         own = rows[np.searchsorted(rows, first) :] - first
         records, count = (_from_text if _is_text(path) else _from_columns)(path, own, columns)
         found.update(zip((own + first).tolist(), records, strict=False))
         first += count
     return found, first
+
+
+def find(paths: Sequence[str], column: str, ids: Collection[str]) -> dict[str, int]:
+    """The first record with each of those ids. Slower than `pick`, since it parses them all."""
+    found: dict[str, int] = {}
+    wanted, first = pa.array(list(ids), pa.large_string()), 0
+    for held in (census(path, column, named=False) for path in paths):
+        start = first
+        for table in held.ids or ():
+            own = table.column(0).cast(pa.large_string())
+            for at in pc.indices_nonzero(pc.is_in(own, value_set=wanted)).to_pylist():
+                found.setdefault(own[at].as_py(), start + at)
+            start += len(own)
+        first += held.rows
+    return found
 
 
 def _is_text(path: str) -> bool:

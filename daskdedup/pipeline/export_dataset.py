@@ -116,6 +116,7 @@ def export_dataset(
     if not single:
         with writing(target):
             destination.require_free()
+    name = os.path.basename(target)
     places = None if listing is None else image_places(result, listing)
     with _working(destination, inputs, where, progress) as runner:
         if listing is not None:
@@ -123,13 +124,10 @@ def export_dataset(
         elif originals.kind == "tars":
             built, kind = _tars(runner, job, shards), "samples"
         else:
-            built, kind = (
-                _tables(runner, job, os.path.basename(target) if single else None),
-                "records",
-            )
+            built, kind = _tables(runner, job, name if single else None), "records"
         originals.require_unchanged()
         if single:
-            destination.publish_file(built.locate(os.path.basename(target)))
+            destination.publish_file(built.locate(name))
         else:
             destination.publish_folder(built)
     return count_rows(selection, rows), kind
@@ -160,7 +158,7 @@ def _working(
     destination: Destination, inputs: list[str], where: Where, progress: Progress
 ) -> Iterator[Runner]:
     """A runner in the hidden work folder, which stays only if there is something to go on from."""
-    work, held, finished = destination.work, False, False
+    work, held, started, spent = destination.work, False, False, False
     try:
         with contextlib.ExitStack() as stack:
             launch = stack.enter_context(choose(where, progress))
@@ -168,25 +166,24 @@ def _working(
                 lease = stack.enter_context(Lease(work, progress.say))
             held = True
             cluster = stack.enter_context(launch.start(work, inputs))
+            started = True
             yield Runner(work, watching(cluster, lease.check), progress)
-        finished = True
-    except InputError:
-        finished = where.slurm is None
-        raise
-    except Exception:
+        spent = True
+    except Exception as error:
+        refused = started and isinstance(error, InputError)
         # On SLURM the folder has the workers' logs.
-        finished = where.slurm is None and not has_written(work)
+        spent = held and where.slurm is None and (refused or not has_written(work))
         raise
     finally:
-        if held and finished:
+        if spent:
             destination.clear_work()
 
 
 def _tables(runner: Runner, job: _Job, name: str | None) -> Folder:
     paths, column = job.originals.paths, job.result.manifest["source"]["ids"]
     by = None
-    if not job.originals.recorded and job.ids is not None and column is not None:
-        by = ById(Ids(job.ids), column, first_stands=False)
+    if not job.originals.aligned and job.ids is not None and column is not None:
+        by = ById(Ids(job.ids), column, first_stands=bool(job.result.manifest.get("extends")))
     outputs = {name: list(paths)} if name else _same_names(paths)
     chosen = job.choose(runner, job.added, lambda table: table)
     return export_tables(runner, chosen, outputs, by, job.originals.stamps)

@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from daskdedup.kernels.arrays import Array
 from daskdedup.pipeline.decision_columns import id_block
 from daskdedup.pipeline.matching import _indices
 from daskdedup.pipeline.result import Result
+from daskdedup.store.manifest import MANIFEST
 
 _AGAIN = "run dedup again, or name a copy of the records as they were"
 
@@ -25,13 +26,13 @@ _AGAIN = "run dedup again, or name a copy of the records as they were"
 class Originals:
     """`kind` is "table", "tars" or "images". `stamps` change whenever the files do.
 
-    `recorded` says that these are the very files that the run names, and so are row for row.
+    `aligned` says that these are the very files that the run read, and are row for row.
     """
 
     kind: str
     paths: tuple[str, ...]
     stamps: tuple[str, ...]
-    recorded: bool = False
+    aligned: bool = False
     listing: Listing | None = None
 
     def require_unchanged(self) -> None:
@@ -57,7 +58,7 @@ def find_originals(result: Result, named: Any = None) -> Originals:
     """`named` is a file, folder, glob or URL, or a list of them. A changed source is refused."""
     record = recorded(result)
     if named is not None:
-        originals = _named(named)
+        originals = named_originals(named)
     elif record is None:
         raise InputError(
             f"the run in {result.root.path} was made from vectors alone: name the records that "
@@ -81,7 +82,24 @@ def find_originals(result: Result, named: Any = None) -> Originals:
         ):
             raise InputError(f"{path} has changed since the run read it: {_AGAIN}")
     same = list(map(_place, originals.paths)) == [_place(one["path"]) for one in record["files"]]
-    return Originals(originals.kind, originals.paths, originals.stamps, same, originals.listing)
+    listing, root = originals.listing, record["root"]
+    own = listing is not None and root is not None and _place(listing.root) == _place(root)
+    images = map(listing.path, range(len(listing))) if listing and own else ()
+    if changed := modified_since(result, images):
+        raise InputError(f"{changed} has changed since the run read it: {_AGAIN}")
+    return replace(originals, aligned=same and result.manifest["source"].get("aligned", True))
+
+
+def modified_since(result: Result, paths: Iterable[str]) -> str | None:
+    """The first local file written after the run finished: for files that it has no stamp of."""
+    if not result.root.local:
+        return None
+    finished = os.stat(result.root.locate(MANIFEST)).st_mtime_ns
+    for path in paths:
+        with contextlib.suppress(OSError):
+            if os.stat(path).st_mtime_ns > finished:
+                return path
+    return None
 
 
 def _place(path: str) -> str:
@@ -92,7 +110,8 @@ def _images(root: str) -> Originals:
     return Originals("images", (), (), listing=list_images(root, allow_empty=True))
 
 
-def _named(named: Any) -> Originals:
+def named_originals(named: Any) -> Originals:
+    """Tars, one image folder or tables, whichever the paths hold."""
     given = [named] if is_path(named) else named
     if not isinstance(given, list | tuple) or not given or not all(map(is_path, given)):
         raise InputError(f"the source is {named!r}: give a file, folder or glob, or a list of them")

@@ -48,6 +48,8 @@ def find_items(
     try:
         if named is not None or show or (record and record["kind"] == "table"):
             originals = find_originals(result, named)
+        if originals is not None and originals.kind == "table":
+            items = _with_cells(result, items, originals, show)
     except InputError as error:
         if named is not None or show:
             raise
@@ -57,12 +59,10 @@ def find_items(
     if originals is not None and (listing := originals.listing) is not None:
         places = image_places(result, listing)
         items = [
-            _listed(item, listing, item.row if places is None else int(places[item.row]), show)
+            listed_item(item, listing, item.row if places is None else int(places[item.row]), show)
             for item in items
         ]
     else:
-        if originals is not None:
-            items = _with_cells(result, items, originals, show)
         items = _with_images(result, items, record)
     if any(item.image for item in items) and not importlib.util.find_spec("PIL"):
         items = [replace(item, image=None) for item in items]
@@ -84,7 +84,7 @@ def _ids(result: Result, rows: Array) -> list[str | None]:
     ]
 
 
-def _listed(item: Item, listing: images.Listing, place: int, show: Sequence[str]) -> Item:
+def listed_item(item: Item, listing: images.Listing, place: int, show: Sequence[str]) -> Item:
     known = {"id": listing.ids(place, place + 1)[0].as_py()}
     if listing.classes:
         target = int(listing.labels(place, place + 1)[0])
@@ -100,29 +100,40 @@ def _with_cells(
     names, id_column = picking.column_names(paths), result.manifest["source"]["ids"]
     if not names:
         return items
-    usual = [name for own in _TEXT_NAMES for name in names if naming.folded(name) == own][:1]
     embedded = [name for name in record["text"] if name in names]
-    shown = [naming.find_column(names, name, paths[0]) for name in show] or embedded or usual
-    if not shown or not items:
+    shown = [naming.find_column(names, name, paths[0]) for name in show]
+    if not (shown := shown or embedded or usual_columns(names)) or not items:
         return items
-    checked = [id_column] * (not originals.recorded and id_column in names)
-    rows = np.array([item.row for item in items])
-    found, count = picking.pick(paths, rows, list(dict.fromkeys(shown + checked)))
-    if count != result.layout.rows:
+    keyed = not originals.aligned and id_column in names and items[0].id is not None
+    places = [item.row for item in items]
+    found, count = picking.pick(paths, np.array(places), [*shown, *[id_column] * keyed])
+    if keyed and any(found.get(item.row, {}).get(id_column) != item.id for item in items):
+        places = _places_by_id(items, paths, id_column)
+        found, _ = picking.pick(paths, np.unique(places), shown)
+    elif not keyed and count != result.layout.rows:
         raise InputError(
             f"{paths[0]}: the source has {count:,} records, and the run {result.layout.rows:,} "
             "rows: name the records that it was made from"
         )
-    for item in items if checked else ():
-        if (theirs := found[item.row].get(id_column)) != item.id:
-            raise InputError(
-                f"{paths[0]}: record {item.row:,} has the id {theirs!r}, and the run's row "
-                f"{item.id!r}: name the records that it was made from, in their order"
-            )
     return [
-        replace(item, cells={name: found[item.row].get(name, "") for name in shown})
-        for item in items
+        replace(item, cells={name: found[place].get(name, "") for name in shown})
+        for item, place in zip(items, places, strict=True)
     ]
+
+
+def usual_columns(names: Sequence[str]) -> list[str]:
+    return [name for usual in _TEXT_NAMES for name in names if naming.folded(name) == usual][:1]
+
+
+def _places_by_id(items: list[Item], paths: Sequence[str], column: str) -> list[int]:
+    ids = [item.id or "" for item in items]
+    places = picking.find(paths, column, ids)
+    if missing := [own for own in ids if own not in places]:
+        raise InputError(
+            f"{paths[0]}: no record has the id {missing[0]!r}: "
+            "name the records that the run was made from"
+        )
+    return [places[own] for own in ids]
 
 
 def _with_images(result: Result, items: list[Item], record: dict[str, Any] | None) -> list[Item]:

@@ -14,7 +14,7 @@ import numpy as np
 from markupsafe import Markup
 
 from daskdedup.errors import InputError
-from daskdedup.formats import tables
+from daskdedup.formats import tables, text
 from daskdedup.pipeline.destination import new_file, require_harmless
 from daskdedup.pipeline.originals import recorded
 from daskdedup.pipeline.result import Result
@@ -102,8 +102,9 @@ def _gather(run: Run, show: Sequence[str], dataset: Any) -> _Facts:
     rows = {row for pair in swept.pairs for row in pair[:2]} | {group.head for group in groups}
     rows |= {pair.row for some in (*matches, *(g.members for g in groups)) for pair in some}
     items = find_items(result, rows, show, dataset)
+    shown = next((list(item.cells) for item in items.by_row.values()), [])
     theirs = [
-        reference_items(reference, {pair.partner for pair in pairs}, show)
+        reference_items(result, reference["name"], {pair.partner for pair in pairs}, shown)
         for reference, pairs in zip(result.manifest.get("references") or (), matches, strict=True)
     ]
     sizes = tallies.cluster_sizes(selection)
@@ -136,9 +137,11 @@ def _commands(result: Result, dataset: Any) -> list[tuple[str, str]]:
     if dataset is not None or record is not None:
         given = [dataset] if isinstance(dataset, str | os.PathLike) else dataset or []
         named = [word for path in given for word in ("--dataset", _from_here(absolute(path)))]
-        paths = given or [one["path"] for one in (record or {})["files"]]
+        paths = given or [one["path"] for one in (record["files"] if record else ())]
         name = os.path.basename(paths[0]) if len(paths) == 1 else ""
-        output = f"clean-{name}" if tables.format_of(name) else "clean"
+        output = "clean" + name[name.lower().rfind(text.suffix(name)) :] * bool(
+            tables.format_of(name)
+        )
         commands.insert(0, ("The cleaned dataset", [*start, output, *(named or ["--dataset"])]))
     return [(title, shlex.join(words)) for title, words in commands]
 
@@ -146,10 +149,10 @@ def _commands(result: Result, dataset: Any) -> list[tuple[str, str]]:
 def _render(facts: _Facts, scale: float) -> bytes:
     result, stops, items = facts.run._result, facts.sweep.stops, facts.items.by_row
     viewer = Viewer.of([item for some in (items, *facts.theirs) for item in some.values()], scale)
-    folder = files(__package__) / "templates"
+    folder = files("daskdedup.report") / "templates"
     script, style = ((folder / name).read_text("utf-8") for name in ("page.js", "page.css"))
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.PackageLoader("daskdedup.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

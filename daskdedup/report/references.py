@@ -1,12 +1,54 @@
-"""What the rows of a reference look like."""
+"""What the rows of a reference look like, where its records can still be reached."""
 
+import contextlib
 from collections.abc import Collection, Sequence
-from typing import Any
 
-from daskdedup.report.items import Item
+import numpy as np
+
+from daskdedup.errors import DaskdedupError, InputError
+from daskdedup.formats import picking
+from daskdedup.pipeline.originals import modified_since, named_originals
+from daskdedup.pipeline.result import Result
+from daskdedup.pipeline.run import open_run
+from daskdedup.report.items import Item, find_items, listed_item, usual_columns
+from daskdedup.store.manifest import MANIFEST
 
 
 def reference_items(
-    reference: dict[str, Any], rows: Collection[int], show: Sequence[str]
+    result: Result, name: str, rows: Collection[int], columns: Sequence[str]
 ) -> dict[int, Item]:
-    return {row: Item(row) for row in rows}
+    """`columns` are those shown of the run's own rows. A row out of reach has only its number."""
+    found: dict[int, Item] = {}
+    with contextlib.suppress(DaskdedupError, OSError):
+        found = _found(result, name, sorted(rows), columns) if rows else {}
+    return {row: found.get(row, Item(row)) for row in rows}
+
+
+def _found(result: Result, name: str, rows: list[int], columns: Sequence[str]) -> dict[int, Item]:
+    try:
+        earlier = open_run(name)._result
+    except InputError:
+        return _in_files(result, name, rows, columns)
+    if modified_since(result, [earlier.root.locate(MANIFEST)]) or rows[-1] >= earlier.layout.rows:
+        return {}
+    with contextlib.suppress(InputError):
+        return find_items(earlier, rows, columns).by_row
+    return find_items(earlier, rows).by_row
+
+
+def _in_files(result: Result, name: str, rows: list[int], wanted: Sequence[str]) -> dict[int, Item]:
+    originals = named_originals(name.split(", "))
+    if (listing := originals.listing) is not None:
+        # A file that comes or goes changes its folder, and moves the rows after it.
+        folders = [listing.root, *(f"{listing.root}/{label}" for label in listing.classes)]
+        if rows[-1] >= len(listing) or modified_since(result, folders):
+            return {}
+        return {row: listed_item(Item(row), listing, row, ()) for row in rows}
+    if originals.kind != "table" or modified_since(result, originals.paths):
+        return {}
+    names = picking.column_names(originals.paths)
+    shown = [column for column in wanted if column in names] or usual_columns(names)
+    if not shown or not wanted:
+        return {}
+    records, _ = picking.pick(originals.paths, np.array(rows), shown)
+    return {row: Item(row, cells=cells) for row, cells in records.items()}

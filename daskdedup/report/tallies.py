@@ -1,6 +1,7 @@
 """What the run's own selection comes to: reasons, groups, clusters and matches with references."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from daskdedup.stages.dataset import State
 _GROUPS_SHOWN, _MEMBERS_SHOWN = 10, 5
 # Members are picked from a group's first rows, which is enough to see its range.
 _MEMBERS_SEEN = 1000
-_MATCHES_SHOWN = 3
+_MATCHES_SHOWN = 4
+_Entry = TypeVar("_Entry")
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,9 @@ def reference_matches(selection: Selection) -> list[list[Pair]]:
             at = at[_ends(np.argsort(-scores[at], kind="stable").tolist())]
             rows = at + result.layout.bounds(block)[0]
             pairs += map(Pair, rows.tolist(), partners[at].tolist(), scores[at].tolist())
-            pairs.sort(key=lambda pair: -pair.score)
-            del pairs[_MATCHES_SHOWN:-_MATCHES_SHOWN]
+            found[number] = _ends(sorted(pairs, key=lambda pair: -pair.score))
     return found
 
 
-def _ends(order: list[int]) -> list[int]:
-    del order[_MATCHES_SHOWN:-_MATCHES_SHOWN]
-    return order
+def _ends(ordered: list[_Entry]) -> list[_Entry]:
+    return ordered[:_MATCHES_SHOWN] + ordered[_MATCHES_SHOWN:][-_MATCHES_SHOWN:]

@@ -40,7 +40,7 @@ class Surveyed:
     """The source's files, each with a unit that wrote `spread` and reported its `rows`.
 
     With `samples`, the source may hold more than the run, may lack rows that are not chosen,
-    and may repeat no id. With `first_stands`, records after the first of an id are passed over.
+    and may repeat no id. With `first_stands`, an id's surplus records are passed over.
     """
 
     paths: Sequence[str]
@@ -148,11 +148,9 @@ def _pair(
     encoded, place = both.combine_chunks().dictionary_encode(), np.concatenate(places or [[]])
     mine, theirs = np.split(encoded.indices.to_numpy(), [len(ours)])
     names, place = encoded.dictionary, place.astype(np.int64)
-    found = np.full(len(names), -1)
-    found[theirs[::-1]] = place[::-1]
-    at = found[mine]
+    at = _places(mine, theirs, place, len(names))
     if not source.first_stands:
-        _place_repeats(at, ours["place"].to_numpy(), mine, theirs, place, names, source)
+        _require_clear(at == ours["place"].to_numpy(), mine, theirs, place, names, source)
     wanted = ours["at"].is_valid().to_numpy()
     missing = np.flatnonzero((at < 0) & (wanted | (not source.samples)))
     unknown = np.flatnonzero(np.bincount(mine, minlength=len(names))[theirs] == 0)
@@ -167,25 +165,27 @@ def _pair(
     }
 
 
-def _place_repeats(
-    at: Array,
-    rows: Array,
-    mine: Array,
-    theirs: Array,
-    places: Array,
-    names: pa.Array,
-    source: Surveyed,
+def _places(mine: Array, theirs: Array, places: Array, count: int) -> Array:
+    """The place of each row's record, or -1. The nth row with an id gets the nth record with it."""
+    sizes, order = np.bincount(theirs, minlength=count), np.argsort(mine, kind="stable")
+    nth = np.empty(len(mine), np.int64)
+    nth[order] = np.arange(len(mine)) - np.searchsorted(mine[order], mine[order])
+    grouped = np.append(places[np.argsort(theirs, kind="stable")], -1)
+    at: Array = grouped[np.where(nth < sizes[mine], (np.cumsum(sizes) - sizes)[mine] + nth, -1)]
+    return at
+
+
+def _require_clear(
+    unmoved: Array, mine: Array, theirs: Array, places: Array, names: pa.Array, source: Surveyed
 ) -> None:
     """An id may repeat only in a table that has it in the very rows where the run does."""
     ours, others = (np.bincount(codes, minlength=len(names)) for codes in (mine, theirs))
-    repeated = (ours > 1) | (others > 1)
-    here, there = repeated[mine], repeated[theirs]
-    in_place = np.array_equal(rows[here], places[there]) and np.array_equal(
-        mine[here], theirs[there]
-    )
-    if not repeated.any() or (in_place and not source.samples):
-        at[here] = rows[here]
+    unclear = (ours > 1) | (others > 1)
+    if not source.samples:
+        unclear &= (ours != others) | (np.bincount(mine[~unmoved], minlength=len(names)) > 0)
+    if not unclear.any():
         return
+    ours, others = ours * unclear, others * unclear
     if others.max() < 2:
         raise InputError(
             f"the run has the id {names[ours.argmax()].as_py()!r} more than once, so its record "

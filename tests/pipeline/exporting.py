@@ -39,3 +39,24 @@ def write_tar(path, keys, mode="w"):
 
 def sample(key):
     return {"jpg": key.encode() * (sum(key.encode()) % 90), "en.txt": f"of {key}".encode()}
+
+
+def write_images(folder, count, side):
+    """Noise in two classes. Each odd image is the one before it with a little more."""
+    from PIL import Image
+
+    random, paths = np.random.default_rng(0), []
+    for row in range(count):
+        noise = random.integers(256, size=(side, side, 3))
+        if row % 2 == 0:
+            original = noise
+        share = row % 2 * 0.1 * row / count
+        paths.append(folder / "ab"[row // 2 % 2] / f"{row}.png")
+        paths[-1].parent.mkdir(parents=True, exist_ok=True)
+        mixed = ((1 - share) * original + share * noise).astype(np.uint8)
+        Image.fromarray(mixed).save(paths[-1], compress_level=0)
+    return paths
+
+
+def pixels(images):
+    return np.stack([np.asarray(image)[:4, :4].ravel() - 127.5 for image in images])

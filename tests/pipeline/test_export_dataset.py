@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from daskdedup import InputError
+from daskdedup import InputError, embed, read
 from daskdedup.cli import run as cli
 from daskdedup.formats.images import list_images
 from daskdedup.stages import export_join, export_tables
 from tests.cases import command, decisions, embeddings, snapshot, write_parquet
-from tests.pipeline.exporting import IDS, ROWS, dedup, pick
+from tests.pipeline.exporting import IDS, ROWS, dedup, pick, pixels, write_images
 
 CUTS = {"a/part-2.parquet": (0, 700), "a/part-10.parquet": (700, 700), "b/0.parquet": (700, ROWS)}
 LINES = [f'{{ "id": "{name}",  "n": 1.50, "text": "caf\\u00e9 é" }}\r\n'.encode() for name in IDS]
@@ -116,7 +116,8 @@ def test_files_joined_into_one_keep_their_lines_apart(made, export, tmp_path):
 def test_csv_keeps_its_title_quotes_and_decimal_commas(made, export, tmp_path, encoding):
     found, top = made[1], "Export of May\r\n\r\nid;text;price\r\n"
     lines = [
-        f'{name};"two\nlines; ""quoted""";1,5{";" * (n % 70 == 6)}\r\n' for n, name in enumerate(IDS)
+        f'{name};"two\nlines; ""quoted""";1,5{";" * (n % 70 == 6)}\r\n'
+        for n, name in enumerate(IDS)
     ]
     (source := tmp_path / "in.csv").write_bytes((top + "".join(lines)).encode(encoding))
     kept = export(tmp_path / "kept.csv", source).read_bytes()
@@ -299,3 +300,47 @@ def test_worker_processes_write_the_same_bytes(made, export, tmp_path):
     assert done.returncode == 0, done.stderr
     near = export(tmp_path / "near.parquet", rows="removed")
     assert (tmp_path / "far.parquet").read_bytes() == near.read_bytes()
+
+
+def test_an_extended_run_writes_each_id_once(client, export, tmp_path):
+    vectors = embeddings(300)
+    for name, rows in (("may", slice(0, 200)), ("june", slice(150, 300))):
+        write_parquet(tmp_path / f"{name}.parquet", vectors[rows], id=IDS[rows])
+    may, _ = dedup(tmp_path / "may", client, tmp_path / "may.parquet")
+    run = read(tmp_path / "june.parquet").extend(may).run(tmp_path / "june", client=client)
+    out, keep = export(tmp_path / "out", run=run), decisions(run)["keep"]
+    assert pq.read_table(out / "may.parquet")["id"].to_pylist() == pick(IDS, keep[:200])
+    assert pq.read_table(out / "june.parquet")["id"].to_pylist() == pick(IDS[200:], keep[200:])
+
+
+def test_a_match_with_a_reference_is_added_by_name(client, export, tmp_path):
+    vectors = embeddings(200, copies=0)
+    np.save(reference := tmp_path / "test.npy", vectors[[70, 9]])
+    pipeline = read(write_parquet(tmp_path / "in.parquet", vectors)).against(reference, eps=0.001)
+    run = pipeline.run(tmp_path / "run", client=client)
+    table = pq.read_table(export(tmp_path / "out.parquet", run=run, rows="removed"))
+    assert table.select(["row", "reason", "reference", "reference_row"]).to_pydict() == {
+        "row": [9, 70],
+        "reason": ["reference"] * 2,
+        "reference": [str(reference)] * 2,
+        "reference_row": [1, 0],
+    }
+    with pytest.raises(InputError, match="an input"):
+        run.select().export(reference)
+
+
+def test_an_image_edited_after_it_was_embedded_is_refused(client, export, tmp_path):
+    paths = write_images(tmp_path / "images", 12, 8)
+    run = embed(tmp_path / "images", pixels).dedup(0.01).run(tmp_path / "run", client=client)
+    assert len(list_images(export(tmp_path / "out", run=run))) == 6
+    paths[0].write_bytes(paths[5].read_bytes())
+    with pytest.raises(InputError, match=r"0\.png has changed since"):
+        export(tmp_path / "out", run=run)
+
+
+def test_an_empty_run_exports_its_columns_and_no_record(client, export, tmp_path):
+    source = write_parquet(tmp_path / "in.parquet", embeddings(0), id=pa.array([], pa.string()))
+    run = read(source).dedup().run(tmp_path / "run", client=client)
+    assert pq.read_table(export(tmp_path / "out.parquet", run=run)).equals(pq.read_table(source))
+    run.select().export(tmp_path / "out.csv", eps=[0.01])
+    assert (tmp_path / "out.csv").read_text().endswith(",reason,keep_0.01\n")

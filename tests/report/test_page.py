@@ -1,0 +1,161 @@
+import json
+import re
+import shlex
+from html import unescape
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import daskdedup
+from daskdedup import InputError, write_report
+from daskdedup.cli import run as cli
+from daskdedup.report import tallies
+from daskdedup.report.thresholds import sweep
+from tests.cases import embeddings, write_parquet
+from tests.pipeline.exporting import dedup, pixels, write_images
+from tests.report.pages import marked_up
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory, client):
+    return marked_up(tmp_path_factory.mktemp("report"), client)
+
+
+@pytest.fixture
+def page(tmp_path):
+    return lambda run, **how: Path(write_report(run, tmp_path / "r.html", **how)).read_text()
+
+
+def shown(html):
+    """The texts of each row on the page, by its id."""
+    rows = re.findall(r'<div class="words">(.*?)<bdi class="id"[^>]*>(.*?)</bdi>', html, re.DOTALL)
+    assert rows
+    return {unescape(name): unescape(re.sub("<.*?>", "", text)).strip() for text, name in rows}
+
+
+def test_each_stop_has_the_count_of_a_selection_and_the_nearest_pairs(made):
+    run, found = made
+    swept, scores = sweep(run._result), -np.sort(-found["score"][~found["keep"]])
+    assert [stop.eps for stop in swept.stops] == [step / 1000 for step in range(101)]
+    for stop in swept.stops[::5]:
+        assert stop.kept == run.select(eps=stop.eps).kept
+        removed, near = run.rows - stop.kept, swept.pairs[stop.cut - 4 : stop.cut + 2]
+        assert [pair.score for pair in near] == scores[removed - 4 : removed + 2].tolist()
+    for row, partner, score in swept.pairs:
+        assert (found["duplicate_of"][row], found["score"][row]) == (partner, score)
+
+
+def test_groups_and_clusters_are_those_of_the_selection(made):
+    run, found = made
+    groups = dict(run.select().groups(min_size=2))
+    largest, count = tallies.largest_groups(run.select())
+    assert count == len(groups)
+    assert [group.size for group in largest] == sorted(map(len, groups.values()))[:-11:-1]
+    for group in largest:
+        assert {pair.row for pair in group.members} <= set(groups[group.head]) - {group.head}
+    sizes = [np.bincount(found["cluster"][mask]) for mask in (found["keep"], ~found["keep"])]
+    assert sorted(tallies.cluster_sizes(run.select()).tolist()) == sorted(
+        np.transpose(sizes).tolist()
+    )
+
+
+def test_each_row_shows_its_own_cells(made, page):
+    for name, text in shown(page(made[0], show=["TEXT", "<u>year"])).items():
+        assert text.endswith(f" item{name[3:-4]} ends\n<u>year {name[3:-4]}")
+
+
+def test_the_commands_on_the_page_export_what_it_says(made, page, client, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall("<code>(.*?)</code>", page(made[0]))
+    with client.as_current():
+        for command in commands:
+            assert cli(shlex.split(unescape(re.sub("<.*?>", "", command)))[1:]) == 0
+    assert {path.name for path in tmp_path.glob("*.parquet")} == {"clean.parquet", "kept.parquet"}
+
+
+def test_the_command_prints_the_path_and_refuses_bad_flags(made, capsys, tmp_path):
+    assert cli(["report", made[0].path]) == 0
+    assert capsys.readouterr().out == f"{made[0].path}/report.html\n"
+    for flags, message in ((["--show", "colour"], "no column"), (["--to", "a.csv"], ".html")):
+        assert cli(["report", made[0].path, *flags]) == 2
+        assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_named_records_are_shown_in_any_order(client, page, tmp_path, step):
+    run, _ = dedup(tmp_path / "run", client, rows=300, ids=range(1000, 1300))
+    assert "--dataset SOURCE" in page(run)
+    lines = [json.dumps({"id": n, "text": f"of {n}"}) for n in range(1000, 1300)][::step]
+    (source := tmp_path / "in.jsonl").write_text("\n".join(lines))
+    assert all(text == f"of {name}" for name, text in shown(page(run, dataset=source)).items())
+    source.write_text("\n".join(lines[:100]))
+    with pytest.raises(InputError, match="no record has the id"):
+        page(run, dataset=source)
+
+
+def test_texts_of_a_changed_source_are_left_out(client, page, tmp_path):
+    source = write_parquet(tmp_path / "in.parquet", embeddings(200), text=["old"] * 200)
+    run, _ = dedup(tmp_path / "run", client, source)
+    write_parquet(source, embeddings(200), text=["new"] * 200)
+    assert "has changed since" in (html := page(run))
+    assert set(shown(html).values()) == {""}
+    with pytest.raises(InputError, match="has changed since"):
+        page(run, show="text")
+
+
+@pytest.mark.parametrize("as_run", [False, True])
+def test_a_match_is_shown_beside_the_references_text(client, page, tmp_path, as_run):
+    vectors = embeddings(200, copies=0)
+    source = write_parquet(
+        tmp_path / "in.parquet", vectors, text=[f"train {n}" for n in range(200)]
+    )
+    reference = write_parquet(tmp_path / "test.parquet", vectors[[70, 9]], text=["q 70", "q 9"])
+    if as_run:
+        reference = daskdedup.read(reference).run(tmp_path / "test", client=client)
+    run = daskdedup.read(source).against(reference, eps=0.001).run(tmp_path / "run", client=client)
+    assert "2 matched a reference" in (html := page(run))
+    assert shown(html) == {
+        "row 0": "q 70",
+        "row 70": "train 70",
+        "row 1": "q 9",
+        "row 9": "train 9",
+    }
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "words", "slider"),
+    [
+        (0, {}, "found no duplicate", False),
+        (1, {}, "found no duplicate", True),
+        (300, {"eps": 0}, "eps is 0", False),
+        (300, {"rule": "greedy"}, "greedy rule", False),
+        (300, {"count": 280}, "<b>280</b>kept", True),
+        (300, {"search": "cluster", "clusters": 9}, "recall, measured on", True),
+    ],
+)
+def test_every_kind_of_run_has_a_page(client, page, tmp_path, rows, options, words, slider):
+    run = daskdedup.read(embeddings(rows)).dedup(**options).run(tmp_path / "run", client=client)
+    assert words in (html := page(run))
+    assert ('id="slider"' in html) == slider
+
+
+@pytest.mark.system
+def test_long_texts_that_swell_when_escaped_stay_under_10_mb(client, page, tmp_path):
+    random = np.random.default_rng(0)
+    words = np.array(['"' * 9, "&" * 9, "😀" * 9, *(f"w{n}" for n in range(3))])
+    columns = {n: [" ".join(random.choice(words, 100)) for _ in range(2500)] for n in "abcdefgh"}
+    source = write_parquet(tmp_path / "in.parquet", embeddings(2500), **columns)
+    html = page(dedup(tmp_path / "run", client, source)[0], show=list(columns))
+    assert 10**6 < len(html.encode()) < 10**7
+
+
+@pytest.mark.system
+def test_images_that_do_not_compress_stay_under_10_mb(client, page, tmp_path):
+    write_images(tmp_path / "images", 2000, 160)
+    run = (
+        daskdedup.embed(tmp_path / "images", pixels).dedup(0.005).run(tmp_path / "r", client=client)
+    )
+    html = page(run)
+    assert html.count("data:image/jpeg") > 1000
+    assert len(html.encode()) < 10**7
