@@ -13,6 +13,7 @@ from daskdedup.formats.source import Source, open_source
 from daskdedup.pipeline.origin import Embedded
 from daskdedup.pipeline.raw_input import Raw
 from daskdedup.store.folder import Folder
+from daskdedup.store.manifest import MANIFEST
 
 if TYPE_CHECKING:
     from daskdedup.stages.dataset import Dataset
@@ -116,7 +117,8 @@ def _embed(runner: "Runner", source: Embedded, job: "Job") -> "tuple[Dataset, Em
     try:
         require_outside(runner.root, source)
     except InputError:
-        for path in runner.stages:
+        # The folder must not stay there, unless it holds an earlier result.
+        for path in () if MANIFEST in runner.root.names() else runner.stages:
             runner.root.remove(path)
         raise
     dataset, notes = embed.embed(runner, job, source)

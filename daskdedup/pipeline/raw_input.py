@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 #: The precisions in which a model's vectors can be stored.
 DTYPES = ("float32", "float16")
+_ANY_TEXT = "a text"
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,13 @@ class Raw:
         from daskdedup.stages.embed import Job, job_key
 
         items = formats.with_version(self._items(), self.version)
-        sample = "a text" if items.kind == "table" or items.text else _first(items)
-        # A function of the user's gets a dataset's items as they are.
-        kind = _modality(sample if callable(self.model) else first_field(sample))
+        own, textual = callable(self.model), items.kind == "table" or items.text
+        # A named model takes any text; a function of the user's may know only the input's.
+        sample = _ANY_TEXT if textual and (self.dim or not own) else _first(items)
+        kind = _modality(sample if own else first_field(sample))
         model = find_model(self.model, kind, self.version)
         if (width := self.dim) is None and items.chain.rows:
             encoder = model.encoder("cpu")
-            if callable(self.model) and kind == "text":
-                sample = _first(items)
             with inference():
                 width = encoder([encoder.prepare(sample)]).shape[1]
         width = width or 1
@@ -109,4 +109,4 @@ def _first(items: "Items") -> Any:
                 return found[0]
     if fault:
         raise InputError(f"none of the {items.chain.rows:,} items can be read: {fault}")
-    return "a text"
+    return _ANY_TEXT

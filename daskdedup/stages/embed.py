@@ -26,7 +26,7 @@ from daskdedup.store.arrays import StoredArray
 from daskdedup.store.units import Output, marked
 
 # The fewest and most rows of a piece. Texts need many to sort by length; images are slow.
-_TEXT_ROWS, _OTHER_ROWS = (512, 8192), (64, 1024)
+_TEXT_ROWS, _OTHER_ROWS = (512, 8192), (32, 1024)
 # Enough pieces that the last leaves few cores idle, and not so many that files swamp a folder.
 _USUAL_PIECES, _MOST_PIECES = 32, 1 << 16
 # Reading a row costs far less than embedding one, so a unit may skip this many for each of its own.

@@ -17,6 +17,7 @@ from PIL import Image
 
 import daskdedup
 from daskdedup import cli
+from daskdedup.kernels.backend import gpu_count
 from tests import models
 from tests.cases import COMMAND, assert_same, command, decisions, snapshot
 from tests.models import LIMIT, sentences, write_images, write_jsonl
@@ -152,6 +153,12 @@ def test_a_store_is_replaced_whole_and_outlives_a_failed_attempt(call):
     assert array("store.zarr/vectors").dtype == np.float16
 
 
+def test_a_store_can_lie_behind_a_url(call, tmp_path):
+    url = f"memory://{tmp_path.name}/store.zarr"
+    call(f"embed in.jsonl --model bert --out {url}")
+    assert call(f"dedup {url} --out run --eps 0 --keep rank")["kept"] == 40
+
+
 def test_changed_records_are_not_read_as_the_stores_columns(call):
     call("embed in.jsonl --model bert --out store.zarr")
     write_jsonl(Path("in.jsonl"), text=TEXTS, rank=range(50, 0, -1))
@@ -168,6 +175,12 @@ def test_stores_are_read_as_one_only_if_one_model_made_them(call):
     assert len(source("run")["records"]["files"]) == 2
     call("embed images --model vit --out stores/3.zarr")
     assert "cannot be compared" in call("dedup stores --out run", 2)
+
+
+def test_a_store_is_a_reference_only_for_its_own_models_vectors(call):
+    call("embed in.jsonl --model bert --out store.zarr")
+    assert call("dedup in.jsonl --model bert --against store.zarr --out run")["kept"] == 0
+    assert "cannot be compared" in call("dedup images --model vit --against store.zarr --out b", 2)
 
 
 def test_new_weights_in_a_models_folder_are_noticed(call):
@@ -242,6 +255,15 @@ def test_opening_an_npy_file_imports_nothing_for_embedding(tmp_path):
         assert not {"pyarrow", "zarr", "torch"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not gpu_count(), reason="needs a GPU")
+@pytest.mark.parametrize("given", ["in.jsonl --model bert", "images --model vit"])
+def test_a_gpu_gives_the_cpus_vectors(given, call):
+    for device in ("cpu", "cuda"):
+        call(f"embed {given} --device {device} --out {device}.zarr")
+    np.testing.assert_allclose(array("cuda.zarr/vectors"), array("cpu.zarr/vectors"), atol=0.05)
 
 
 @pytest.mark.system

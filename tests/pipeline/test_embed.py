@@ -12,7 +12,7 @@ import torch
 
 import daskdedup
 from daskdedup import InputError
-from daskdedup.formats import files, images, raw
+from daskdedup.formats import files, images, models, raw
 from daskdedup.stages import embed as stage
 from daskdedup.training.images import ImageFolder
 from tests.cases import decisions
@@ -158,6 +158,24 @@ def test_the_records_columns_order_group_and_filter_the_rows(run, tmp_path):
     assert source(found) == {"files": listed, "ids": "key", "model": "hashed", "records": records}
 
 
+def test_a_reference_is_embedded_like_the_input(run, tmp_path):
+    train = write_jsonl(tmp_path / "train.jsonl", q=["a", "b", "c"], other=list("xyz"))
+    test = write_jsonl(tmp_path / "test.jsonl", q=["b", "d"], other=list("ac"))
+    found = run(daskdedup.embed(train, hashed, text="q").against(test).dedup())
+    assert decisions(found)["keep"].tolist() == [True, False, True]
+
+
+def test_extending_a_run_embeds_only_the_unseen_rows(run, tmp_path):
+    old, new = Recorder(), Recorder()
+    path = write_jsonl(tmp_path / "in.jsonl", id=[1, 2], text=["a", "b"])
+    earlier = run(daskdedup.embed(path, old).dedup(keep="first"), "earlier")
+    write_jsonl(path, id=[1, 2, 3, 4, 5], text=["a", "b", "c", "a", None])
+    found = run(daskdedup.embed(path, new, dim=WIDTH, on_invalid="drop").extend(earlier))
+    assert sorted(new.texts) == ["a", "c"]
+    assert decisions(found)["keep"].tolist() == [True, True, True, False, False]
+    assert f"{path}: row 4 has no text" in found.summary["warnings"][0]
+
+
 def test_an_image_folder_has_paths_as_ids_and_a_label(run, folder):
     pipeline = daskdedup.embed(folder, pixels)
     found = run(pipeline.dedup(keep="first", within="label"))
@@ -247,6 +265,14 @@ def test_each_worker_process_makes_the_model_once(tmp_path):
     made = log.read_text().split()
     assert len(set(made) - {str(os.getpid())}) == len(made) == 2
     assert vectors(found).tolist() == [[len(text), ord(text[0])] for text in texts]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch without CUDA")
+def test_a_gpu_that_torch_cannot_use_is_an_error_only_if_it_was_asked_for(monkeypatch):
+    monkeypatch.setattr("daskdedup.kernels.gpu.driver.gpu_count", lambda: 1)
+    assert models.place("auto") == "cpu"
+    with pytest.raises(InputError, match="cannot use CUDA on this worker"):
+        models.place("cuda")
 
 
 def test_no_rows_are_an_empty_run(run, tmp_path):
