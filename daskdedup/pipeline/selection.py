@@ -27,7 +27,7 @@ def select(result: Result, eps: float | None, size: Size | None = None) -> "Sele
     own = Selection(result, dedup["size"]["eps"] if dedup.get("size") else dedup.get("eps"))
     if size is not None:
         return own if size.of(result.layout.rows) == own.kept else _sized(result, size)
-    if eps is None or (eps := require_share("eps", eps)) == dedup.get("eps") == own.eps:
+    if eps is None or ((eps := require_share("eps", eps)) == own.eps and not dedup.get("size")):
         return own
     _require_choosable(result, f"eps {eps:g}")
     if threshold(eps) < threshold(dedup["eps"]):

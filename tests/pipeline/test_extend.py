@@ -105,7 +105,7 @@ def test_a_grown_folder_without_ids_adds_only_its_new_files(run, tmp_path):
 
 
 def test_only_unseen_items_are_embedded(run):
-    vectors, seen = embeddings(300), []
+    vectors = embeddings(300)
     texts = [f"text {n}" for n in range(300)]
 
     def model(batch):
