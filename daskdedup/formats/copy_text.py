@@ -38,7 +38,7 @@ def open_text(path: str, quoted: bool = True) -> Opened:
     kind = tables.format_of(path)
     if kind == "csv":
         return dialect.open_records(path, quoted)
-    return (jsonl if kind == "jsonl" else plain).open_records(path)
+    return jsonl.open_records(path) if kind == "jsonl" else plain.open_records(path)
 
 
 def copy_text(originals: Sequence[Original], file: IO[bytes], name: str) -> None:

@@ -29,7 +29,8 @@ def marked(left: str, right: str, room: int) -> tuple[Runs, Runs]:
     texts = [text[start : start + 2 * room] for text in (left, right)]
     words = [list(_WORDS.finditer(text)) for text in texts]
     marks = [[False] * len(text) for text in texts]
-    matcher = SequenceMatcher(None, *([w[0] for w in side] for side in words), autojunk=False)
+    ours, theirs = ([word[0] for word in side] for side in words)
+    matcher = SequenceMatcher(None, ours, theirs, autojunk=False)
     for tag, *bounds in matcher.get_opcodes():
         for side, (first, last) in enumerate((bounds[:2], bounds[2:])):
             if tag != "equal" and first < last:

@@ -130,8 +130,8 @@ def _from_here(path: str) -> str:
     return f"./{near}" if near.startswith("-") else near
 
 
-def _commands(result: Result, dataset: Any) -> list[tuple[str, str]]:
-    """What to export, each with its command less the eps."""
+def _commands(result: Result, dataset: Any) -> list[tuple[str, list[str]]]:
+    """What to export, each with its command's quoted words less the eps."""
     start, record = ["daskdedup", "export", _from_here(result.root.path)], recorded(result)
     commands = [("The kept rows' ids and scores", [*start, "kept.parquet"])]
     if dataset is not None or record is not None:
@@ -143,7 +143,7 @@ def _commands(result: Result, dataset: Any) -> list[tuple[str, str]]:
             tables.format_of(name)
         )
         commands.insert(0, ("The cleaned dataset", [*start, output, *(named or ["--dataset"])]))
-    return [(title, shlex.join(words)) for title, words in commands]
+    return [(title, list(map(shlex.quote, words))) for title, words in commands]
 
 
 def _render(facts: _Facts, scale: float) -> bytes:

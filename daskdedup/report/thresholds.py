@@ -77,4 +77,5 @@ def _near(keys: Array, limits: Array) -> Array:
     """The positions of the keys next to any limit, by ascending key."""
     order = np.argsort(keys, kind="stable")
     around = np.searchsorted(keys[order], limits)[:, None] + np.arange(-REMOVED_SHOWN, KEPT_SHOWN)
-    return order[np.unique(around[(around >= 0) & (around < len(keys))])]
+    near: Array = order[np.unique(around[(around >= 0) & (around < len(keys))])]
+    return near

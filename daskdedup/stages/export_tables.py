@@ -34,7 +34,7 @@ def export_tables(
 ) -> Folder:
     """`outputs` gives each new file's name and its originals. `key` changes whenever they do."""
     paths, added = [path for some in outputs.values() for path in some], chosen.schema.names[1:]
-    buckets, column = bucket_count(chosen.layout.rows), by and by.column
+    buckets, column = bucket_count(chosen.layout.rows), by.column if by else None
     works = [partial(_survey, path, column, bool(added), buckets) for path in paths]
     survey = runner.stage("count", key, column, bool(added), buckets).run(works)
     starts = starts_of(survey)

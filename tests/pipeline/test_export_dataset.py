@@ -287,10 +287,14 @@ def test_an_image_folder_becomes_links_with_the_same_labels(client, export, tmp_
 def test_the_flag_takes_a_source_or_none(made, client, tmp_path, capsys):
     run, found, data = made
     with client.as_current():
-        for name, source in (("a.parquet", []), ("b.parquet", [str(data)])):
-            assert cli(["export", run.path, str(tmp_path / name), "--dataset", *source]) == 0
+        for name, source in (
+            ("a", ["--dataset"]),
+            ("b", ["--dataset", str(data)]),
+            ("c", ["--dataset="]),
+        ):
+            assert cli(["export", run.path, str(tmp_path / f"{name}.parquet"), *source]) == 0
             assert f"{found['keep'].sum():,} records" in capsys.readouterr().out
-    assert (tmp_path / "a.parquet").read_bytes() == (tmp_path / "b.parquet").read_bytes()
+    assert len(set(snapshot(tmp_path).values())) == 1
 
 
 @pytest.mark.system
