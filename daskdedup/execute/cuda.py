@@ -9,7 +9,7 @@ from distributed import Client
 
 from daskdedup.errors import InputError
 from daskdedup.execute import dashboard
-from daskdedup.execute.local import local_setting
+from daskdedup.execute.local import deaf_to_interrupts, local_setting
 from daskdedup.execute.resources import Resources
 from daskdedup.kernels.backend import backend, gpu_count
 
@@ -51,22 +51,22 @@ def cuda_client(resources: Resources, profile: bool = False) -> Iterator[tuple[C
     except ImportError as error:
         raise InputError(f"dask-cuda does not import ({error}): {_INSTALL}") from None
 
-    with (
-        local_setting(True, profile) as scratch,
-        dask_cuda.LocalCUDACluster(
-            n_workers=resources.workers,
-            threads_per_worker=resources.threads,
-            memory_limit=resources.memory,
-            # Units hand back nothing worth spilling, from the device or from memory.
-            data={},
-            device_memory_limit=None,
-            local_directory=scratch,
-            host=dashboard.LOOPBACK,
-            security=True,
-            dashboard_address=dashboard.PRIVATE_ADDRESS,
-            worker_dashboard_address=dashboard.PRIVATE_ADDRESS,
-            silence_logs=logging.CRITICAL,
-        ) as cluster,
-        contextlib.closing(Client(cluster, set_as_default=False)) as client,
-    ):
+    with local_setting(True, profile) as scratch, contextlib.ExitStack() as stack:
+        with deaf_to_interrupts():
+            cluster = dask_cuda.LocalCUDACluster(
+                n_workers=resources.workers,
+                threads_per_worker=resources.threads,
+                memory_limit=resources.memory,
+                # Units hand back nothing worth spilling, from the device or from memory.
+                data={},
+                device_memory_limit=None,
+                local_directory=scratch,
+                host=dashboard.LOOPBACK,
+                security=True,
+                dashboard_address=dashboard.PRIVATE_ADDRESS,
+                worker_dashboard_address=dashboard.PRIVATE_ADDRESS,
+                silence_logs=logging.CRITICAL,
+            )
+            stack.enter_context(cluster)
+        client = stack.enter_context(contextlib.closing(Client(cluster, set_as_default=False)))
         yield client, dashboard.link(cluster.scheduler)

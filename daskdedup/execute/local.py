@@ -4,9 +4,12 @@ import contextlib
 import importlib.machinery
 import logging
 import os
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
+from multiprocessing import resource_tracker
 from typing import Any
 
 import dask.config
@@ -61,6 +64,46 @@ def _environment_restored() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def _interrupt_postponed() -> Iterator[None]:
+    """A cluster that is half made cannot be closed. A second Ctrl-C does not wait."""
+    usual, heard = signal.getsignal(signal.SIGINT), list[int]()
+    if threading.current_thread() is not threading.main_thread() or not callable(usual):
+        yield
+        return
+
+    def hear(number: int, _: Any) -> None:
+        heard.append(number)
+        signal.signal(number, usual)
+
+    signal.signal(signal.SIGINT, hear)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if heard:
+        usual(signal.SIGINT, None)
+
+
+@contextlib.contextmanager
+def deaf_to_interrupts() -> Iterator[None]:
+    """Keep Ctrl-C from the workers of a cluster that is made in the block; the driver stops them.
+
+    A terminal signals its whole process group. The cluster's threads inherit this thread's signal
+    mask, and pass it to each process that they start, now or later, before it runs a line.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # Its first start unblocks the signal.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    with _interrupt_postponed():
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextlib.contextmanager
 def local_setting(processes: bool, profile: bool) -> Iterator[str]:
     """Ready this process to start workers; give a scratch folder for them."""
     with contextlib.ExitStack() as stack:
@@ -94,13 +137,14 @@ def local_client(
             "silence_logs": logging.CRITICAL,
         }
         specification = {"cls": Nanny if processes else Worker, "options": worker}
-        cluster = SpecCluster(
-            scheduler={"cls": Scheduler, "options": {**network, **pages, "port": 0}},
-            workers=dict.fromkeys(range(resources.workers), specification),
-            security=network.get("security"),
-            silence_logs=logging.CRITICAL,
-        )
-        scheduler = enter(cluster).scheduler
+        with deaf_to_interrupts() if processes else contextlib.nullcontext():
+            cluster = SpecCluster(
+                scheduler={"cls": Scheduler, "options": {**network, **pages, "port": 0}},
+                workers=dict.fromkeys(range(resources.workers), specification),
+                security=network.get("security"),
+                silence_logs=logging.CRITICAL,
+            )
+            scheduler = enter(cluster).scheduler
         scheduler.http_application.add_application(OnDemand(scheduler))
         client = Client(cluster, set_as_default=False)
         stack.callback(client.close)

@@ -33,6 +33,7 @@ class Program:
                 stdout=file,
                 stderr=file,
                 cwd=log.parent,
+                start_new_session=True,  # A process group of its own, as under a shell.
                 env={**os.environ, **dict(environment)},
             )
 

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import urllib.request
@@ -8,6 +9,8 @@ import pytest
 
 from daskdedup.execute.local import local_client
 from daskdedup.execute.resources import Resources
+from tests.cases import COMMAND
+from tests.execute.programs import Program, until
 
 SCRIPT = """
 import sys, numpy as np, daskdedup
@@ -61,3 +64,31 @@ def test_a_local_cluster_listens_on_loopback_only_and_leaks_no_setting(processes
         with urllib.request.urlopen(dashboard) as page:
             assert b"Dask" in page.read()
     assert thread_counts() == before
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("moment", ["starting", "searching", "restarted"])
+def test_ctrl_c_at_a_terminal_gives_one_line_and_leaves_no_worker(
+    moment, gate, vectors_file, tmp_path
+):
+    line = [*COMMAND, "dedup", vectors_file, "--out", "run", "--workers", "1", "--device", "cpu"]
+    with Program(line, tmp_path / "log", gate.environment) as program:
+        driver = psutil.Process(program.process.pid)
+
+        def workers():
+            return [p for p in driver.children() if "--multiprocessing-fork" in p.cmdline()]
+
+        (worker,) = program.until(workers)
+        if moment != "starting":
+            program.until(gate.held)
+        if moment == "restarted":
+            (gate.folder / "held-0").unlink()
+            worker.kill()
+            program.until(gate.held)
+            (worker,) = workers()
+        os.killpg(driver.pid, signal.SIGINT)
+        printed = program.ends(130)
+        until(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+        assert program.text() == printed
+    assert printed.endswith("daskdedup: interrupted; run the same command to go on\n")
+    assert "Warning" not in printed
