@@ -26,7 +26,8 @@ class Cluster:
     """A running cluster. `watch` is called about every second, and raises to end the run.
 
     `device` is what workers pass to `kernels.backend.backend`. A worker calls `admit`, if there
-    is one, before its units; it raises if that worker is unfit for the run.
+    is one, before its units; it raises if that worker is unfit for the run. `warn` is told of
+    workers' fallbacks; those in this process, or on its terminal, show their own.
     """
 
     client: Client
@@ -34,6 +35,7 @@ class Cluster:
     watch: Callable[[], None] = lambda: None
     device: str = "cpu"
     admit: Callable[[], None] | None = None
+    warn: preflight.Warn = lambda worker, message: None
 
 
 @dataclass(frozen=True)
@@ -119,8 +121,8 @@ def _local(where: Where, progress: Progress) -> Launch:
         if gpus and cuda.has_dask_cuda():
             with cuda.cuda_client(resources, profile) as (client, link):
                 progress.say(dashboard.directions(link))
-                with preflight.checked(client, folder, inputs, device, progress.say) as admit:
-                    yield Cluster(client, resources, device=device, admit=admit)
+                with preflight.checked(client, folder, inputs, device, progress) as (admit, warn):
+                    yield Cluster(client, resources, device=device, admit=admit, warn=warn)
             return
         with local_client(resources, where.described, profile) as (client, link):
             progress.say(dashboard.directions(link))
@@ -144,9 +146,9 @@ def _slurm(where: Where, progress: Progress) -> Launch:
     def start(folder: Folder, inputs: Sequence[str]) -> Iterator[Cluster]:
         with (
             slurm_client(settings, device, folder, progress.say, profile) as (client, watch),
-            preflight.checked(client, folder, inputs, device, progress.say) as admit,
+            preflight.checked(client, folder, inputs, device, progress) as (admit, warn),
         ):
-            yield Cluster(client, resources, watch, device, admit)
+            yield Cluster(client, resources, watch, device, admit, warn)
 
     return Launch(resources, start)
 
@@ -163,8 +165,9 @@ def _existing(client: Client, where: Where, progress: Progress) -> Launch:
             progress.say(f"Device: {backend(where.device).name}")
             yield cluster
             return
-        with preflight.checked(client, folder, inputs, where.device, progress.say) as admit:
-            yield replace(cluster, watch=_telling_when_empty(client, progress), admit=admit)
+        with preflight.checked(client, folder, inputs, where.device, progress) as (admit, warn):
+            watch = _telling_when_empty(client, progress)
+            yield replace(cluster, watch=watch, admit=admit, warn=warn)
 
     return Launch(cluster.resources, start)
 

@@ -12,6 +12,7 @@ from typing import Any
 from distributed import Client
 
 from daskdedup.errors import InputError
+from daskdedup.execute.progress import Progress
 from daskdedup.store.folder import Folder, filesystem, is_url
 from daskdedup.version import __version__
 
@@ -22,6 +23,8 @@ _INSTALL = f"install daskdedup {__version__} there"
 
 #: An input's path and size. Plain values, so that any version can unpickle them.
 _Inputs = tuple[tuple[str, int], ...]
+#: Told where a worker is, and what it warns of.
+Warn = Callable[[str, str], None]
 
 
 def _size(path: str) -> int:
@@ -118,10 +121,22 @@ def _workers(count: int) -> str:
     return f"{count:,} worker{'s' * (count != 1)}"
 
 
-def _check(client: Client, needs: tuple[Any, ...], say: Callable[[str], None]) -> None:
+def _warning_once(progress: Progress) -> Warn:
+    """Workers that are alike warn alike, so each message is told for the first of them only."""
+    told = set[str]()
+
+    def warn(worker: str, message: str) -> None:
+        if message not in told:
+            told.add(message)
+            progress.warn(f"on {worker}: {message}")
+
+    return warn
+
+
+def _check(client: Client, needs: tuple[Any, ...], say: Callable[[str], None], warn: Warn) -> None:
     replies: Any = client.run(_question(), __version__, _INSTALL, *needs, on_error="return")
     problems: dict[str, list[str]] = {}
-    names, warnings = Counter[str](), set[str]()
+    names = Counter[str]()
     for address, reply in sorted(replies.items()):
         if isinstance(reply, OSError):
             continue  # The worker has just left.
@@ -130,7 +145,8 @@ def _check(client: Client, needs: tuple[Any, ...], say: Callable[[str], None]) -
         if reply[0]:
             problems.setdefault(reply[0], []).append(address)
         names[reply[1]] += 1
-        warnings.update(reply[2])
+        for message in reply[2]:
+            warn(address, message)
     lines = [
         f"the worker at {addresses[0]}"
         + f", like {len(addresses) - 1:,} more," * (len(addresses) > 1)
@@ -143,26 +159,27 @@ def _check(client: Client, needs: tuple[Any, ...], say: Callable[[str], None]) -
             lines.append(f"the scheduler {problem}")
     if lines:
         raise InputError("\n".join(lines))
-    for warning in sorted(warnings):
-        say(f"warning: {warning}")
     if names:
         say("Device: " + ", ".join(f"{name} on {_workers(n)}" for name, n in names.most_common()))
 
 
 @contextlib.contextmanager
 def checked(
-    client: Client, folder: Folder, inputs: Sequence[str], device: str, say: Callable[[str], None]
-) -> Iterator[Callable[[], None]]:
-    """Check the workers that are there, and give the check that later ones run before any unit."""
+    client: Client, folder: Folder, inputs: Sequence[str], device: str, progress: Progress
+) -> Iterator[tuple[Callable[[], None], Warn]]:
+    """Check the workers that are there.
+
+    Gives the check that later ones run before any unit, and the way to pass on their warnings.
+    """
     for name in folder.names():
         if name.startswith(_PROBE):
             folder.remove(name)
     # A new name each time: a folder at the same path on another disk cannot hold it.
     folder.write_json(probe := f"{_PROBE}{uuid.uuid4().hex}", None)
     try:
-        needs = folder.path, probe, _sample(inputs), device
-        _check(client, needs, say)
-        yield partial(_admit, __version__, *needs)
+        needs, warn = (folder.path, probe, _sample(inputs), device), _warning_once(progress)
+        _check(client, needs, progress.say, warn)
+        yield partial(_admit, __version__, *needs), warn
     finally:
         with contextlib.suppress(OSError):
             folder.remove(probe)

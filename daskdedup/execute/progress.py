@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -24,6 +25,13 @@ class Progress:
             # A closed terminal must not end a run.
             with contextlib.suppress(OSError):
                 print(message, file=sys.stderr, flush=True)
+
+    def warn(self, message: str) -> None:
+        """Unlike progress, a warning is never hidden."""
+        if self.shown:
+            self.say(f"warning: {message}")
+        else:
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def stage(self, name: str, units: int) -> contextlib.AbstractContextManager[Advance]:
         """Show one stage for the length of a `with` block."""

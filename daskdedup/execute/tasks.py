@@ -3,6 +3,7 @@
 import errno
 import pickle
 import queue
+import socket
 import time
 import traceback
 import uuid
@@ -10,7 +11,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from dask.base import annotate, get_annotations
 from dask.delayed import delayed
@@ -19,6 +20,7 @@ from distributed import Future, KilledWorker, span
 from daskdedup.errors import DaskdedupError
 from daskdedup.execute.cluster import Cluster
 from daskdedup.execute.resources import client_resources
+from daskdedup.kernels.gpu import fallbacks
 
 # A task costs a few milliseconds, so quick units share one, up to about this long.
 _TASK_SECONDS = 0.5
@@ -42,6 +44,14 @@ class Unit:
     needs: Any = None
 
 
+class _Outcome(NamedTuple):
+    results: list[Any]
+    error: Exception | None
+    seconds: float
+    host: str
+    warnings: list[str]
+
+
 @dataclass(frozen=True)
 class _Batch:
     """Errors come back as values: raised, Dask would log each with a traceback."""
@@ -49,16 +59,17 @@ class _Batch:
     works: tuple[Callable[..., Any], ...]
     admit: Callable[[], None] | None
 
-    def __call__(self, *needed: Any) -> tuple[list[Any], Exception | None, float]:
-        results, start = [], time.monotonic()
+    def __call__(self, *needed: Any) -> _Outcome:
+        results, failure, start = [], None, time.monotonic()
         try:
             if self.admit is not None:
                 self.admit()
             for work in self.works:
                 results.append(work(*needed))
         except Exception as error:
-            return results, _portable(error), time.monotonic() - start
-        return results, None, time.monotonic() - start
+            failure = _portable(error)
+        seconds = time.monotonic() - start
+        return _Outcome(results, failure, seconds, socket.gethostname(), fallbacks.collect())
 
 
 def _portable(error: Exception) -> Exception:
@@ -129,13 +140,16 @@ def run_units(cluster: Cluster, stage: str, units: Sequence[Unit]) -> Iterator[t
                 continue
             batch = running.pop(future)
             try:
-                results, error, seconds = _fetch(cluster, future)
+                results, error, seconds, host, warnings = _fetch(cluster, future)
             except KilledWorker as killed:
                 for unit in batch:
                     deaths[unit.number] += killed.allowed_failures + 1 if len(batch) == 1 else 1
                     _refuse_killer(stage, unit, deaths[unit.number])
                 pending.extend(batch)
                 continue
+            # A worker may remember fallbacks from an earlier run that used its GPU.
+            for message in warnings if cluster.device != "cpu" else ():
+                cluster.warn(host, message)
             yield from zip((unit.number for unit in batch), results, strict=False)
             if error is None:
                 size = max(1, int(_TASK_SECONDS * len(batch) / max(seconds, 1e-3)))

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -20,6 +21,7 @@ from daskdedup.execute.local import local_client
 from daskdedup.execute.progress import Progress
 from daskdedup.execute.resources import Resources
 from daskdedup.execute.tasks import Unit, run_units
+from daskdedup.kernels.gpu import fallbacks
 from daskdedup.store.folder import Folder
 from tests.cases import assert_same, decisions
 
@@ -100,7 +102,8 @@ def test_a_worker_without_a_gpu_refuses_cuda(remote, vectors_file, tmp_path):
 
 def test_a_worker_that_joins_later_is_checked_before_its_first_unit(remote, tmp_path):
     (source := tmp_path / "input").write_bytes(b"seen")
-    with preflight.checked(remote, Folder(str(tmp_path)), [str(source)], "cpu", print) as admit:
+    needs = Folder(str(tmp_path)), [str(source)], "cpu"
+    with preflight.checked(remote, *needs, Progress()) as (admit, _):
         source.unlink()
         # It now knows no more than a newcomer.
         remote.run(exec, "from daskdedup.execute import preflight; preflight.inspect.cache_clear()")
@@ -108,6 +111,26 @@ def test_a_worker_that_joins_later_is_checked_before_its_first_unit(remote, tmp_
         with pytest.raises(InputError, match=r"a worker on .* cannot read the input"):
             list(run_units(Cluster(remote, ONE, admit=admit), "stage", units))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_fallback_after_the_check_is_told_once_where_the_run_started(remote, tmp_path, capsys):
+    def run_with(progress, work):
+        with (
+            choose(Where(remote, device="numpy"), progress) as launch,
+            launch.start(Folder(str(tmp_path)), []) as cluster,
+        ):
+            for stage in ("one", "two"):
+                list(run_units(cluster, stage, [Unit(0, work)]))
+
+    run_with(Progress(), partial(fallbacks.warn, "no memory left", lasting=False))
+    assert capsys.readouterr().err.count(f"warning: on {socket.gethostname()}: no memory left") == 1
+    # A worker's choice of kernel outlasts the run that saw it made; a full card does not.
+    remote.run(fallbacks.warn, "failed its check")
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning) as caught:
+            run_with(Progress(shown=False), int)
+        assert [str(one.message).partition(": ")[2] for one in caught] == ["failed its check"]
+    remote.run(exec, "from daskdedup.kernels.gpu import fallbacks; fallbacks._NOTED.clear()")
 
 
 def test_local_processes_refuse_a_client_without_their_certificate(remote):

@@ -1,7 +1,6 @@
 """Which library and which kernel a worker uses."""
 
 import importlib.util
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
@@ -9,6 +8,7 @@ from daskdedup.errors import InputError
 from daskdedup.kernels.backend import CPU, Backend
 from daskdedup.kernels.gpu import trial
 from daskdedup.kernels.gpu.devices import Device, cupy_device, numpy_device, torch_device
+from daskdedup.kernels.gpu.fallbacks import warn
 from daskdedup.kernels.gpu.memory import Engine
 from daskdedup.kernels.gpu.tiles import BATCHED
 
@@ -41,19 +41,24 @@ def choose(required: bool, libraries: Mapping[str, Callable[[], Device]] = LIBRA
         except Exception as error:  # A broken CUDA installation raises all kinds.
             absent.append(f"{name}: {_reason(error)}")
             continue
-        if _passes(name, engine):
-            others = list(fused(engine.device)) if name.startswith("torch") else []
-            winner = fastest([engine, *others])
-            engine.device.release()
-            return trial.as_backend(name if winner is engine else "triton:cuda", winner)
+        if not _passes(name, engine):
+            continue
+        winner = engine
+        if name.startswith("torch"):
+            winner = fastest([engine, *fused(engine.device)])
+            # A fused kernel that faults leaves CUDA unusable in this process, for torch too.
+            if winner is engine and not _passes(name, engine):
+                continue
+        engine.device.release()
+        return trial.as_backend(name if winner is engine else "triton:cuda", winner)
     if len(absent) < len(libraries):
-        _warn("no GPU library passed its check, so this worker uses its CPU")
+        warn("no GPU library passed its check, so this worker uses its CPU")
         return CPU
     problem = f"neither torch nor CuPy can use this worker's GPU ({'; '.join(absent)})"
-    remedy = 'pip install "daskdedup[cuda12]", or "daskdedup[cuda13]" for CUDA 13'
+    remedy = 'in the daskdedup source folder, pip install ".[cuda13]" (".[cuda12]" for CUDA 12)'
     if required:
         raise InputError(f"device is 'cuda', but {problem}: {remedy}")
-    _warn(f"{problem}, so it uses its CPU: {remedy}")
+    warn(f"{problem}, so it uses its CPU: {remedy}")
     return CPU
 
 
@@ -62,7 +67,7 @@ def fastest(engines: list[Engine]) -> Engine:
     try:
         return min(engines, key=trial.seconds) if len(engines) > 1 else engines[0]
     except Exception as error:
-        _warn(f"the fused kernel is not used, as timing it failed: {_reason(error)}")
+        warn(f"the fused kernel is not used, as timing it failed: {_reason(error)}")
         return engines[0]
 
 
@@ -75,7 +80,7 @@ def fused(device: Device) -> Iterator[Engine]:
 
         from daskdedup.kernels.gpu.fused import scorers
     except Exception as error:
-        _warn(f"Triton is installed but does not load: {_reason(error)}")
+        warn(f"Triton is installed but does not load: {_reason(error)}")
         return
     for scorer in scorers():
         if not _passes("triton:cuda", engine := Engine(device, scorer), OutOfResources):
@@ -88,7 +93,7 @@ def _passes(name: str, engine: Engine, *expected: type[Exception]) -> bool:
         trial.check(engine)
     except Exception as error:
         if not isinstance(error, expected):
-            _warn(f"{name} failed its check and is not used: {_reason(error)}")
+            warn(f"{name} failed its check and is not used: {_reason(error)}")
         return False
     return True
 
@@ -96,7 +101,3 @@ def _passes(name: str, engine: Engine, *expected: type[Exception]) -> bool:
 def _reason(error: Exception) -> str:
     # A compiler's message quotes the source first and ends with the cause.
     return (str(error).strip() or type(error).__name__).splitlines()[-1]
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -1,6 +1,5 @@
 """Keys that stay on the device between calls, and the retreat when its memory runs out."""
 
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ import numpy as np
 
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.gpu.devices import Device, Tensor, out_of_memory
+from daskdedup.kernels.gpu.fallbacks import warn
 from daskdedup.kernels.gpu.operands import row_bytes, unit_rows
 from daskdedup.kernels.gpu.sweep import Peaks, Sweep
 from daskdedup.kernels.gpu.tiles import SEGMENT, Scorer
@@ -89,6 +89,6 @@ class Engine:
             self.device.release()
             if stay.room <= _LEAST_ROOM:
                 message = "the GPU has no memory left for even one tile, so the CPU does this work"
-                warnings.warn(message, RuntimeWarning, stacklevel=1)
+                warn(message, lasting=False)
                 return on_cpu()
             stay.room //= 2

@@ -79,9 +79,9 @@ def test_neither_auto_with_no_gpu_nor_the_shared_code_loads_a_gpu_library(monkey
 
 
 def test_a_gpu_with_no_library_is_an_error_for_cuda_and_a_warning_for_auto():
-    with pytest.raises(InputError, match=r"No module named 'cupy'.*daskdedup\[cuda12\]"):
+    with pytest.raises(InputError, match=r"No module named 'cupy'.*\.\[cuda12\]"):
         choice.choose(True, {"cupy:cuda": missing})
-    with pytest.warns(RuntimeWarning, match=r"uses its CPU.*daskdedup\[cuda12\]"):
+    with pytest.warns(RuntimeWarning, match=r"uses its CPU.*\.\[cuda12\]"):
         assert choice.choose(False, {"cupy:cuda": missing}) is CPU
 
 
@@ -102,6 +102,20 @@ def test_a_fused_kernel_that_cannot_launch_gives_way_to_torch_with_a_warning():
     # With tensors on the host and no interpreter, the launch really fails.
     with pytest.warns(RuntimeWarning, match="triton:cuda failed its check"):
         assert choice.choose(True, {"torch:cpu": choice.STAND_INS["torch:cpu"]}).name == "torch:cpu"
+
+
+def test_a_fused_kernel_that_spoils_the_device_leaves_the_work_to_the_cpu(monkeypatch):
+    faults = []
+
+    def put(values):
+        if faults:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return np.asarray(values)
+
+    monkeypatch.setattr(choice, "fused", lambda device: faults.append(device) or [])
+    with pytest.warns(RuntimeWarning) as caught:
+        assert choice.choose(True, {"torch": lambda: replace(numpy_device(), put=put)}) is CPU
+    assert "illegal memory access" in str(caught[0].message)
 
 
 @pytest.mark.parametrize(
