@@ -43,6 +43,6 @@ lint: $(VENV)/test.stamp $(VENV)/lint.stamp
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/benchmark.stamp
-	$(BIN)/python recipes/benchmarks/real_sets.py
-	$(BIN)/python recipes/benchmarks/scale.py
-	$(BIN)/python recipes/benchmarks/samplers.py
+	status=0; for name in real_sets scale samplers ingest selection neighbors embedding report; do \
+	  $(BIN)/python recipes/benchmarks/$$name.py || status=1; \
+	done; exit $$status
