@@ -20,7 +20,7 @@ from daskdedup.training.presets import make_loader
 from daskdedup.training.sampler import StreamSampler
 
 if TYPE_CHECKING:
-    from daskdedup import Selection
+    from daskdedup.pipeline.selection import Selection
 
     _Subset = str | os.PathLike[str] | Selection | Iterable[str]
 
