@@ -102,7 +102,7 @@ def _finish(coordinates: Array, width: int, slack: float, codes: Array) -> None:
         row, code, held = coordinates[i], codes[i], np.float32(0)
         for j in range(width):
             held += row[j + 1] * row[j + 1]
-        row[0] = np.sqrt(max(1 - held + slack, 0.0))
+        row[0] = np.sqrt(max(1 - float(held) + slack, 0.0))
         for j in range(width + 1):
             code[j] = np.int32(np.rint(row[j] * np.float32(CODE_SCALE)))
 
