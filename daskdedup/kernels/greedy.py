@@ -18,7 +18,8 @@ def survive(vectors: Array, compared: Array, eps: float) -> Array:
     array([ True, False,  True])
     """
     kept, wide = np.ones(len(vectors), bool), np.empty(vectors.shape[1])
-    _survive(raw(vectors), vectors.itemsize, norms(vectors), compared, threshold(eps), wide, kept)
+    bar = float(threshold(eps))
+    _survive(raw(vectors), vectors.itemsize, norms(vectors), compared, bar, wide, kept)
     return kept
 
 

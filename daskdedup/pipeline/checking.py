@@ -215,7 +215,7 @@ def _extension(
     search = dedup["asked"]["search"] if dedup["search"] == "exact" else dedup["search"]
     union = estimate(rows, width, dtype.name, search, dedup["clusters"], resources)
     layout = union_layout(earlier.layout, rows, width * dtype.itemsize, stored.row_bytes)
-    shared = (layout.block, dtype) == (stored.block, stored.dtype)
+    shared = (layout.block, dtype.name) == (stored.block, stored.dtype)
     linked = shared * (earlier.layout.rows // stored.block * stored.block) * stored.row_bytes
     plan = _plus(plan, union.units // 2, union.disk - linked, union.scratch - new.scratch, union)
     files = plan.files + union.files - 2 * union.units

@@ -215,5 +215,5 @@ def unite_ids(
 ) -> Done | None:
     if not earlier.manifest["ids"]:
         return None
-    before, own = _earlier_ids(earlier), ids and Ids(ids.folder, new, ids.digest)
+    before, own = _earlier_ids(earlier), Ids(ids.folder, new, ids.digest) if ids else None
     return append_ids(runner, layout, before, own, _id_type(before, ids))

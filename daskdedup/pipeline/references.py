@@ -92,7 +92,8 @@ def of_run(selection: Selection) -> Reference:
     result = selection._result
     vectors, path = result.manifest["vectors"], result.root.path
     model = result.manifest["source"]["model"]
-    return Reference(path, *vectors["shape"], vectors["dtype"], model, (path,), selection)
+    rows, width = vectors["shape"]
+    return Reference(path, rows, width, vectors["dtype"], model, (path,), selection)
 
 
 def open_reference(step: Against, like: Input) -> Reference:

@@ -137,7 +137,9 @@ class Selection:
         """Write the "kept", the "removed" or "all" rows, in row order. The file appears whole.
 
         A .parquet file has each row's id, decision and scores; .txt has one id a line; .npy has
-        row numbers.
+        row numbers. `columns=` chooses among a table's columns, and `eps=[...]` adds one for each
+        eps. With `dataset=True`, or a source, the original records are written instead, on workers
+        chosen as for `Pipeline.run`; `shards=` is then the number of WebDataset tars.
         """
         from daskdedup.pipeline.export import export
 

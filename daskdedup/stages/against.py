@@ -193,10 +193,10 @@ def _decide(
     for block in span:
         part = slice(*(row - layout.bounds(span)[0] for row in layout.bounds(block)))
         matched = partner[part] >= 0
-        new = {"reference": number, "reference_row": partner[part], "reference_score": score[part]}
-        for name, blank in REFERENCE_BLANKS.items():
+        values = np.array(number), partner[part], score[part]
+        for (name, blank), new in zip(REFERENCE_BLANKS.items(), values, strict=True):
             old = blank if before is None else before.arrays[name].read(block)
-            output.block(arrays[name], block, np.where(matched, new[name], old))
+            output.block(arrays[name], block, np.where(matched, new, old))
         state = np.where(matched, State.REFERENCE, dataset.state.read(block))
         output.block(arrays["state"], block, state)
     return {"removed": int(np.count_nonzero(partner >= 0))}

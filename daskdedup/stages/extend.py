@@ -138,7 +138,9 @@ def _reworded(had: int, label: int, words: int, generation: int | None, order: A
     if had:
         # A string's padded bytes come before its length, which is the label's last word.
         out[:, : had - 1], out[:, label - 1] = order[:, : had - 1], order[:, had - 1]
-    out[:, label:at] = generation or 0
+    if generation is not None:
+        # The next word's top bits fill it, since a word that is all ties makes sorting slow.
+        out[:, label] = np.uint64(generation << 48) | (order[:, had] >> np.uint64(16))
     out[:, at : at + order.shape[1] - had] = order[:, had:]
     return out
 

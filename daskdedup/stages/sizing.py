@@ -36,7 +36,7 @@ def wider(eps: float) -> float:
 def _rounded_up(eps: float) -> float:
     """The next number with two significant digits."""
     digits = 1 - math.floor(math.log10(eps))
-    return round(math.floor(eps * 10**digits + 1.01) / 10.0**digits, digits)
+    return round(math.floor(eps * 10.0**digits + 1.01) / 10.0**digits, digits)
 
 
 def wide_enough(runner: Runner, corpus: Corpus, options: Options, excess: int) -> float:

@@ -146,7 +146,8 @@ class _Picked:
         """Stretches of the part that cover those rows, each with the positions wanted."""
         for picks in self.picks.between(self.before + start, self.before + stop):
             rows = picks - self.edge
-            breaks = np.flatnonzero(np.diff(rows) > gap) + 1 if self.part.cuts is None else []
+            # A part with cuts is costly to enter, so it is read straight through.
+            breaks = np.flatnonzero((np.diff(rows) > gap) & (self.part.cuts is None)) + 1
             for run in np.split(rows, breaks) if len(rows) else ():
                 yield int(run[0]), int(run[-1]) + 1, run - run[0]
 

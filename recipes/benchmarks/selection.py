@@ -40,14 +40,13 @@ def extend(options, scratch):
     vectors, old, new = np.load(whole, mmap_mode="r"), scratch / "old.npy", scratch / "new.npy"
     np.save(old, vectors[: options.rows])
     np.save(new, vectors[options.rows :])
-    ways = {
-        "first run": (old, scratch / "first", "--eps", EPS),
-        "extend by 10%": (new, scratch / "second", "--extend", scratch / "first"),
-        "all rows afresh": (whole, scratch / "afresh", "--eps", EPS),
-    }
-    runs = [[dedup(*way) for way in ways.values()] for _ in range(options.repeats)]
+    runs = {"first run": [], "extend by 10%": []}
+    for _ in range(options.repeats):
+        runs["first run"].append(dedup(old, scratch / "first", "--eps", EPS))
+        runs["extend by 10%"].append(dedup(new, scratch / "next", "--extend", scratch / "first"))
+    runs["all rows afresh, once"] = [dedup(whole, scratch / "first", "--eps", EPS)]
     lines = []
-    for name, each in zip(ways, zip(*runs, strict=True), strict=True):
+    for name, each in runs.items():
         process = statistics.median(seconds for seconds, _ in each)
         work = statistics.median(summary["seconds"]["total"] for _, summary in each)
         lines.append([name, each[0][1]["rows"], each[0][1]["removed"], process, work])

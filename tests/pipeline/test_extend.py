@@ -4,6 +4,7 @@ from pathlib import Path
 
 import dask.array
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import zarr
 
@@ -179,3 +180,15 @@ def test_what_cannot_be_extended_is_refused(run, tmp_path):
         start.extend(earlier).prune(0.5)
     with pytest.raises(InputError, match="leave out the dedup"):
         start.dedup().extend(earlier)
+
+
+def test_exported_records_are_the_union_s(run, tmp_path, client):
+    vectors, ids = embeddings(500), np.arange(500) * 3
+    paths = [
+        write_parquet(tmp_path / f"{n}.parquet", vectors[rows], id=ids[rows])
+        for n, rows in enumerate([slice(300), slice(250, None)])
+    ]
+    result = run(daskdedup.read(paths[1]).extend(run(daskdedup.read(paths[0]).dedup(0.1))))
+    result.select().export(tmp_path / "kept.parquet", dataset=True, client=client, progress=False)
+    kept = ids[decisions(result)["keep"]]
+    assert pq.read_table(tmp_path / "kept.parquet")["id"].to_pylist() == kept.tolist()
