@@ -143,7 +143,7 @@ def _run_steps(
     loaded = given.load(runner, source, ids)
     counts = {"invalid": loaded.invalid, "filtered": 0, "matched": 0, "pruned": 0}
     notes = {
-        "inputs": checked.paths + [given.ids_file] * bool(given.ids_file),
+        "inputs": checked.paths + _side_files(given, steps),
         "source": loaded.record,
         "warnings": loaded.warnings,
         "on_invalid": given.on_invalid,
@@ -168,6 +168,13 @@ def _run_steps(
         "summary": {"rows": rows, "kept": chain.kept, "removed": rows - chain.kept, **counts},
         "stages": [stage for stage in runner.stages.values() if not stage["scratch"]],
     }
+
+
+def _side_files(given: Input, steps: Sequence[Step]) -> list[str]:
+    """Files of ids and of centroids, which no export may overwrite either."""
+    options = [step.clustering if isinstance(step, Pruning) else step for step in steps]
+    named = [given.ids_file, *(one.centroids for one in options if isinstance(one, Options))]
+    return [path for path in named if isinstance(path, str)]
 
 
 def _map(chain: _Chain, step: Map) -> None:

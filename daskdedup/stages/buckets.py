@@ -24,6 +24,8 @@ _FEWEST_KEYS = 2048
 _PAIRS_A_ROW = 1500
 # Pairs in a unit: a few minutes of one core.
 _MOST_PAIRS = 2e11
+# Regrouped rows on disk at once: this many copies of the vectors, or this many bytes if more.
+_MOST_COPIES, _SMALL_BYTES = 2, 2e9
 
 
 @dataclass(frozen=True)
@@ -40,12 +42,16 @@ class Bucket:
 
 @dataclass(frozen=True)
 class Packing:
-    """`capacity` is the most keys that a unit holds. With `direct`, rows are not regrouped."""
+    """`capacity` is the most keys that a unit holds. With `direct`, rows are not regrouped.
+
+    Otherwise the buckets are regrouped and searched in `waves`, which bounds the scratch data.
+    """
 
     folder: Folder
     buckets: tuple[Bucket, ...]
     capacity: int
     direct: bool
+    waves: int
     digest: str
 
 
@@ -62,6 +68,17 @@ def part_count(rows: int, capacity: int, slots: int) -> int:
 
 def slice_count(queries: float, pairs: float, capacity: int) -> int:
     return max(1, math.ceil(max(queries / (QUERIES_A_KEY * capacity), pairs / _MOST_PAIRS)))
+
+
+def copy_count(buckets: int, visits: float) -> float:
+    """About how many buckets a row reaches. Neighbours share buckets, so it grows slowly."""
+    return min(buckets, visits, 1 + (math.sqrt(visits) - 1) * math.log2(buckets) / 3)
+
+
+def wave_count(size: int, buckets: int, visits: float, slots: int) -> int:
+    """For `size` bytes of vectors. Each wave reads them all again, and keeps every core busy."""
+    waves = copy_count(buckets, visits) * size / max(_MOST_COPIES * size, _SMALL_BYTES)
+    return max(1, min(math.ceil(waves), buckets // slots))
 
 
 def pack(
@@ -81,7 +98,7 @@ def pack(
     facts = done.facts[0]
     buckets = tuple(Bucket(number, *sizes) for number, sizes in enumerate(facts["buckets"]))
     direct = calibration is None or sum(b.parts * b.slices for b in buckets) <= MOST_DIRECT
-    return Packing(done.folder, buckets, facts["largest"], direct, done.digest)
+    return Packing(done.folder, buckets, facts["largest"], direct, facts["waves"], done.digest)
 
 
 def _pack(
@@ -106,11 +123,17 @@ def _pack(
         for number, members in enumerate(bisect(model.load()[1].coordinates, weights, count)):
             bucket[members] = number
             size, pairs = int(sizes[members].sum()), work[members].sum()
-            share = round(min(count * pairs / work.sum(), size / _FEWEST_KEYS))
+            # A bucket with over two cores' share of the work is split, or the others would wait.
+            share = round(min(slots * pairs / work.sum(), size / _FEWEST_KEYS))
             parts = max(math.ceil(size / capacity), share if share > 2 else 1)
             queries = min(corpus.queries, visitors[members].sum())
             buckets.append((size, parts, slice_count(queries, pairs / parts, capacity)))
+    size, visits = (
+        corpus.queries * corpus.dataset.vectors.row_bytes,
+        calibration and calibration.visits,
+    )
+    waves = wave_count(size, len(buckets), visits or 1, slots)
     # The sizes are in the record too, so that the stage's digest covers them.
-    output.record({"bucket": bucket, "sizes": np.array(buckets)})
+    output.record({"bucket": bucket, "sizes": np.array(buckets), "waves": np.array([waves])})
     largest = max(math.ceil(size / parts) for size, parts, _ in buckets)
-    return {"buckets": buckets, "largest": largest}
+    return {"buckets": buckets, "largest": largest, "waves": waves}

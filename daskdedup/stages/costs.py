@@ -6,8 +6,6 @@ import numpy as np
 
 from daskdedup.kernels.arrays import Array
 
-#: Clusters that a row visits, weighted by their size, on the real sets at eps 0.1.
-VISITS = 9
 #: Rows that a survey first scores against all rows: half to calibrate, half to audit.
 SURVEY_ROWS = 8192
 #: A usual sketch width, for estimates made before the data is seen.
@@ -51,9 +49,14 @@ def centroid_rank(rows: int, width: int, clusters: int, energy: Array) -> int:
     return 0
 
 
-def compared_share(clusters: int, visits: float = VISITS) -> float:
+def usual_visits(clusters: int) -> float:
+    """The clusters that a row visits, for estimates: fitted to text at eps 0.1, k up to 3,000."""
+    return float(min(clusters, 2 * clusters**0.27))
+
+
+def compared_share(clusters: int, visits: float | None = None) -> float:
     """The share of all pairs that a search compares if each row visits that many clusters."""
-    return min(1.0, visits / max(clusters, 1))
+    return min(1.0, (visits or usual_visits(clusters)) / max(clusters, 1))
 
 
 def exact_is_cheap(rows: int, width: int, clusters: int, pair_cost: float = USUAL_WIDTH) -> bool:

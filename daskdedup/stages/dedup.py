@@ -10,13 +10,14 @@ from daskdedup.kernels.binomial import interval, most_misses
 from daskdedup.kernels.sketch import cheapest_width
 from daskdedup.stages import costs
 from daskdedup.stages.assign import assign
+from daskdedup.stages.budget import Shape
 from daskdedup.stages.calibrate import Calibration, calibrate
 from daskdedup.stages.cuts import Scored, eps_of
 from daskdedup.stages.dataset import Dataset
 from daskdedup.stages.fit import fit
 from daskdedup.stages.merge import Merge, Scores, curve_points
 from daskdedup.stages.options import Options
-from daskdedup.stages.priority import Corpus, prioritise
+from daskdedup.stages.priority import Corpus, order_words, prioritise
 from daskdedup.stages.search import Search, search
 from daskdedup.stages.stage import Done, Runner, fingerprint
 from daskdedup.stages.tune import tune
@@ -54,6 +55,10 @@ def deduplicate(
         curve = [[point, 0] for point in curve_points(options.eps)]
         facts = {**_settings(options), **nothing, "recall": recall, "curve": curve}
         return Deduplicated(dataset, facts, {})
+    # The plan could not know how long the labels are, or how wide a map leaves the vectors.
+    k = min(dataset.alive, options.clusters or costs.cluster_count(dataset.alive))
+    sizes = dataset.width, dataset.vectors.row_bytes, k * (options.centroids is None)
+    Shape(dataset.layout, *sizes, order_words(options, columns)).capacity(runner.cluster.resources)
     model = fit(runner, dataset, options)
     corpus = prioritise(runner, dataset, assign(runner, dataset, model), options, columns)
     if excess is None:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from daskdedup.kernels.arrays import Array, threshold
+from daskdedup.stages.budget import MERGE_ROWS
 from daskdedup.stages.calibrate import Calibration
 from daskdedup.stages.dataset import State
 from daskdedup.stages.layout import Layout
@@ -17,8 +18,6 @@ from daskdedup.store.chunks import Record, take
 from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_pieces
 
-# A unit reads a piece from every search unit, so units are few and as wide as memory allows.
-_MOST_ROWS = 1 << 21
 _FEWEST_UNITS = 8
 _ROUND_VALUES = (0.5, 0.3, 0.2, 0.1, 0.07, 0.05, 0.03, 0.02, 0.01, *(10.0**-n for n in range(3, 7)))
 _CURVE_POINTS = 5
@@ -42,7 +41,7 @@ class Scores:
 
 
 def merge_spans(layout: Layout) -> list[range]:
-    return layout.spans(min(_MOST_ROWS // layout.block, layout.blocks // _FEWEST_UNITS))
+    return layout.spans(min(MERGE_ROWS // layout.block, layout.blocks // _FEWEST_UNITS))
 
 
 def curve_points(eps: float) -> list[float]:

@@ -1,13 +1,12 @@
 """A run's plan: an estimate from the input's shape, made before any row is read."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from daskdedup.execute.resources import Resources
 from daskdedup.stages import costs, fit
-from daskdedup.stages.buckets import MOST_DIRECT, part_count, slice_count
+from daskdedup.stages.buckets import MOST_DIRECT, copy_count, part_count, slice_count, wave_count
 from daskdedup.stages.budget import Shape
 from daskdedup.stages.layout import choose_layout
 from daskdedup.stages.merge import merge_spans
@@ -53,13 +52,9 @@ class Plan:
         )
 
 
-def _copies(buckets: int, visits: float) -> float:
-    """About how many buckets a row reaches. Neighbours share buckets, so it grows slowly."""
-    return min(buckets, visits, 1 + (math.sqrt(visits) - 1) * math.log2(buckets) / 4)
-
-
 def regroup_bytes(rows: int, shape: Shape, buckets: int, visits: float) -> int:
-    return int(rows * (shape.row_bytes + 20 + 8 * shape.words) * _copies(buckets, visits))
+    """What regrouping writes in all its waves."""
+    return int(rows * (shape.row_bytes + 20 + 8 * shape.words) * copy_count(buckets, visits))
 
 
 def estimate(
@@ -88,14 +83,15 @@ def estimate(
     if search == "exact":
         units += parts * slice_count(rows, rows * rows / parts / 2, capacity)
     elif search:
-        visits = costs.VISITS if search == "probe" else 1
+        visits = costs.usual_visits(k) if search == "probe" else 1
         pairs = rows * rows / 2 * costs.compared_share(k, visits) / parts
         units += spans * _SURVEY_STAGES + parts * slice_count(
             rows * visits / parts, pairs, capacity
         )
         if parts > MOST_DIRECT:
-            units += len(regroup_spans(layout, rows // parts))
-            scratch += regroup_bytes(rows, shape, parts, visits)
+            waves = wave_count(rows * row_bytes, parts, visits, resources.slots)
+            units += waves * len(regroup_spans(layout, rows // parts))
+            scratch += regroup_bytes(rows, shape, parts, visits) // waves
     return Plan(
         rows=rows,
         width=width,

@@ -126,6 +126,17 @@ def _sized(keys: list[SortKey], columns: Done) -> list[tuple[SortKey, int, int]]
     return sized
 
 
+def _keys(options: Options, columns: Done | None) -> list[tuple[SortKey, int, int]]:
+    label = [] if options.within is None else [SortKey(options.within, False)]
+    return _sized(label + sort_keys(options.keep), columns) if columns else []
+
+
+def order_words(options: Options, columns: Done | None) -> int:
+    """How many words a row's place in the order takes."""
+    own = 2 if options.keep in ("hard", "easy") else 1
+    return own + sum(count for _, _, count in _keys(options, columns))
+
+
 def prioritise(
     runner: Runner,
     dataset: Dataset,
@@ -135,17 +146,15 @@ def prioritise(
     first: int = 0,
 ) -> Corpus:
     """`columns` holds the metadata that the options name. Rows count from `first`."""
-    label = [] if options.within is None else [SortKey(options.within, False)]
-    sized = _sized(label + sort_keys(options.keep), columns) if columns else []
+    sized, words = _keys(options, columns), order_words(options, columns)
     keys = tuple((key, longest) for key, longest, _ in sized)
-    words = sum(count for _, _, count in sized) + (2 if options.keep in ("hard", "easy") else 1)
     seen = options.keep, options.seed, options.within, columns and columns.digest, first
     stage = runner.stage("priority", dataset.key, clustering.digest, seen)
     layout, folder = dataset.layout, columns.folder if columns else None
     order = stage.array("order", layout, "uint64", words)
     task = _Order(layout, options.keep, options.seed, clustering.distance, keys, folder, first)
     done = stage.run([partial(_prioritise, task, order, span) for span in layout.spans()])
-    label_words = sized[0][2] if label else 0
+    label_words = sized[0][2] if options.within is not None else 0
     key = fingerprint(dataset.key, clustering.digest, done.digest, label_words)
     return Corpus(dataset, clustering, order, label_words, key)
 

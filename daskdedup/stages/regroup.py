@@ -7,13 +7,15 @@ from functools import partial
 import numpy as np
 
 from daskdedup.kernels.arrays import Array
-from daskdedup.kernels.centroids import gather_visits
+from daskdedup.kernels.centroids import gather_visits, visits
+from daskdedup.kernels.products import pack
+from daskdedup.kernels.sketch import sketch
 from daskdedup.stages.buckets import Packing, read_buckets
 from daskdedup.stages.budget import REGROUP_SHARE
-from daskdedup.stages.calibrate import all_visits
+from daskdedup.stages.calibrate import visit_floors
 from daskdedup.stages.layout import Layout
 from daskdedup.stages.priority import KEY, QUERY, Corpus, acting
-from daskdedup.stages.stage import Facts, Runner
+from daskdedup.stages.stage import Facts, Stage
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_pieces
@@ -24,19 +26,21 @@ _ROUTING_BYTES = 1 << 23
 
 @dataclass(frozen=True)
 class Regrouped:
-    """A file from each of `units`, with two pieces a bucket: its own rows, then its visitors.
+    """A file from each of `units`, with two pieces for each of `buckets`: its own rows, then
+    its visitors.
 
     Where rows have roles, its own are its keys, and its queries are all among the visitors.
     """
 
     folder: Folder
     units: int
-    buckets: int
+    buckets: range
 
     def read(self, bucket: int, units: range, own: bool, visitors: bool) -> Iterator[Record]:
-        wanted = [2 * bucket] * own + [2 * bucket + 1] * visitors
+        first = 2 * self.buckets.index(bucket)
+        wanted = [first] * own + [first + 1] * visitors
         for unit in units:
-            yield from read_pieces(self.folder, unit, 2 * self.buckets, wanted)
+            yield from read_pieces(self.folder, unit, 2 * len(self.buckets), wanted)
 
 
 def regroup_spans(layout: Layout, capacity: int) -> list[range]:
@@ -44,46 +48,63 @@ def regroup_spans(layout: Layout, capacity: int) -> list[range]:
 
 
 def regroup(
-    runner: Runner, key: str, corpus: Corpus, packing: Packing, margin: float | None, size: int
+    stage: Stage, corpus: Corpus, packing: Packing, buckets: range, margin: float | None
 ) -> Regrouped:
-    """`size` is about how many bytes this will write."""
-    stage = runner.stage("regroup", key, packing.digest, scratch=True)
-    stage.folder.require_room(size)
-    spans, count = regroup_spans(corpus.dataset.layout, packing.capacity), len(packing.buckets)
-    stage.run([partial(_regroup, corpus, packing.folder, count, margin, span) for span in spans])
-    return Regrouped(stage.folder, len(spans), count)
+    """Regroup for one wave's buckets."""
+    spans = regroup_spans(corpus.dataset.layout, packing.capacity)
+    stage.run([partial(_regroup, corpus, packing.folder, buckets, margin, span) for span in spans])
+    return Regrouped(stage.folder, len(spans), buckets)
 
 
-def _routes(
-    corpus: Corpus, record: Record, bucket_of: Array, buckets: int, margin: float | None
-) -> list[Array]:
-    """For each piece, the positions of the block's rows that go into it."""
-    model = corpus.clustering.model
-    keys, living = (np.flatnonzero(acting(record, role)) for role in (KEY, QUERY))
-    homes = bucket_of[record["cluster"][living]]
-    pieces, rows = [2 * bucket_of[record["cluster"][keys]]], [keys]
-    step = max(64, _ROUTING_BYTES // (model.clusters // 8 + buckets))
-    for start in range(0, len(living), step) if margin is not None else ():
-        assert margin is not None
-        index = living[start : start + step]
-        flags = gather_visits(all_visits(model, record, index, margin), bucket_of, buckets)
-        flags[homes[start : start + step], np.arange(len(index))] = False
-        visited, visitors = np.divmod(np.flatnonzero(flags), len(index))
-        pieces.append(2 * visited + 1)
-        rows.append(index[visitors])
-    if corpus.roles is not None:
-        pieces.append(2 * homes + 1)
-        rows.append(living)
-    piece = np.concatenate(pieces)
-    by_piece = np.concatenate(rows).astype(np.int32)[np.argsort(piece, kind="stable")]
-    return np.split(by_piece, np.cumsum(np.bincount(piece, minlength=2 * buckets))[:-1])
+class _Router:
+    """Sends rows to the wave's buckets, which it numbers from 0."""
+
+    def __init__(self, corpus: Corpus, packing: Folder, buckets: range, margin: float | None):
+        self.corpus, self.margin, self.buckets = corpus, margin, len(buckets)
+        bucket = read_buckets(packing)
+        clusters = np.flatnonzero(bucket % buckets.step == buckets.start)
+        #: By cluster: its position among the wave's clusters, and its bucket; else -1.
+        self.cell_of, self.bucket_of = np.full((2, len(bucket)), -1)
+        self.cell_of[clusters] = np.arange(len(clusters))
+        self.bucket_of[clusters] = self.cell_buckets = bucket[clusters] // buckets.step
+        self.panels = pack(corpus.clustering.model.load()[1].coordinates, clusters)
+
+    def routes(self, record: Record) -> list[Array]:
+        """For each piece, the positions of the block's rows that go into it."""
+        keys, queries = (np.flatnonzero(acting(record, role)) for role in (KEY, QUERY))
+        sent = [(2 * self.bucket_of[record["cluster"][keys]], keys)]
+        if self.margin is not None:
+            step = max(64, _ROUTING_BYTES // (len(self.cell_buckets) // 8 + self.buckets))
+            for index in np.split(queries, range(step, len(queries), step)):
+                sent.append(self._abroad(record, index, self.margin))
+        if self.corpus.roles is not None:
+            sent.append((2 * self.bucket_of[record["cluster"][queries]] + 1, queries))
+        piece, rows = map(np.concatenate, zip(*sent, strict=True))
+        by_piece = np.argsort(piece, kind="stable")
+        edges = np.searchsorted(piece[by_piece], np.arange(2 * self.buckets))
+        # Rows whose own bucket is in another wave have negative pieces, and come first.
+        return np.split(rows[by_piece].astype(np.int32), edges)[1:]
+
+    def _abroad(self, record: Record, index: Array, margin: float) -> tuple[Array, Array]:
+        model, clusters = self.corpus.clustering.model, record["cluster"][index]
+        rows = sketch(record["vectors"], model.load()[0], 0, index, model.rank)
+        floors, cells = visit_floors(record["distance"][index], margin), len(self.cell_buckets)
+        bits = visits(rows, model.rank, self.panels, cells, floors, self.cell_of[clusters])
+        flags = gather_visits(bits, self.cell_buckets, self.buckets)
+        visited, visitors = np.divmod(np.flatnonzero(flags), max(len(index), 1))
+        away = visited != self.bucket_of[clusters[visitors]]
+        return 2 * visited[away] + 1, index[visitors[away]]
 
 
 def _regroup(
-    corpus: Corpus, packing: Folder, buckets: int, margin: float | None, span: range, output: Output
+    corpus: Corpus,
+    packing: Folder,
+    buckets: range,
+    margin: float | None,
+    span: range,
+    output: Output,
 ) -> Facts:
-    bucket_of = read_buckets(packing)
     records = [corpus.read(block) for block in span]
-    routes = [_routes(corpus, record, bucket_of, buckets, margin) for record in records]
+    routes = map(_Router(corpus, packing, buckets, margin).routes, records)
     output.pieces(join(map(take, records, indexes)) for indexes in zip(*routes, strict=True))
     return {}

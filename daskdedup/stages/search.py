@@ -1,6 +1,6 @@
 """Search: a unit holds some of a bucket's rows as keys, and streams queries past them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +13,7 @@ from daskdedup.kernels.pairs import Keys, Pairs, arrange, home_pairs, place, vis
 from daskdedup.kernels.products import pack as panels
 from daskdedup.kernels.search import match
 from daskdedup.kernels.sketch import Sketched, sketch
-from daskdedup.stages.buckets import pack, read_buckets
+from daskdedup.stages.buckets import Bucket, pack, read_buckets
 from daskdedup.stages.budget import Shape
 from daskdedup.stages.calibrate import Calibration, visit_floors
 from daskdedup.stages.feeds import Feed
@@ -62,28 +62,38 @@ def search(runner: Runner, key: str, task: Search, calibration: Calibration | No
     if not corpus.keys or not corpus.queries:
         return []
     packing = pack(runner, key, corpus, calibration, capacity)
-    stage = runner.stage("search", key, packing.digest, scratch=True)
-    units = [
+    mapped = packing.direct and dataset.layout.rows <= capacity and can_map(dataset.vectors)
+    found, waves = [], 1 if packing.direct else packing.waves
+    for wave in range(waves):
+        stage = runner.stage("search", key, packing.digest, wave, scratch=True)
+        copies = runner.stage("regroup", key, packing.digest, wave, scratch=True)
+        units, regrouped = _units(packing.buckets[wave::waves]), None
+        found.append(Found(stage.folder, len(units)))
+        if not units:
+            continue
+        if calibration is not None and not packing.direct:
+            if stage.reuse(len(units)) is not None:
+                copies.discard()
+                continue
+            count = len(packing.buckets)
+            size = regroup_bytes(corpus.queries, _shape(task), count, calibration.visits)
+            size += 0 if corpus.roles is None else corpus.keys * dataset.vectors.row_bytes
+            copies.folder.require_room(size // waves)
+            regrouped = regroup(copies, corpus, packing, range(wave, count, waves), task.margin)
+        feeds = [Feed(corpus, regrouped, mapped, *unit) for unit in units]
+        stage.run([partial(_search, task, packing.folder, feed) for feed in feeds])
+        copies.discard()
+    return found
+
+
+def _units(buckets: Sequence[Bucket]) -> list[tuple[Bucket, int, int]]:
+    """Each part with each slice. Large buckets come first, so that small ones fill the gaps."""
+    return [
         (bucket, part, cut)
-        # Large buckets first, so that small ones fill the gaps at the end.
-        for bucket in sorted(packing.buckets, key=lambda bucket: -bucket.rows / bucket.parts)
+        for bucket in sorted(buckets, key=lambda bucket: -bucket.rows / bucket.parts)
         for cut in range(bucket.slices if bucket.rows else 0)
         for part in range(bucket.parts)
     ]
-    found, regrouped = [Found(stage.folder, len(units))], None
-    if calibration is not None and not packing.direct:
-        if stage.reuse(len(units)) is not None:
-            return found
-        size = regroup_bytes(corpus.queries, _shape(task), len(packing.buckets), calibration.visits)
-        size += 0 if corpus.roles is None else corpus.keys * dataset.vectors.row_bytes
-        regrouped = regroup(runner, key, corpus, packing, task.margin, size)
-    mapped = regrouped is None and dataset.layout.rows <= capacity and can_map(dataset.vectors)
-    feeds = [Feed(corpus, regrouped, mapped, *unit) for unit in units]
-    stage.run([partial(_search, task, packing.folder, feed) for feed in feeds])
-    if regrouped is not None:
-        # The greedy rule searches many times, and the copies must not pile up.
-        runner.stage("regroup", key, packing.digest).discard()
-    return found
 
 
 @dataclass(frozen=True)

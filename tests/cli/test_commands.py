@@ -156,3 +156,10 @@ def test_damage_exits_with_one_and_names_the_chunk(daskdedup, tmp_path):
         assert code == 1
         assert str(chunk) in err
     assert not list(tmp_path.glob("*kept*"))
+
+
+def test_an_export_never_overwrites_the_centroids(daskdedup):
+    np.save("centroids.npy", embeddings(3))
+    assert daskdedup("dedup good.npy --centroids centroids.npy --out run")[0] == 0
+    assert daskdedup("export run centroids.npy")[0] == 2
+    assert np.load("centroids.npy").shape == (3, 32)

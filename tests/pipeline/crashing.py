@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from daskdedup import cli
-from daskdedup.stages import budget, fit
+from daskdedup.stages import buckets, budget, fit
 from daskdedup.store.units import Output
 
 OPTIONS = {"eps": 0.1, "search": "probe", "clusters": 40, "keep": "hard", "within": "label"}
@@ -22,6 +22,8 @@ STAGES = (
 
 def divide_finely(patch):
     patch(budget.Shape, "capacity", lambda *_: 900)
+    patch(buckets, "_SMALL_BYTES", 0)
+    patch(buckets, "_MOST_COPIES", 1)
     patch(fit, "GROUP_ROWS", 2000)
     patch(fit, "ROUNDS", 2)
 

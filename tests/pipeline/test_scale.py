@@ -9,7 +9,7 @@ import pytest
 
 import daskdedup
 from daskdedup.kernels.search import triangular_max
-from daskdedup.stages import budget, costs, fit
+from daskdedup.stages import buckets, budget, costs, fit
 from daskdedup.stages.search import Search
 from tests.cases import (
     assert_matches,
@@ -19,6 +19,7 @@ from tests.cases import (
     decisions,
     embeddings,
     hard_order,
+    write_parquet,
 )
 
 
@@ -44,6 +45,8 @@ def flooded():
 def test_packing_and_splitting_clusters_loses_no_pair(dedup, monkeypatch, search, clusters):
     vectors = flooded()
     expected = decisions(dedup(vectors, search=search, clusters=clusters))
+    monkeypatch.setattr(buckets, "_SMALL_BYTES", 0)
+    monkeypatch.setattr(buckets, "_MOST_COPIES", 0.4)
     for capacity in (600, 3500):
         monkeypatch.setattr(budget.Shape, "capacity", lambda *_, most=capacity: most)
         run = dedup(vectors, f"run{capacity}", search=search, clusters=clusters)
@@ -135,6 +138,21 @@ def test_a_limit_that_cannot_work_is_refused_with_one_that_can(tmp_path):
     assert not (tmp_path / "run").exists()
     needed = str(refusal.value).split("at least ")[1]
     assert pipeline.run(tmp_path / "run", workers=2, memory_limit=needed).rows == 5000
+
+
+def test_long_labels_are_counted_before_any_clustering(tmp_path):
+    labels = ["x" * 1000] + ["y"] * 139_999
+    source = write_parquet(tmp_path / "in.parquet", embeddings(140_000, 4), url=labels)
+    pipeline = daskdedup.read(source).dedup(within="url")
+    with pytest.raises(daskdedup.InputError, match=r"at least \d+MB"):
+        pipeline.run(tmp_path / "run", workers=2, memory_limit="500MB", progress=False)
+    assert not list(tmp_path.glob("run/stages/sample-*"))
+
+
+def test_an_input_inside_the_run_s_own_stages_is_refused(dedup, tmp_path):
+    dedup(embeddings(100))
+    with pytest.raises(daskdedup.InputError, match="part of the run"):
+        dedup(next(tmp_path.glob("run/stages/ingest-*/vectors")))
 
 
 def test_a_billion_rows_are_planned_without_data_and_refused_by_a_small_disk(tmp_path):
