@@ -8,7 +8,7 @@ import os
 import time
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 #: torchvision's list. Another would number the rows differently.
 SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 _CACHE_FORMAT = 1
+# An image with nothing darker than this, out of 255, cannot be made out on white.
+_FAINT = 224
 # A second change within one tick of the file system's clock leaves a folder's times as they were.
 _TICK_NS, _WHOLE_SECONDS_TICK_NS = 20_000_000, 2_000_000_000
 
@@ -96,7 +98,12 @@ def list_images(
     With `cache`, a folder, one process walks the tree and the others map its result. The cache
     is checked against the times of the tree's folders, so a changed tree is walked again.
     """
+    for name, path in ("root", root), ("cache", "" if cache is None else cache):
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"{name} is {path!r:.80}: give the path of a folder")
     root = resolve(root)
+    if cache is not None and not is_local(resolve(cache)):
+        raise InputError(f"{cache}: the cache must be on a mounted file system")
     if not is_local(root):
         raise InputError(f"{root}: an image folder must be on a mounted file system")
     listing = _walk(root)[0] if cache is None else _cached(root, resolve(cache))
@@ -226,15 +233,38 @@ def _load(root: str, path: str) -> Listing | None:
     return Listing(root, tuple(fields["classes"]), starts, batch.column(0), fields["loose"])
 
 
-def decode(path: str) -> Image:
-    """The image in RGB, as torchvision loads it. One that cannot be read is an `InputError`."""
+def visible(image: Image) -> Image:
+    """The image in RGB, with what `convert` would lose.
+
+    That clips deep samples to white and drops transparency, which makes all scans, or all icons,
+    one picture. Here deep samples are stretched over their range, and transparency shows white,
+    or black behind a picture that is itself white.
+    """
+    from PIL.Image import alpha_composite, fromarray, new
+
+    if image.mode.startswith(("I", "F")):
+        samples = np.array(image, np.float64)
+        finite = samples[np.isfinite(samples)]
+        low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
+        samples = np.nan_to_num(samples, nan=low, posinf=high, neginf=low)
+        image = fromarray(np.rint((samples - low) * (255 / (high - low or 1))).astype(np.uint8))
+    elif "A" in image.getbands()[-1:] or "transparency" in image.info:
+        layer = image.convert("RGBA")
+        image = alpha_composite(new("RGBA", layer.size, "white"), layer)
+        if np.asarray(image.convert("L")).min() >= _FAINT:
+            image = alpha_composite(new("RGBA", layer.size, "black"), layer)
+    return image.convert("RGB")
+
+
+def decode(path: str, convert: Callable[[Image], Image] | None = None) -> Image:
+    """The image in RGB as torchvision loads it, or by `convert`. Failure is an `InputError`."""
     try:
         from PIL import Image, UnidentifiedImageError
     except ImportError:
         raise ImportError("reading images needs Pillow: pip install 'daskdedup[torch]'") from None
     try:
         with open(path, "rb") as file, Image.open(file) as image:
-            return image.convert("RGB")
+            return image.convert("RGB") if convert is None else convert(image)
     except UnidentifiedImageError:
         raise InputError(f"{path} is not an image that Pillow can read") from None
     except MemoryError:

@@ -31,8 +31,8 @@ def find_rows(
     """The row of each numbered name. One error lists those that fit no image, or several."""
     numbered = list(names)
     if not numbered:
-        raise InputError(f"{source} names no image: give one name or relative path a {unit}")
-    ids, wanted = listing.ids(), [name for _, name in numbered]
+        raise InputError(f"{source} names no image: give one name or relative path in each {unit}")
+    ids, wanted = listing.ids(), [_as_id(name) for _, name in numbered]
     rows = _positions(wanted, ids)
     missed = np.flatnonzero(rows < 0)
     tidied = [_tidy(wanted[at], listing.root) for at in missed]
@@ -52,6 +52,11 @@ def find_rows(
             + "".join(f"\n  {problem}" for problem in problems[:_SHOWN] + more)
         )
     return rows
+
+
+def _as_id(name: str) -> str:
+    """A name from `os.listdir` that is not UTF-8, as its id spells it."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
 def _positions(names: Sequence[str], ids: pa.Array) -> NDArray[np.int64]:

@@ -27,6 +27,10 @@ def _name(epoch: int) -> str:
     return f"epoch-{epoch}.npz"
 
 
+def _unusable(folder: Folder, error: OSError) -> InputError:
+    return InputError(f"{folder.path}: {error.strerror}: give another folder=")
+
+
 def read_plan(folder: Folder, epoch: int, options: PlanOptions) -> NDArray[np.int64] | None:
     """The epoch's stored plan, if there is one. One made with other options is an error."""
     path = folder.locate(_name(epoch))
@@ -35,7 +39,7 @@ def read_plan(folder: Folder, epoch: int, options: PlanOptions) -> NDArray[np.in
     except FileNotFoundError:
         return None
     except (NotADirectoryError, PermissionError) as error:
-        raise InputError(f"{folder.path}: {error.strerror}: give another folder=") from None
+        raise _unusable(folder, error) from None
     damaged = DamageError(f"{path} is damaged: remove it, and start epoch {epoch} again")
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
@@ -70,8 +74,12 @@ def stored_plan(
         return plan
     with contextlib.ExitStack() as stack:
         if folder.local:
-            os.makedirs(folder.path, exist_ok=True)
-            if stack.enter_context(locked(folder.locate(".lock"))):
+            try:
+                os.makedirs(folder.path, exist_ok=True)
+                held = stack.enter_context(locked(folder.locate(".lock")))
+            except OSError as error:
+                raise _unusable(folder, error) from None
+            if held:
                 for name in folder.names():
                     if name.startswith(SCRATCH):  # A killed planner's copy of the vectors.
                         folder.remove(name)

@@ -17,6 +17,7 @@ from typing import Any
 
 from daskdedup.errors import DaskdedupError, InputError
 from daskdedup.formats.archives import unpack
+from daskdedup.formats.files import is_local, resolve
 from daskdedup.formats.locks import locked
 
 # Written into the tree before it takes its name. It says which archive the tree came from.
@@ -64,7 +65,9 @@ def stage_archive(
 
 
 def _absolute(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(path)))
+    if not is_local(resolved := resolve(path)):
+        raise InputError(f"{resolved}: an archive and its target must be on mounted file systems")
+    return Path(resolved)
 
 
 def _job_folder() -> str | None:

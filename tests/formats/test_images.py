@@ -8,7 +8,7 @@ from PIL import Image
 
 from daskdedup.errors import InputError
 from daskdedup.formats import images
-from daskdedup.formats.images import decode, list_images
+from daskdedup.formats.images import decode, list_images, visible
 
 AWKWARD = [
     "b/2.jpg", "b/10.jpg", "b/Z.JPEG", "b/a.png", "b/._a.png", "b/notes.txt", "b/moving.gif",
@@ -143,3 +143,28 @@ def test_an_unreadable_image_is_named(tmp_path):
     for name in "cut.jpg", "text.jpg", "missing.jpg":
         with pytest.raises(InputError, match=name):
             decode(str(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "samples"),
+    [("u2", [300, 1300, 5400]), ("i4", [-100, 900, 5000]), ("f4", [np.nan, 0.1, 0.51, 0])],
+)
+def test_deep_samples_are_stretched_and_not_clipped(tmp_path, dtype, samples):
+    Image.fromarray(np.array([samples], dtype)).save(tmp_path / "a.tif")
+    shown = np.array(decode(str(tmp_path / "a.tif"), visible))
+    assert shown[0, :3].tolist() == [[0] * 3, [50] * 3, [255] * 3]
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_a_picture_that_lies_in_its_transparency_is_visible(tmp_path, ink, mode):
+    icon = Image.fromarray(np.array([[[ink] * 3 + [255], [ink] * 3 + [0]]], np.uint8))
+    icon.convert(mode).save(tmp_path / "a.png")
+    shown = np.array(decode(str(tmp_path / "a.png"), visible))
+    assert shown.tolist() == [[[ink] * 3, [255 - ink] * 3]]
+
+
+@pytest.mark.parametrize("cache", [True, "memory://listings"])
+def test_a_cache_that_is_no_local_path_is_refused(tmp_path, cache):
+    with pytest.raises(InputError, match="cache"):
+        list_images(touch(tmp_path, ["a/1.jpg"]), cache=cache)

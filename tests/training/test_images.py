@@ -1,3 +1,4 @@
+import os
 import pickle
 import shutil
 
@@ -129,3 +130,11 @@ def test_bad_arguments_are_named(root):
         ImageFolder(root / "val", subset=[1, 2])
     with pytest.raises(InputError, match="also give archive="):
         make_image_loader(root, 4, scratch=root)
+
+
+def test_a_subset_can_name_a_file_whose_name_is_not_utf8(tmp_path):
+    names = ["a/1.png", os.fsdecode(b"a/caf\xe9.png")]
+    (tmp_path / "a").mkdir()
+    for name in names:
+        (tmp_path / name).touch()
+    assert ImageFolder(tmp_path, subset=names[1:]).samples == [(str(tmp_path / names[1]), 0)]

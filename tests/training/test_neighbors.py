@@ -178,3 +178,9 @@ def test_a_runs_duplicates_are_kept_apart(tmp_path, client):
 def test_bad_arguments_are_named(arguments, options, message):
     with pytest.raises(InputError, match=message):
         list(NeighborBatchSampler(*arguments, **options))
+
+
+def test_a_folder_that_cannot_be_made_is_named(tmp_path):
+    (tmp_path / "unmounted").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(InputError, match=r"unmounted.*another folder="):
+        list(NeighborBatchSampler(np.eye(4), 2, folder=tmp_path / "unmounted/plans"))

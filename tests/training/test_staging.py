@@ -119,3 +119,9 @@ def test_bad_arguments_are_named(archive, tmp_path):
         stage_archive(archive, tmp_path / "tree", subfolder="../tree")
     with pytest.raises(DaskdedupError, match="give another target"):
         stage_archive(archive, archive / "tree")
+
+
+def test_a_url_is_not_taken_for_a_relative_path(archive, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="mounted"):
+        stage_archive(archive, "memory://scratch")
