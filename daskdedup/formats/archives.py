@@ -35,7 +35,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 
 
-class _Member(tarfile.TarInfo):
+class StrictMember(tarfile.TarInfo):
     """Only a block of zeros ends the archive: not a missing, short or garbled header."""
 
     @classmethod
@@ -54,7 +54,7 @@ def unpack(archive: str, folder: str) -> None:
     Files keep their times and whether they can be run, but not their owners.
     """
     try:
-        with open(archive, "rb", buffering=_READ_BYTES) as file, _decompressed(file) as stream:
+        with open(archive, "rb", buffering=_READ_BYTES) as file, decompressed(file) as stream:
             links = _write_members(archive, stream, folder)
         _write_links(archive, links, folder)
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
@@ -69,7 +69,8 @@ def unpack(archive: str, folder: str) -> None:
 
 
 @contextlib.contextmanager
-def _decompressed(file: IO[bytes]) -> Iterator[IO[bytes]]:
+def decompressed(file: IO[bytes]) -> Iterator[IO[bytes]]:
+    """A tar file's plain bytes, whatever compression its first bytes show."""
     start = file.read(tarfile.BLOCKSIZE)
     file.seek(0)
     plain = start[257:262] == b"ustar"  # A first member's name may look like any other mark.
@@ -97,7 +98,7 @@ def _write_members(archive: str, stream: IO[bytes], folder: str) -> dict[str, st
     """Write all but the symbolic links, which are returned: so no write can follow one."""
     links: dict[str, str] = {}
     made = {folder}
-    with tarfile.open(fileobj=stream, mode="r|", tarinfo=_Member) as tar:
+    with tarfile.open(fileobj=stream, mode="r|", tarinfo=StrictMember) as tar:
         while (member := tar.next()) is not None:
             tar.members.clear()  # type: ignore[attr-defined]  # Or it keeps every header.
             path = _inside(archive, member.name, folder)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from daskdedup.errors import InputError
 from daskdedup.formats import files
-from daskdedup.formats.archives import _decompressed, _Member
+from daskdedup.formats.archives import StrictMember, decompressed
 from daskdedup.formats.parts import reading
 from daskdedup.kernels.arrays import Array
 
@@ -63,7 +63,7 @@ def comparable(keys: pa.Array, numeric: bool) -> pa.Array:
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[IO[bytes]]:
-    with files.open_file(path) as file, _decompressed(file) as stream:
+    with files.open_file(path) as file, decompressed(file) as stream:
         yield stream
 
 
@@ -74,7 +74,7 @@ def list_samples(path: str) -> Samples:
     with reading(path, "tar file"), _opened(path) as stream:
         # Where the file can seek, only the headers are read.
         mode = "r:" if stream.seekable() else "r|"
-        with tarfile.open(fileobj=stream, mode=mode, tarinfo=_Member) as tar:  # type: ignore[call-overload]
+        with tarfile.open(fileobj=stream, mode=mode, tarinfo=StrictMember) as tar:  # type: ignore[call-overload]
             while (member := tar.next()) is not None:
                 tar.members.clear()
                 name = _NAME.fullmatch(member.name)
