@@ -79,8 +79,11 @@ def _delimited(
     for number, table in enumerate(tables):
         if not number:
             file.write(f"{separator.join(table.column_names)}\n".encode())
-        sink = pa.BufferOutputStream()
-        csv.write_csv(inert(table), sink, options)
+        sink, safe = pa.BufferOutputStream(), inert(table)
+        if safe.num_columns == 1 and safe[0].null_count:
+            # A lone null would be a blank line, which readers skip.
+            safe = pa.table([safe[0].cast(pa.string()).fill_null("")], safe.column_names)
+        csv.write_csv(safe, sink, options)
         file.write(sink.getvalue())
 
 

@@ -2,9 +2,12 @@
 
 import contextlib
 import errno
+import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import IO, Any
 
 import numpy as np
@@ -40,8 +43,10 @@ def require_harmless(
 ) -> None:
     """Refuse a target that is, lies in or holds an input or a part of the run."""
     own = (STAGES, MANIFEST, ATTEMPT, LEASES, _RECEIPTS, "selections", "zarr.json")
-    recorded = _paths({key: value for key, value in result.manifest.items() if key != "stages"})
+    recorded = _paths([v for key, v in result.manifest.items() if key not in ("stages", "given")])
     real = _real(target)
+    if os.path.exists(target) and not (os.path.isfile(target) or os.path.isdir(target)):
+        raise InputError(f"{target} is a pipe or a device, and would be replaced: give a file")
     for path in {*recorded, *inputs, *map(result.root.locate, own)}:
         for place in {_real(path), f"{_real(os.path.dirname(path))}/{os.path.basename(path)}"}:
             if real == place or real.startswith(f"{place}/"):
@@ -53,6 +58,40 @@ def require_harmless(
                 raise InputError(
                     f"{target} holds an input or a part of the run ({path}): give a new folder"
                 )
+
+
+def given_paths(result: Result) -> list[str]:
+    """The files, folders and globs that the run was given, where its manifest has them."""
+    return list(result.manifest.get("given", ()))
+
+
+def require_unsought(result: Result, file: str, given: Iterable[str] = ()) -> None:
+    """Refuse a new file that the run's folders and globs, or those `given`, would find."""
+    if _real(file).startswith(f"{_real(result.root.path)}/"):
+        return
+    for path in (*given_paths(result), *given):
+        if _finds(path, file):
+            raise InputError(
+                f"{file} would be read as a part of the input {path} next time: write outside it"
+            )
+
+
+def _finds(path: str, file: str) -> bool:
+    if glob.has_magic(path) and not os.path.exists(path):
+        from fsspec.utils import glob_translate
+
+        # Within a name, two stars are one.
+        pattern = re.compile(glob_translate(re.sub(r"(?<=[^/])\*\*+|\*\*+(?=[^/])", "*", path)))
+        return pattern.match(file) is not None or any(
+            pattern.match(file[: slash.start()]) and _finds_in(file[slash.end() :])
+            for slash in re.finditer("/", file)
+        )
+    inside = f"{_real(path).rstrip('/')}/"
+    return _real(file).startswith(inside) and _finds_in(_real(file).removeprefix(inside))
+
+
+def _finds_in(relative: str) -> bool:
+    return not any(name.startswith((".", "_")) for name in PurePath(relative).parts)
 
 
 @contextlib.contextmanager
@@ -99,16 +138,18 @@ class Destination:
     def require_free(self) -> None:
         """Refuse a folder that holds anything but what an export of this run left there."""
         try:
-            Folder(self.path).names()
+            names = set(Folder(self.path).names()) - {_INSIDE}
         except NotADirectoryError:
             raise InputError(f"{self.path} is a file: give a folder for the dataset") from None
         ours = set(self._received())
-        for name, mark in _marks(self.path):
-            if mark not in ours:
-                raise InputError(
-                    f'{self.path} holds "{name}", which no export of this run wrote: '
-                    "give a new or empty folder"
-                )
+        foreign = (name for name, mark in _marks(self.path) if mark not in ours)
+        # Empty folders have no mark, and are ours only where an export has been.
+        bare = min(names) if names and self._receipt not in self.receipts.names() else None
+        if name := next(foreign, bare):
+            raise InputError(
+                f'{self.path} holds "{name}", which no export of this run wrote: '
+                "give a new or empty folder"
+            )
 
     def _received(self) -> list[int]:
         try:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from daskdedup.errors import InputError
 from daskdedup.formats.decisions import writer_for
 from daskdedup.pipeline.decision_columns import PARTNER_ID, Decisions, rows_of
-from daskdedup.pipeline.destination import new_file
+from daskdedup.pipeline.destination import new_file, require_harmless, require_unsought
 from daskdedup.stages.options import require_choice
 from daskdedup.store.folder import absolute
 
@@ -97,6 +97,8 @@ def _export_decisions(
             sizes.append(len(at))
             yield pa.table([*table.columns, *(mask[at] for mask in masks)], [*names, *others])
 
+    require_harmless(result, target)
+    require_unsought(result, target)
     with new_file(result, target) as file:
         writer.write(file, tables(), lambda: count_rows(selection, rows))
     return sum(sizes)

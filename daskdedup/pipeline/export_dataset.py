@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,7 +19,13 @@ from daskdedup.formats.decisions import writer_for
 from daskdedup.formats.images import Listing
 from daskdedup.kernels.arrays import Array
 from daskdedup.pipeline.decision_columns import PARTNER_ID, Decisions, id_block, rows_of
-from daskdedup.pipeline.destination import Destination, require_harmless, writing
+from daskdedup.pipeline.destination import (
+    Destination,
+    given_paths,
+    require_harmless,
+    require_unsought,
+    writing,
+)
 from daskdedup.pipeline.export import count_rows
 from daskdedup.pipeline.originals import Originals, find_originals, image_places
 from daskdedup.pipeline.result import Result
@@ -36,6 +43,8 @@ if TYPE_CHECKING:
     from daskdedup.pipeline.selection import Selection
 
 _LINKED_DECISIONS = "decisions.csv"
+# A folder whose name is a column and its value, as Hive, Spark and pyarrow write them.
+_PARTITION = re.compile(r"(?:^|/)([^/=]+)=[^/]*/")
 
 
 @dataclass(frozen=True)
@@ -112,6 +121,10 @@ def export_dataset(
     single, listing = _is_one_file(target, originals), originals.listing
     inputs = list(originals.paths) if listing is None else [listing.root]
     require_harmless(result, target, inputs, folder=not single)
+    like = os.path.basename(inputs[0])
+    require_unsought(result, target if single else f"{target}/{like}", originals.given)
+    if single:
+        _require_unpartitioned(job)
     destination = Destination.of(result, target, folder=not single)
     if not single:
         with writing(target):
@@ -184,18 +197,39 @@ def _tables(runner: Runner, job: _Job, name: str | None) -> Folder:
     by = None
     if not job.originals.aligned and job.ids is not None and column is not None:
         by = ById(Ids(job.ids), column, first_stands=bool(job.result.manifest.get("extends")))
-    outputs = {name: list(paths)} if name else _same_names(paths)
+    outputs = {name: list(paths)} if name else _same_names(job)
     chosen = job.choose(runner, job.added, lambda table: table)
     return export_tables(runner, chosen, outputs, by, job.originals.stamps)
 
 
-def _same_names(paths: tuple[str, ...]) -> dict[str, list[str]]:
-    """Each file under its path from the deepest folder that holds them all."""
+def _relative_paths(job: _Job) -> list[str]:
+    """Each file's path from the deepest folder that holds them all, and any folder given."""
+    paths, given = job.originals.paths, job.originals.given or given_paths(job.result)
+    folders = {os.path.dirname(path) for path in paths}
+    above = {folder[: slash.start()] for folder in folders for slash in re.finditer("/", folder)}
+    folders |= above.intersection(given)
+
+    def place(path: str) -> str:
+        return "/" + path.replace("://", "/")
+
+    top = os.path.commonpath(list(map(place, folders)))
+    return [os.path.relpath(place(path), top) for path in paths]
+
+
+def _require_unpartitioned(job: _Job) -> None:
+    for path, name in zip(job.originals.paths, _relative_paths(job), strict=True):
+        if match := _PARTITION.search(name):
+            raise InputError(
+                f'{path} has the column "{match[1]}" in the name of a folder, which one file '
+                "would lose: export to a folder"
+            )
+
+
+def _same_names(job: _Job) -> dict[str, list[str]]:
+    paths = job.originals.paths
     if (most := Counter(paths).most_common(1)[0])[1] > 1:
         raise InputError(f"{most[0]} is in the source twice: export to one file")
-    places = ["/" + path.replace("://", "/") for path in paths]
-    top = os.path.commonpath([os.path.dirname(place) for place in places])
-    return {os.path.relpath(place, top): [path] for place, path in zip(places, paths, strict=True)}
+    return {name: [path] for name, path in zip(_relative_paths(job), paths, strict=True)}
 
 
 def _tars(runner: Runner, job: _Job, shards: int | None) -> Folder:

@@ -46,7 +46,7 @@ def dataset_stream(result: Result, masks: Callable[[], Iterable[Array]], dataset
 
     if len(ids) == layout.rows and all(map(unmoved, range(layout.blocks))):
         return of(kept_table(result, masks))
-    return of(_indices(result, _as_text(ids))[np.concatenate(list(masks()))])
+    return of(dataset_indices(result, _as_text(ids))[np.concatenate(list(masks()))])
 
 
 def _as_text(ids: Any) -> pa.Array:
@@ -68,7 +68,7 @@ def _run_ids(result: Result, block: int) -> pa.Array:
     return _as_text(read_table(result.root / result.manifest["ids"], block).column(0))
 
 
-def _indices(result: Result, theirs: pa.Array) -> Array:
+def dataset_indices(result: Result, theirs: pa.Array) -> Array:
     """The dataset's index for each row of the run."""
     blocks = [_run_ids(result, block) for block in range(result.layout.blocks)]
     ours = pa.chunked_array(blocks, pa.large_string())

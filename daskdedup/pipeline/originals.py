@@ -15,7 +15,7 @@ from daskdedup.formats.images import Listing, list_images
 from daskdedup.formats.source import is_path
 from daskdedup.kernels.arrays import Array
 from daskdedup.pipeline.decision_columns import id_block
-from daskdedup.pipeline.matching import _indices
+from daskdedup.pipeline.matching import dataset_indices
 from daskdedup.pipeline.result import Result
 from daskdedup.store.manifest import MANIFEST
 
@@ -27,6 +27,7 @@ class Originals:
     """`kind` is "table", "tars" or "images". `stamps` change whenever the files do.
 
     `aligned` says that these are the very files that the run read, and are row for row.
+    `given` are the named files, folders and globs in which they were found.
     """
 
     kind: str
@@ -34,6 +35,7 @@ class Originals:
     stamps: tuple[str, ...]
     aligned: bool = False
     listing: Listing | None = None
+    given: tuple[str, ...] = ()
 
     def require_unchanged(self) -> None:
         for path, before, now in zip(self.paths, self.stamps, _stamps(self.paths), strict=True):
@@ -120,6 +122,10 @@ def named_originals(named: Any) -> Originals:
         for path in map(files.resolve, given)
         for one in ([path] if os.path.exists(path) else webdataset.expand_ranges(path))
     ]
+    return replace(_found(paths), given=tuple(paths))
+
+
+def _found(paths: Sequence[str]) -> Originals:
     # Tars first: img2dataset leaves a Parquet file beside each.
     with contextlib.suppress(InputError):
         tars = [one.path for path in paths for one in files.expand(path, webdataset.SUFFIXES)]
@@ -158,6 +164,6 @@ def image_places(result: Result, listing: Listing) -> Array | None:
     if len(listing) == layout.rows and all(unmoved):
         return None
     try:
-        return _indices(result, listing.ids())
+        return dataset_indices(result, listing.ids())
     except InputError as error:
         raise InputError(f"{listing.root}: {error}") from None
