@@ -18,8 +18,9 @@ from daskdedup.stages.embed_store import IDS, Store
 from daskdedup.stages.ingest import source_layout
 from daskdedup.stages.stage import Runner, fingerprint, watching
 from daskdedup.store.arrays import METADATA
-from daskdedup.store.folder import PARTIAL, Folder, absolute
+from daskdedup.store.folder import Folder, absolute
 from daskdedup.store.lease import LEASES, Lease
+from daskdedup.store.manifest import require_usable
 
 # Holds the stages until the store is finished.
 _WORK = "work"
@@ -33,7 +34,7 @@ def write_store(
     progress, start, root = Progress(), time.monotonic(), Folder(absolute(path))
     with contextlib.ExitStack() as stack:
         launch = stack.enter_context(choose(where, progress))
-        _require_usable(root)
+        require_usable(root, "store", embed_store.attributes)
         source = given.open()
         assert isinstance(source, Embedded)
         assert source.job is not None
@@ -71,18 +72,6 @@ def write_store(
         **{name: facts[name] for name in _SUMMARY},
         "seconds": {name: round(value, 3) for name, value in seconds.items()},
     }
-
-
-def _require_usable(root: Folder) -> None:
-    try:
-        names = [name for name in root.names() if not name.endswith(PARTIAL) and name != LEASES]
-    except NotADirectoryError:
-        raise InputError(f"{root.path} is a file: give a folder for the store") from None
-    if names and embed_store.attributes(root) is None:
-        raise InputError(
-            f'{root.path} holds something else, such as "{names[0]}": '
-            "give a new or empty folder, or an earlier store"
-        )
 
 
 def _unclaim_if_empty(root: Folder) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
 from crc32c import crc32c
@@ -42,18 +43,23 @@ def require_run(root: Folder) -> None:
         raise InputError(f"{root.path} is not a daskdedup run folder")
 
 
-def require_usable(root: Folder) -> bool:
-    """Refuse a folder that holds something else. True if it is a run folder already."""
+def require_usable(
+    root: Folder, kind: str = "run", mark: Callable[[Folder], object] = _format
+) -> bool:
+    """Refuse a folder that holds something else. True if it is of this kind already.
+
+    `mark` gives None for a folder that is not.
+    """
     try:
         names = [name for name in root.names() if not is_partial(name)]
     except NotADirectoryError:
-        raise InputError(f"{root.path} is a file: give a folder for the run") from None
+        raise InputError(f"{root.path} is a file: give a folder for the {kind}") from None
     if names == [LEASES] and holds_only_leases(root):
         return False
-    if names and _format(root) is None:
+    if names and mark(root) is None:
         raise InputError(
             f'{root.path} holds something else, such as "{names[0]}": '
-            "give a new or empty folder, or that of an earlier run"
+            f"give a new or empty folder, or that of an earlier {kind}"
         )
     return bool(names)
 

@@ -235,6 +235,14 @@ def test_bad_input_exits_with_2_and_leaves_nothing(line, message, call):
     assert sorted(Path().rglob("*")) == before
 
 
+@pytest.mark.parametrize("name", ["thesis.partial", "lease/flat.pdf", "lease"])
+def test_a_users_folder_is_not_taken_for_an_empty_one(name, call):
+    (own := Path("out", name)).parent.mkdir(parents=True)
+    own.write_text("mine")
+    assert "holds something else" in call("embed in.jsonl --model bert --out out", 2)
+    assert [path for path in Path("out").rglob("*") if path.is_file()] == [own]
+
+
 def test_a_dry_run_gives_the_shape_and_writes_nothing(call):
     summary = call("embed in.jsonl --text text --text key --model bert --out out --dry-run")
     assert (summary["rows"], summary["width"], Path("out").exists()) == (50, 32, False)
