@@ -166,7 +166,7 @@ class _Images:
     def items(self, start: int, stop: int) -> Iterator[Sequence[Any] | Unreadable]:
         for row in range(start, stop):
             try:
-                yield [images.decode(self.listing.path(row))]
+                yield [images.decode(self.listing.path(row), images.visible)]
             except InputError as error:
                 yield Unreadable(_spelled(str(error)))
 

@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from daskdedup.errors import InputError
+from daskdedup.formats.images import visible
 from daskdedup.formats.models import Encoder, first_field
 
 # A text's head of this many characters a token is tried before the whole is tokenised.
@@ -114,7 +115,7 @@ def image_model(name: str, revision: str | None, device: str) -> Encoder:
 
 def _pixels(processor: Any, item: Any) -> Any:
     """Each image is shrunk as it is read, so that a batch of photographs stays small."""
-    return processor(images=[first_field(item).convert("RGB")], return_tensors="pt")
+    return processor(images=[visible(first_field(item))], return_tensors="pt")
 
 
 def _image_features(model: Any, pooled: bool, batch: list[Any]) -> Any:

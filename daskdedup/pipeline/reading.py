@@ -2,11 +2,9 @@
 
 import glob
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
-
-import numpy as np
 
 from daskdedup.errors import InputError
 from daskdedup.formats.files import is_local, resolve
@@ -98,12 +96,26 @@ def embed(
             raise InputError(f"{name} is {value!r}: give a whole number from 1 to {most:,}")
     dtype = DTYPES[0] if dtype is None else getattr(dtype, "__name__", str(dtype))
     require_choice("dtype", dtype, DTYPES)
-    columns = (text,) if isinstance(text, str) else tuple(text or ())
-    # A pandas column counts its items by label, which is not their position.
-    dataset = source.tolist() if hasattr(source, "iloc") and np.ndim(source) == 1 else source
+    named = () if text is None else text
+    columns = tuple(named) if isinstance(named, Iterable) and not is_path(named) else (named,)
+    if not all(isinstance(name, str) for name in columns):
+        raise InputError(f"text is {text!r:.80}: give the name of a column, or a list of names")
     sizes = batch_size and int(batch_size), dim and int(dim)
-    raw = Raw(paths, None if paths else dataset, model, columns, version, *sizes, dtype)
+    raw = Raw(paths, None if paths else _dataset(source), model, columns, version, *sizes, dtype)
     return Pipeline(Input(raw, None, ids, _ids_file(ids, ids_file, on_invalid), on_invalid))
+
+
+def _dataset(source: Any) -> Any:
+    """The source with plain items by position, which a pandas or Arrow column does not give."""
+    pandas, arrow = hasattr(source, "iloc"), hasattr(source, "to_pylist")
+    if (pandas or arrow) and hasattr(source, "columns"):
+        raise InputError(
+            f"the source is a {type(source).__name__}: give its column of texts, or write it to "
+            "Parquet and give that file, whose other columns can then be used too"
+        )
+    if pandas:
+        return [None if null else item for item, null in zip(source, source.isna(), strict=True)]
+    return source.to_pylist() if arrow else source
 
 
 def _ids_file(ids: Ids, ids_file: Path | None, on_invalid: str) -> str | None:

@@ -5,10 +5,12 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+from PIL import Image
 
 import daskdedup
 from daskdedup import InputError
@@ -203,6 +205,24 @@ def test_an_unreadable_image_is_named_and_going_on_embeds_nothing_again(run, fol
     assert "dog/3.png" in summary["warnings"][0]
 
 
+def test_different_scans_and_different_icons_are_not_duplicates(run, tmp_path):
+    random, root = np.random.default_rng(0), tmp_path / "images"
+    root.mkdir()
+    for n in range(3):
+        Image.fromarray(random.integers(300, 4096, (4, 4), np.uint16)).save(root / f"scan{n}.png")
+        icon = np.zeros((4, 4, 4), np.uint8)
+        icon[n, :, 3] = 255
+        Image.fromarray(icon).save(root / f"icon{n}.png")
+    assert len(run(daskdedup.embed(root, pixels).dedup(eps=0.01)).select()) == 6
+
+
+@pytest.mark.parametrize("column", [pa.array, lambda texts: pd.Series(texts, index=[9, 0, 1])])
+def test_a_column_in_memory_is_read_by_position_with_its_nulls(column, run):
+    found = vectors(run(daskdedup.embed(column(["a", None, "b"]), hashed, on_invalid="drop")))
+    np.testing.assert_allclose(found[[0, 2]], hashed(["a", "b"]), rtol=1e-6)
+    assert not found[1].any()
+
+
 def test_an_image_that_is_written_over_is_embedded_again(run, folder):
     pipeline = daskdedup.embed(folder, pixels, version="1").dedup()
     assert run(pipeline).summary["kept"] == 3
@@ -296,6 +316,10 @@ def test_no_rows_are_an_empty_run(run, tmp_path):
         ({"text": "q", "dim": 5}, "returned 16 values an item"),
         ({"text": "q", "batch_size": 0}, "batch_size is 0"),
         ({"text": "q", "dtype": "int8"}, "float16"),
+        ({"text": 3}, "text is 3: give the name"),
+        ({"text": ["q", 3]}, "give the name"),
+        ({"source": pd.DataFrame({"q": ["a"]}), "text": "q"}, "DataFrame: give its column"),
+        ({"source": pa.table({"q": ["a"]}), "text": "q"}, "Table: give its column"),
         ({"source": iter("ab")}, "a dataset with a length"),
         ({"source": [{"q": "a"}], "text": "z"}, 'no text under "z"'),
         ({"source": [[1.0]], "model": None}, "strings or Pillow images"),
