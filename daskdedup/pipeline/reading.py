@@ -96,7 +96,7 @@ def embed(
             raise InputError(f"{name} is {value!r}: give a whole number from 1 to {most:,}")
     dtype = DTYPES[0] if dtype is None else getattr(dtype, "__name__", str(dtype))
     require_choice("dtype", dtype, DTYPES)
-    named = () if text is None else text
+    named: Any = () if text is None else text
     columns = tuple(named) if isinstance(named, Iterable) and not is_path(named) else (named,)
     if not all(isinstance(name, str) for name in columns):
         raise InputError(f"text is {text!r:.80}: give the name of a column, or a list of names")
