@@ -142,7 +142,9 @@ def _run_steps(
             ids = _store_columns(runner, "ids", checked.ids, source, arrival)
     loaded = given.load(runner, source, ids)
     counts = {"invalid": loaded.invalid, "filtered": 0, "matched": 0, "pruned": 0}
+    named = getattr(given.given, "paths", given.given)
     notes = {
+        "given": list(named) if isinstance(named, tuple) else [],
         "inputs": checked.paths + _side_files(given, steps),
         "source": loaded.record,
         "warnings": loaded.warnings,
@@ -266,7 +268,8 @@ def _extend(chain: _Chain, step: Extend) -> None:
         notes["on_invalid"] = before["on_invalid"]
     notes["matches"] = chain.described(matches) or None
     notes["prunes"] = [{**one, "arrays": {}} for one in before["prunes"]]
-    notes["inputs"] = list(dict.fromkeys([*before["inputs"], *notes["inputs"]]))
+    for key in ("given", "inputs"):
+        notes[key] = list(dict.fromkeys([*before.get(key, ()), *notes[key]]))
     notes["extends"] = {
         "run": earlier.root.path,
         "rows": earlier.layout.rows,

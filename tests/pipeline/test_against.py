@@ -1,4 +1,3 @@
-import json
 
 import numpy as np
 import pytest
@@ -78,12 +77,8 @@ def test_another_width_or_model_is_refused_before_anything_is_written(run, tmp_p
     start = daskdedup.read(embeddings(50))
     with pytest.raises(InputError, match="has 8 values a row, and the input has 32"):
         run(start.against(embeddings(5, 8)), tmp_path / "run")
+    monkeypatch.setattr("daskdedup.pipeline.opening.Input.model", lambda *_: "one-model")
     earlier = run(start)
-    with open(f"{earlier.path}/manifest.json", "r+") as file:
-        manifest = json.load(file)
-        manifest["source"]["model"] = "one-model"
-        file.seek(0)
-        file.truncate(file.write(json.dumps(manifest)))
     monkeypatch.setattr("daskdedup.pipeline.opening.Input.model", lambda *_: "another")
     with pytest.raises(InputError, match="with one-model, and the input with another"):
         run(start.against(earlier.path), tmp_path / "run")

@@ -1,12 +1,13 @@
 import csv
 import os
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from daskdedup import InputError
-from tests.cases import snapshot
+from daskdedup import InputError, write_report
+from tests.cases import embeddings, snapshot
 from tests.pipeline.exporting import dedup, pick
 
 ROWS = 200
@@ -85,3 +86,13 @@ def test_a_csv_of_one_column_has_a_row_for_each_null(made, tmp_path):
     with open(tmp_path / "t.csv", newline="") as file:
         found = [int(line["duplicate_of"] or -1) for line in csv.DictReader(file)]
     assert found == made[1]["duplicate_of"].tolist()
+
+
+def test_an_export_into_the_runs_input_folder_is_refused(client, tmp_path):
+    (tmp_path / "in").mkdir()
+    np.save(tmp_path / "in/a.npy", embeddings(ROWS))
+    run, _ = dedup(tmp_path / "run", client, tmp_path / "in")
+    with pytest.raises(InputError, match="would be read as a part of the input"):
+        run.select().export(tmp_path / "in/kept.npy")
+    write_report(run, tmp_path / "in/report.html")
+    assert sorted(os.listdir(tmp_path / "in")) == ["a.npy", "report.html"]
