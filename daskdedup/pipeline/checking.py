@@ -71,11 +71,9 @@ class Checked:
         for reference in self.references.values():
             reference.require_apart(root)
         stages = os.path.realpath(root.locate(manifest.STAGES)) + "/"
-        for found in self.source.found:
-            if os.path.realpath(found.path).startswith(stages):
-                raise InputError(
-                    f"{found.path} is part of the run in {root.path}: give another folder"
-                )
+        for path in self.paths:
+            if os.path.realpath(path).startswith(stages):
+                raise InputError(f"{path} is part of the run in {root.path}: give another folder")
         manifest.require_usable(root)
         size = plan.disk + plan.scratch
         if isinstance(plan, StepsPlan) and plan.extends and _disk(plan.extends) != _disk(root.path):

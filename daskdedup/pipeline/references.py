@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +64,8 @@ class Reference:
         """The reference's rows; those that count are alive."""
         if self.input is not None:
             given, source = self.input
-            return given.load(runner, source, None).dataset
+            with _as_reference():
+                return given.load(runner, source, None).dataset
         assert self.selection is not None
         dataset, cut = dataset_of(self.selection._result), self.selection._cut
         if cut is None:
@@ -72,6 +75,15 @@ class Reference:
         done = stage.run([partial(_store_states, self.selection, state)])
         key = fingerprint(dataset.key, done.digest)
         return replace(dataset, state=state, alive=self.selection.kept, key=key)
+
+
+@contextlib.contextmanager
+def _as_reference() -> Iterator[None]:
+    """Say that an error is the reference's, since readers call any array "the array"."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"the reference cannot be read: {error}") from None
 
 
 def _store_states(selection: Selection, state: StoredArray, output: Output) -> Facts:
@@ -97,21 +109,31 @@ def of_run(selection: Selection) -> Reference:
 
 
 def open_reference(step: Against, like: Input) -> Reference:
-    """Paths are read as the input `like` is, or failing that as plain vectors."""
+    """`like` is the pipeline's input, whose options paths and arrays take."""
     given = step.reference
     if isinstance(given, Selection):
         return of_run(given)
-    if isinstance(given, Input):
-        return _of_input(given)
-    if len(given) == 1 and _is_run(Folder(given[0])):
+    if isinstance(given, tuple) and len(given) == 1 and _is_run(Folder(given[0])):
         return of_run(open_run(given[0]).select())
+    with _as_reference():
+        if isinstance(given, tuple):
+            return _of_paths(given, like)
+        return _of_input(given if isinstance(given, Input) else _plain(given, like))
+
+
+def _plain(given: Any, like: Input) -> Input:
+    return Input(given, None, None, None, like.on_invalid)
+
+
+def _of_paths(given: tuple[str, ...], like: Input) -> Reference:
+    """Paths are read as the input is, or failing that as plain vectors."""
     paths = replace(like.given, paths=given, dataset=None) if isinstance(like.given, Raw) else given
     try:
         return _of_input(replace(like, given=paths, ids=None, ids_file=None))
-    except InputError as error:
+    except InputError:
         with contextlib.suppress(InputError):
-            return _of_input(Input(given, None, None, None, like.on_invalid))
-        raise InputError(f"the reference cannot be read: {error}") from None
+            return _of_input(_plain(given, like))
+        raise
 
 
 def _is_run(folder: Folder) -> bool:

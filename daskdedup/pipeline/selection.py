@@ -57,7 +57,8 @@ def _sized(result: Result, size: Size) -> "Selection":
     _require_choosable(result, str(size))
     dedup, rows = result.manifest["dedups"][-1], result.layout.rows
     count, most = size.of(rows), result.manifest["summary"]["kept"] + dedup["duplicates"]
-    least = most - dedup["curve"][0][1]
+    # An extended run to a size has also removed rows that score exactly 1 - eps.
+    least = most - max(dedup["curve"][0][1], dedup["duplicates"])
     if count > most:
         others = f", less {rows - most:,} removed for other reasons" * (most < rows)
         raise InputError(
@@ -76,8 +77,9 @@ def _sized(result: Result, size: Size) -> "Selection":
 
 
 def _scored(result: Result) -> Scored:
-    arrays = result.manifest["dedups"][-1]["arrays"]
-    return Scored(result.array(arrays["score"]), result.array(arrays["order"]))
+    dedup = result.manifest["dedups"][-1]
+    score, order = (result.array(dedup["arrays"][name]) for name in ("score", "order"))
+    return Scored(score, order, dedup["label_words"])
 
 
 @dataclass(frozen=True, repr=False)

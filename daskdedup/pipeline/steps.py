@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from daskdedup.pipeline.opening import Input
+from daskdedup.pipeline.selection import Selection
 from daskdedup.stages.options import Options, Pruning
 
 
@@ -21,7 +23,7 @@ class Filter:
 
 @dataclass(frozen=True, eq=False)
 class Against:
-    """`reference` is a tuple of absolute paths, an `Input` or a `Selection`."""
+    """`reference` is a tuple of absolute paths, an array, an `Input` or a `Selection`."""
 
     reference: Any
     eps: float
@@ -44,7 +46,9 @@ def shown(step: Step) -> str:
         return f"dedup({step.size or f'eps={step.eps}'}, keep={step.keep!r}{rule})"
     if isinstance(step, Against):
         given = step.reference if isinstance(step.reference, tuple) else [step.reference]
-        return f"against({', '.join(map(repr, given))}, eps={step.eps})"
+        named = isinstance(step.reference, tuple | Input | Selection)
+        names = map(repr, given) if named else [type(step.reference).__name__]
+        return f"against({', '.join(names)}, eps={step.eps})"
     if isinstance(step, Pruning):
         return f"prune(keep_fraction={step.keep_fraction}, method={step.method!r})"
     if isinstance(step, Extend):

@@ -46,7 +46,7 @@ class Pipeline:
             raise InputError(f"{step.function!r} is not a function")
         if self._steps and isinstance(self._steps[-1], Extend):
             raise InputError(
-                f"{shown(step)} would change the earlier run's decisions: put it before extend"
+                f"{shown(step)} would change the earlier run's decisions: {_instead(step)}"
             )
         return replace(self, _steps=(*self._steps, step))
 
@@ -110,6 +110,11 @@ class Pipeline:
         `read` takes it; or a pipeline with no steps. Paths are read, and texts or images embedded,
         as this pipeline's are. Every pair is covered, and the reference is never changed.
         """
+        eps = require_share("eps", eps)
+        if isinstance(reference, list | tuple) and any(
+            isinstance(one, Pipeline | Run | Selection) for one in reference
+        ):
+            raise InputError("the reference is a list of runs or pipelines: call against for each")
         if isinstance(reference, Pipeline):
             if reference._steps:
                 raise InputError(f"the reference {reference} has steps: run it, and give the run")
@@ -119,9 +124,8 @@ class Pipeline:
         elif not isinstance(reference, Selection):
             from daskdedup.pipeline.reading import read
 
-            own = read(reference, on_invalid=self._input.on_invalid)._input
-            reference = own.given if isinstance(own.given, tuple) else own
-        return self._then(Against(reference, require_share("eps", eps)))
+            reference = read(reference)._input.given
+        return self._then(Against(reference, eps))
 
     def prune(
         self,
@@ -168,13 +172,23 @@ class Pipeline:
 
         Work goes to `client=` (or a scheduler's address), else to the current client, else to
         threads in this process. `workers=` or `memory_limit=` (for each worker) starts local
-        processes instead.
+        processes instead, and `slurm=` (settings, or their YAML file) starts SLURM jobs. `device=`
+        is "auto", "cpu" or "cuda". `performance_report=` names an HTML file for Dask's report.
         """
         from daskdedup.execute.cluster import Where
         from daskdedup.pipeline import driver
 
         driver.run(self._input, self._steps, folder, Where(**where), progress)
         return open_run(folder)
+
+
+def _instead(step: Step) -> str:
+    """What to do with a step that cannot follow extend."""
+    if isinstance(step, Pruning):
+        return "leave it out, or start afresh with dedup and prune over all the rows"
+    if isinstance(step, Options | Extend):
+        return "leave it out, since extend deduplicates the new rows as the earlier run did"
+    return "put it before extend"
 
 
 def _centroids(given: Any) -> Any:

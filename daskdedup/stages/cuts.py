@@ -36,15 +36,19 @@ def eps_of(cut: Cut) -> float:
 
 @dataclass(frozen=True)
 class Scored:
-    """A search's scores, and the priority that breaks their ties."""
+    """A search's scores, and the priority that breaks their ties.
+
+    The order's first `label_words` hold the `within` column, which is no part of priority.
+    """
 
     score: StoredArray
     order: StoredArray
+    label_words: int
 
     def cut(self, removed: int) -> Cut:
         """The cut that removes exactly that many rows."""
-        found = limits(self._blocks, np.array([removed]), 1 + self.order.shape[1])
-        return tuple(found[0].tolist())
+        words = 1 + self.order.shape[1] - self.label_words
+        return tuple(limits(self._blocks, np.array([removed]), words)[0].tolist())
 
     def states(self, cut: Cut, block: int, before: Array) -> Array:
         """A block's states, with those of its scored rows decided by the cut."""
@@ -59,7 +63,8 @@ class Scored:
         rows = np.flatnonzero(~np.isnan(scores))
         words = _score_words(scores[rows])[:, None]
         if count > 1:
-            words = np.hstack([words, ~self.order.read(block).take(rows, axis=0)[:, : count - 1]])
+            priority = self.order.read(block).take(rows, axis=0)[:, self.label_words :]
+            words = np.hstack([words, ~priority[:, : count - 1]])
         return rows, words
 
     def _blocks(self, count: int) -> Iterator[tuple[Array, Array]]:

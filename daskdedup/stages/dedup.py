@@ -132,7 +132,7 @@ def _to_size(runner: Runner, corpus: Corpus, options: Options, excess: int) -> D
                 "more, or prune after dedup"
             )
         eps = sizing.wider(eps)
-    scored = Scored(result.arrays["score"], corpus.order)
+    scored = Scored(result.arrays["score"], corpus.order, corpus.label_words)
     dataset, cut = sizing.trim(runner, corpus.dataset, scored, result.dataset.key, excess)
     facts = {**result.facts, "duplicates": excess, "size": {"eps": eps_of(cut)}}
     return Deduplicated(dataset, facts, result.arrays)

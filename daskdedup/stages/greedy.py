@@ -52,13 +52,14 @@ def against_survivors(
     runner: Runner, task: Search, calibration: Calibration | None, state: StoredArray, key: str
 ) -> list[Found]:
     """The matches of removed rows with kept ones. `state` is the result of the rule `earlier`."""
+    pairs = task.eps, task.exact, task.margin
 
     def compare(corpus: Corpus) -> list[Found]:
-        own = fingerprint(corpus.key, task.eps, task.exact, task.margin)
+        own = fingerprint(corpus.key, *pairs)
         return search(runner, own, replace(task, corpus=corpus), calibration)
 
     def merged(corpus: Corpus, found: list[Found]) -> tuple[_Open, int, str]:
-        stage = runner.stage("round", corpus.key, key, task.eps, scratch=True)
+        stage = runner.stage("round", corpus.key, key, pairs, scratch=True)
         scores, done = Merge(corpus, task.eps).run(stage, lambda: found)
         return _Open(corpus, scores.state), corpus.queries - done.total("found"), done.digest
 
@@ -75,8 +76,9 @@ def against_survivors(
             leading, _, digest = merged(among, compare(among))
             casting, before = partial(_leading_roles, corpus, leading), count
         else:
-            stage = runner.stage("settle", corpus.key, digest, min(room, count), scratch=True)
-            digest = stage.run([partial(_settle, task, still, min(room, count))]).digest
+            held = min(room, count)
+            stage = runner.stage("settle", corpus.key, digest, pairs, held, scratch=True)
+            digest = stage.run([partial(_settle, task, still, held)]).digest
             casting = partial(_settled_roles, corpus, stage.folder)
         corpus = cast(runner, corpus, casting, digest)
         found = found + compare(corpus)

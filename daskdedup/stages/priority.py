@@ -154,7 +154,7 @@ def prioritise(
     order = stage.array("order", layout, "uint64", words)
     task = _Order(layout, options.keep, options.seed, clustering.distance, keys, folder, first)
     done = stage.run([partial(_prioritise, task, order, span) for span in layout.spans()])
-    label_words = sized[0][2] if options.within is not None else 0
+    label_words = sized[0][2] if sized and options.within is not None else 0
     key = fingerprint(dataset.key, clustering.digest, done.digest, label_words)
     return Corpus(dataset, clustering, order, label_words, key)
 

@@ -1,4 +1,3 @@
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -90,8 +89,9 @@ def test_another_width_or_model_is_refused_before_anything_is_written(run, tmp_p
 def test_empty_and_invalid_references_remove_nothing(run):
     vectors = embeddings(50)
     broken = np.full((3, 32), np.nan)
-    with pytest.raises(InputError, match="is invalid"):
+    with pytest.raises(InputError, match=r"the reference.*is invalid"):
         run(daskdedup.read(vectors).against(broken))
+    assert run(daskdedup.read(vectors).against(broken).dedup(on_invalid="drop")).rows == 50
     result = run(daskdedup.read(vectors, on_invalid="drop").against(broken).against(vectors[:0]))
     assert decisions(result)["keep"].all()
 
@@ -101,3 +101,15 @@ def test_the_plan_counts_a_reference():
     plain, plan = start.dedup().plan(), start.against(others, 0.1).dedup().plan()
     assert plan.disk >= plain.disk + others.nbytes
     assert "20,000 rows, at eps 0.1" in str(plan)
+
+
+def test_a_reference_that_cannot_be_used_is_named_as_the_reference(run):
+    start = daskdedup.read(embeddings(50))
+    earlier = run(start)
+    with pytest.raises(InputError, match=r"the reference.*shape \(32,\)"):
+        run(start.against(embeddings(50)[0]))
+    with pytest.raises(InputError, match="call against for each"):
+        start.against([earlier, earlier])
+    stored = f"{earlier.path}/{earlier._result.manifest['vectors']['path']}"
+    with pytest.raises(InputError, match="is part of the run"):
+        run(start.against(stored), earlier.path)

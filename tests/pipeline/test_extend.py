@@ -177,6 +177,8 @@ def test_what_cannot_be_extended_is_refused(run, tmp_path):
         with pytest.raises(InputError, match=message):
             run(pipeline, folder)
     with pytest.raises(InputError, match="put it before extend"):
+        start.extend(earlier).against(vectors)
+    with pytest.raises(InputError, match="start afresh"):
         start.extend(earlier).prune(0.5)
     with pytest.raises(InputError, match="leave out the dedup"):
         start.dedup().extend(earlier)
@@ -192,3 +194,17 @@ def test_exported_records_are_the_union_s(run, tmp_path, client):
     result.select().export(tmp_path / "kept.parquet", dataset=True, client=client, progress=False)
     kept = ids[decisions(result)["keep"]]
     assert pq.read_table(tmp_path / "kept.parquet")["id"].to_pylist() == kept.tolist()
+
+
+def test_a_month_with_no_new_rows_changes_nothing_and_can_be_extended(run, tmp_path):
+    vectors, ids = embeddings(200, 8), np.arange(200)
+    columns = {"id": ids, "label": np.array(["a", "a longer label"])[ids % 2], "age": -ids}
+    old, whole = (
+        daskdedup.read(write_parquet(tmp_path / f"{n}.parquet", vectors[:n], **part(columns, n)))
+        for n in (100, 200)
+    )
+    earlier = run(old.dedup(0.2, within="label", keep="age:desc"))
+    unchanged = run(old.extend(earlier))
+    assert_same(decisions(unchanged), decisions(earlier))
+    expected = by_loop(vectors, 0.2, "earlier", None, same(ids % 2))
+    assert_matches(decisions(run(whole.extend(unchanged))), expected)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import daskdedup
 from daskdedup.stages import greedy
 from tests.cases import assert_matches, decisions, embeddings, hard_order, write_parquet
+from tests.pipeline.crashing import before_each_mark, stage_of
 from tests.pipeline.loops import by_loop, circle, hold_at_most, lattices, same
 
 RULES = ("earlier", "greedy")
@@ -119,3 +120,21 @@ def test_a_greedy_run_refuses_another_eps_or_size(run):
     for choice in ({"eps": 0.05}, {"count": 199}, {"fraction": 1}):
         with pytest.raises(daskdedup.InputError, match="greedy"):
             result.select(**choice)
+
+
+def test_greedy_at_another_eps_reuses_nothing_that_a_stopped_run_settled(
+    run, tmp_path, monkeypatch
+):
+    # Both values of eps give the same scores; only the wider puts 64 degrees within reach of 40.
+    source = daskdedup.read(circle(np.array([0, 20, 40, 52, 64])))
+    narrow, wide = (source.dedup(eps, keep="first", rule="greedy") for eps in (0.07, 0.1))
+
+    def stop(output):
+        if stage_of(output) == "greedy":
+            raise daskdedup.DaskdedupError("stopped")
+
+    with monkeypatch.context() as patch:
+        before_each_mark(stop, patch.setattr)
+        with pytest.raises(daskdedup.DaskdedupError, match="stopped"):
+            run(narrow, tmp_path / "run")
+    assert np.flatnonzero(decisions(run(wide, tmp_path / "run"))["keep"]).tolist() == [0, 2]

@@ -98,3 +98,26 @@ def test_a_size_that_no_eps_reaches_is_refused(run):
 def test_bad_sizes_are_refused_at_once(options, message):
     with pytest.raises(InputError, match=message):
         daskdedup.read("in.npy").dedup(**options)
+
+
+def test_ties_go_by_priority_whatever_the_label(run, tmp_path):
+    vectors, label = np.eye(10, dtype="f4")[np.arange(100) % 10], np.arange(100) % 2
+    source = daskdedup.read(write_parquet(tmp_path / "in.parquet", vectors, label=label))
+    options = {"keep": "first", "within": "label"}
+    for found in (
+        decisions(run(source.dedup(0.1, **options)), count=37),
+        decisions(run(source.dedup(count=37, **options))),
+    ):
+        np.testing.assert_array_equal(found["keep"], np.arange(100) < 37)
+
+
+def test_an_extended_run_to_a_size_reaches_every_size_down_to_its_own(run):
+    pair = np.array([[1, 0], [0.96, 0.28]], "f4")
+    vectors = np.kron(np.eye(6, dtype="f4"), pair)
+    result = run(
+        daskdedup.read(vectors[10:11]).extend(run(daskdedup.read(vectors[:10]).dedup(count=6)))
+    )
+    assert len(result.select()) == 7
+    assert decisions(result, count=8)["keep"].sum() == 8
+    with pytest.raises(InputError, match="leaves 7 of 11"):
+        result.select(count=6)
