@@ -1,8 +1,13 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from daskdedup.execute.local import local_client
 from daskdedup.execute.resources import Resources
+
+# A shell starts background jobs with Ctrl-C ignored, which the tests' programs would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("default", deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("default")

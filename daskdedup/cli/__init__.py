@@ -68,7 +68,9 @@ def main() -> NoReturn:
     # Imports make a million objects that live to the end; collecting among them is wasted time.
     gc.set_threshold(100_000)
     code = run()
-    gc.freeze()
+    # That also spares the collection at exit, but Triton reports what is then left as leaks.
+    if "triton" not in sys.modules:
+        gc.freeze()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError):
             stream.flush()

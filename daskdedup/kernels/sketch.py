@@ -5,7 +5,7 @@ of what those leave out. By Cauchy-Schwarz the dot product of two sketches is at
 of their rows. That holds for any axes, so poor ones cost time and never a duplicate.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,6 +42,11 @@ class Sketched:
 
     def __len__(self) -> int:
         return len(self.index)
+
+    def part(self, start: int, stop: int) -> "Sketched":
+        """Some of the rows, with no copy."""
+        names = "index", "norms", "coordinates", "codes"
+        return replace(self, **{name: getattr(self, name)[start:stop] for name in names})
 
     @property
     def allowance(self) -> float:

@@ -4,6 +4,8 @@ import base64
 import io
 import os
 
+from daskdedup.formats.images import visible
+
 _SIDES = (160, 128, 96, 64, 32)
 _QUALITY = 70
 
@@ -18,15 +20,14 @@ def thumbnail(path: str, room: int) -> str | None:
         with Image.open(path) as opened:
             # A JPEG is then decoded at a fraction of its size.
             opened.draft("RGB", (_SIDES[0], _SIDES[0]))
-            image = ImageOps.exif_transpose(opened).convert("RGBA")
+            image = visible(ImageOps.exif_transpose(opened))
     except Exception:  # Pillow's decoders raise many kinds on a damaged file.
         return None
     for side in _SIDES:
         image.thumbnail((side, side))
-        flat, file = Image.new("RGB", image.size, "white"), io.BytesIO()
-        flat.paste(image, mask=image)
+        file = io.BytesIO()
         # A small image is shown enlarged, where JPEG's blocks would pass for differences.
-        flat.save(file, "JPEG", quality=95 if max(flat.size) < side else _QUALITY, optimize=True)
+        image.save(file, "JPEG", quality=95 if max(image.size) < side else _QUALITY, optimize=True)
         if len(encoded := base64.b64encode(file.getvalue())) <= room:
             break
     return f"data:image/jpeg;base64,{encoded.decode()}"

@@ -29,6 +29,7 @@ from daskdedup.store.units import Output
 
 # Cells whose visits are worked out together: 64 bytes of bits a query.
 _CELLS_AT_ONCE = 512
+_OWN_BATCH = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,10 @@ def _matches(task: Search, packing: Folder, feed: Feed) -> Iterator[Record]:
     own, index = given.record, given.index
     rows = sketched(task, own, index, visiting=plain)
     resident = hold(task, own, rows, np.flatnonzero(inside))
-    yield resident.compare(rows if plain and feed.cut == 0 else sketched(task, own, index[:0]), own)
+    # In batches, whose lists of visits reuse one another's memory. There is always a first.
+    count = len(rows) if plain and feed.cut == 0 else 0
+    for start in range(0, max(count, 1), _OWN_BATCH):
+        yield resident.compare(rows.part(start, min(start + _OWN_BATCH, count)), own)
     held = own["row"][index]
     for record in given.passing if probing or feed.bucket.parts > 1 or not plain else ():
         home = inside[record["cluster"]]

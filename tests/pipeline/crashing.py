@@ -61,8 +61,6 @@ def main(source, folder, log, stage=None, fault=None):
             else:
                 os.kill(os.getpid(), getattr(signal, fault))
 
-    # A shell starts background jobs with Ctrl-C ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     divide_finely(setattr)
     before_each_mark(action)
     flags = [f"--{name}={value}" for name, value in OPTIONS.items()]
