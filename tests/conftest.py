@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -9,7 +10,13 @@ from daskdedup.execute.resources import Resources
 # A shell starts background jobs with Ctrl-C ignored, which the tests' programs would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-settings.register_profile("default", deadline=None, suppress_health_check=list(HealthCheck))
+# In CI a commit gets the same examples every time.
+settings.register_profile(
+    "default",
+    derandomize="CI" in os.environ,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
 settings.load_profile("default")
 
 

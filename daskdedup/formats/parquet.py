@@ -26,12 +26,20 @@ def _batches(path: str, groups: range, names: Sequence[str], size: int) -> Itera
     with _opened(path) as file:
         # One group at a time: a reader of several keeps the pages of those that it has passed.
         for group in groups:
-            yield from file.iter_batches(size, [group], list(names), use_threads=False)
+            left = file.metadata.row_group(group).num_rows
+            for batch in file.iter_batches(size, [group], list(names), use_threads=False):
+                if (left := left - len(batch)) < 0:
+                    break
+                yield batch
+            if left:
+                raise ValueError(f"row group {group} does not hold the rows that the footer says")
 
 
 def open_table(path: str) -> ColumnarPart:
     with _opened(path) as file:
         sizes = [file.metadata.row_group(g).num_rows for g in range(file.num_row_groups)]
         cuts = (0, *accumulate(sizes))
+        if min(sizes, default=0) < 0 or cuts[-1] != file.metadata.num_rows:
+            raise ValueError("its row groups do not add up to its rows")
         schema = file.schema_arrow.remove_metadata()
         return ColumnarPart(path, cuts[-1], cuts[:-1], schema, _batches)

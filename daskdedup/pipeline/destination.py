@@ -65,15 +65,19 @@ def given_paths(result: Result) -> list[str]:
     return list(result.manifest.get("given", ()))
 
 
+def sought(result: Result, file: str, given: Iterable[str] = ()) -> str | None:
+    """A message, if the run's folders and globs, or those `given`, would find a new file."""
+    if not _real(file).startswith(f"{_real(result.root.path)}/"):
+        for path in (*given_paths(result), *given):
+            if _finds(path, file):
+                return f"{file} would be read as a part of the input {path} next time"
+    return None
+
+
 def require_unsought(result: Result, file: str, given: Iterable[str] = ()) -> None:
-    """Refuse a new file that the run's folders and globs, or those `given`, would find."""
-    if _real(file).startswith(f"{_real(result.root.path)}/"):
-        return
-    for path in (*given_paths(result), *given):
-        if _finds(path, file):
-            raise InputError(
-                f"{file} would be read as a part of the input {path} next time: write outside it"
-            )
+    """For records, which would pass for more input."""
+    if message := sought(result, file, given):
+        raise InputError(f"{message}: write outside it")
 
 
 def _finds(path: str, file: str) -> bool:

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
+from daskdedup.execute.progress import Progress
 from daskdedup.formats.decisions import writer_for
 from daskdedup.pipeline.decision_columns import PARTNER_ID, Decisions, rows_of
-from daskdedup.pipeline.destination import new_file, require_harmless, require_unsought
+from daskdedup.pipeline.destination import new_file, require_harmless, sought
 from daskdedup.stages.options import require_choice
 from daskdedup.store.folder import absolute
 
@@ -98,7 +99,8 @@ def _export_decisions(
             yield pa.table([*table.columns, *(mask[at] for mask in masks)], [*names, *others])
 
     require_harmless(result, target)
-    require_unsought(result, target)
+    if message := sought(result, target):
+        Progress().say(f"warning: {message}; move it before running dedup again")
     with new_file(result, target) as file:
         writer.write(file, tables(), lambda: count_rows(selection, rows))
     return sum(sizes)

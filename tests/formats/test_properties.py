@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import io
 import json
@@ -76,6 +77,15 @@ def test_a_damaged_file_is_read_or_refused_by_name_and_never_crashes(folder, nam
     except InputError as error:
         assert str(path) in str(error)  # noqa: PT017
     path.unlink()
+
+
+def test_no_damaged_byte_of_a_parquet_file_changes_its_rows_unnoticed(folder):
+    WRITERS["a.parquet"](folder / "a.parquet", VECTORS)
+    content = (folder / "a.parquet").read_bytes()
+    for at in range(len(content)):
+        path = write(folder / "flipped.parquet", content[:at] + b"\1" + content[at + 1 :])
+        with contextlib.suppress(InputError):
+            assert len(vectors_of(opened(path))) == len(VECTORS)
 
 
 @given(

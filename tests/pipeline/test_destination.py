@@ -88,11 +88,11 @@ def test_a_csv_of_one_column_has_a_row_for_each_null(made, tmp_path):
     assert found == made[1]["duplicate_of"].tolist()
 
 
-def test_an_export_into_the_runs_input_folder_is_refused(client, tmp_path):
+def test_an_export_into_the_runs_input_folder_is_warned_of(client, tmp_path, capsys):
     (tmp_path / "in").mkdir()
     np.save(tmp_path / "in/a.npy", embeddings(ROWS))
     run, _ = dedup(tmp_path / "run", client, tmp_path / "in")
-    with pytest.raises(InputError, match="would be read as a part of the input"):
-        run.select().export(tmp_path / "in/kept.npy")
+    run.select().export(tmp_path / "in/kept.npy")
+    assert "would be read as a part of the input" in capsys.readouterr().err
     write_report(run, tmp_path / "in/report.html")
-    assert sorted(os.listdir(tmp_path / "in")) == ["a.npy", "report.html"]
+    assert sorted(os.listdir(tmp_path / "in")) == ["a.npy", "kept.npy", "report.html"]
