@@ -5,13 +5,14 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from distributed import Client
 
 from daskdedup.errors import InputError
 from daskdedup.execute import cuda, dashboard, preflight
-from daskdedup.execute.local import local_client
+from daskdedup.execute.local import local_client, require_workers
 from daskdedup.execute.progress import Progress
 from daskdedup.execute.resources import GPU_THREADS, Resources, client_resources, local_resources
 from daskdedup.kernels.backend import backend
@@ -128,7 +129,7 @@ def _local(where: Where, progress: Progress) -> Launch:
             progress.say(dashboard.directions(link))
             if where.device != "cpu":
                 progress.say(f"Device: {backend(device).name}" + f" ({note})" * bool(note))
-            yield Cluster(client, resources, device=device)
+            yield Cluster(client, resources, partial(require_workers, client), device=device)
 
     return Launch(resources, start)
 

@@ -15,7 +15,9 @@ from typing import Any
 import dask.config
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
 from distributed.comm import inproc
+from distributed.core import Status
 
+from daskdedup.errors import DaskdedupError
 from daskdedup.execute.dashboard import LOOPBACK, PRIVATE_ADDRESS, OnDemand, link
 from daskdedup.execute.resources import Resources
 
@@ -107,11 +109,21 @@ def deaf_to_interrupts() -> Iterator[None]:
 def local_setting(processes: bool, profile: bool) -> Iterator[str]:
     """Ready this process to start workers; give a scratch folder for them."""
     with contextlib.ExitStack() as stack:
-        stack.enter_context(dask.config.set(worker_config(profile)))
+        # A nanny restarts its worker. Dask would close it for good if that worker were away, even
+        # for another restart, 15 seconds after a death.
+        patience = {"distributed.deploy.lost-worker-timeout": "3650d"}
+        stack.enter_context(dask.config.set(worker_config(profile) | patience))
         if processes:
             stack.enter_context(_children_skip_main())
             stack.enter_context(_environment_restored())
         yield stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+
+
+def require_workers(client: Client) -> None:
+    """Raise once every worker of a local cluster is gone for good, which Dask would wait out."""
+    gone = Status.closed, Status.failed
+    if all(worker.status in gone for worker in list(client.cluster.workers.values())):
+        raise DaskdedupError("the local workers could not be restarted: run again to go on")
 
 
 @contextlib.contextmanager

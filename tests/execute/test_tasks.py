@@ -2,11 +2,12 @@ import errno
 import os
 from functools import partial
 
+import dask.config
 import pytest
 
 from daskdedup.errors import DaskdedupError, InputError
 from daskdedup.execute.cluster import Cluster
-from daskdedup.execute.local import local_client
+from daskdedup.execute.local import local_client, require_workers
 from daskdedup.execute.resources import Resources
 from daskdedup.execute.tasks import Unit, run_units
 
@@ -53,3 +54,23 @@ def test_a_unit_that_keeps_killing_workers_fails_by_name():
         pytest.raises(DaskdedupError, match="unit 7 of stage search"),
     ):
         list(run_units(Cluster(client, RESOURCES), "search", units))
+
+
+def die_once(flag):
+    if not flag.exists():
+        flag.touch()
+        os._exit(1)
+
+
+@pytest.mark.system
+def test_a_slow_restart_does_not_lose_a_worker_and_a_lost_one_is_an_error(tmp_path):
+    resources = Resources(1, 1, 10**9)
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "0s"}),
+        local_client(resources, processes=True) as (client, _),
+    ):
+        cluster = Cluster(client, resources, partial(require_workers, client))
+        assert list(run_units(cluster, "test", [Unit(0, partial(die_once, tmp_path / "died"))]))
+        client.sync(client.cluster.workers[0].close)
+        with pytest.raises(DaskdedupError, match="could not be restarted"):
+            list(run_units(cluster, "test", [Unit(0, int)]))

@@ -116,12 +116,13 @@ def test_exports_are_identical_for_any_workers_memory_and_files(tmp_path):
     for n, part in enumerate(np.array_split(vectors, 17)):
         np.save(tmp_path / f"parts/{n}.npy", part)
     exports, regrouped = set(), set()
-    ways = [("whole.npy", 1, "4GB"), ("parts", 2, "520MB"), ("whole.npy", 3, "4GB")]
+    ways = [("whole.npy", 1, "4GB"), ("parts", 2, "100MB"), ("whole.npy", 3, "4GB")]
+    ways += [("parts", 5, "1GB")]  # Enough units that rows are regrouped.
     for source, workers, limit in ways:
         out = tmp_path / f"run{workers}"
         flags = "--search", "probe", "--eps", 0.1, "--workers", workers, "--memory-limit", limit
         done = command("dedup", tmp_path / source, "--out", out, *flags, "--json")
-        if done.returncode == 2:  # More threads a worker need more memory.
+        if done.returncode == 2:  # Refused, with the least limit that works.
             needed = done.stderr.split("at least ")[1].strip()
             done = command("dedup", tmp_path / source, "--out", out, *flags[:-1], needed, "--json")
         regrouped.add("regroup" in json.loads(done.stdout)["seconds"])
