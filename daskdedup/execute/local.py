@@ -121,6 +121,7 @@ def local_setting(processes: bool, profile: bool) -> Iterator[str]:
 
 def require_workers(client: Client) -> None:
     """Raise once every worker of a local cluster is gone for good, which Dask would wait out."""
+    assert client.cluster is not None
     gone = Status.closed, Status.failed
     if all(worker.status in gone for worker in list(client.cluster.workers.values())):
         raise DaskdedupError("the local workers could not be restarted: run again to go on")
