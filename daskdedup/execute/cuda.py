@@ -11,9 +11,8 @@ from daskdedup.errors import InputError
 from daskdedup.execute import dashboard
 from daskdedup.execute.local import deaf_to_interrupts, local_setting
 from daskdedup.execute.resources import Resources
+from daskdedup.extras import how_to_install
 from daskdedup.kernels.backend import backend, gpu_count
-
-_INSTALL = 'install dask-cuda, which the extras "cuda12" and "cuda13" hold'
 
 
 def has_dask_cuda() -> bool:
@@ -32,15 +31,16 @@ def gpus_to_use(device: str, workers: int | None) -> tuple[int, str]:
     usable = gpus if has_dask_cuda() else 1
     if workers is not None and workers > usable:
         problem = f"workers is {workers}, and each needs a GPU of its own"
-        remedy = _INSTALL if workers <= gpus else f"give at most {gpus}"
+        remedy = how_to_install("cuda") if workers <= gpus else f"give at most {gpus}"
         if device == "cuda":
             raise InputError(f"{problem}: {remedy}")
         return 0, f"{problem}; to use GPUs, {remedy}"
     # Where dask-cuda starts the workers, they decide: this process must not start CUDA.
     if not has_dask_cuda() and backend(device).name == "cpu":
         return 0, "neither torch nor CuPy can use the GPU"
-    spare = workers is None and usable < gpus
-    return workers or usable, f"on 1 of {gpus} GPUs; to use all, {_INSTALL}" * spare
+    if workers is None and usable < gpus:
+        return usable, f"on 1 of {gpus} GPUs; to use all, {how_to_install('cuda')}"
+    return workers or usable, ""
 
 
 @contextlib.contextmanager
@@ -49,7 +49,7 @@ def cuda_client(resources: Resources, profile: bool = False) -> Iterator[tuple[C
     try:
         dask_cuda = importlib.import_module("dask_cuda")
     except ImportError as error:
-        raise InputError(f"dask-cuda does not import ({error}): {_INSTALL}") from None
+        raise InputError(f"dask-cuda does not import ({error}): {how_to_install('cuda')}") from None
 
     with local_setting(True, profile) as scratch, contextlib.ExitStack() as stack:
         with deaf_to_interrupts():

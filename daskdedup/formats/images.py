@@ -19,6 +19,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from daskdedup.errors import InputError
+from daskdedup.extras import how_to_install
 from daskdedup.formats.files import is_local, resolve
 from daskdedup.formats.locks import locked
 
@@ -261,7 +262,7 @@ def decode(path: str, convert: Callable[[Image], Image] | None = None) -> Image:
     try:
         from PIL import Image, UnidentifiedImageError
     except ImportError:
-        raise ImportError("reading images needs Pillow: pip install 'daskdedup[torch]'") from None
+        raise ImportError(f"reading images needs Pillow: {how_to_install('torch')}") from None
     try:
         with open(path, "rb") as file, Image.open(file) as image:
             return image.convert("RGB") if convert is None else convert(image)

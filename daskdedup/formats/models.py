@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from daskdedup.errors import InputError
+from daskdedup.extras import how_to_install
 from daskdedup.formats import files
 from daskdedup.formats.files import Found
 from daskdedup.formats.parts import WIDEST
@@ -24,7 +25,6 @@ from daskdedup.kernels.arrays import Array
 
 DEFAULTS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
 _CONFIGS = ("modules.json", "config.json")
-_INSTALL = 'run pip install ".[embed]" in the daskdedup checkout'
 
 
 def _as_given(item: Any) -> Any:
@@ -155,7 +155,8 @@ def _loading(name: str) -> Iterator[None]:
     except Exception as error:
         ours = ("torch", "transformers", "sentence_transformers", "huggingface_hub")
         if isinstance(error, ModuleNotFoundError) and error.name in ours:
-            raise InputError(f"embedding with {name} needs {error.name}: {_INSTALL}") from None
+            remedy = how_to_install("embed")
+            raise InputError(f"embedding with {name} needs {error.name}: {remedy}") from None
         raise InputError(f"the model {name} cannot be loaded ({_brief(error)})") from None
 
 

@@ -1,13 +1,14 @@
 """PyTorch samplers, loaders and datasets."""
 
+from daskdedup import extras as _extras
+
 try:
     import torch  # noqa: F401
 except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
     raise ModuleNotFoundError(
-        'daskdedup.training needs PyTorch: run pip install ".[torch]" in the daskdedup checkout',
-        name="torch",
+        f"daskdedup.training needs PyTorch: {_extras.how_to_install('torch')}", name="torch"
     ) from None
 
 from daskdedup.training.balanced import CostBalancedSampler
