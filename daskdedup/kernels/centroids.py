@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskdedup.kernels.arrays import ROUNDING, Array, aligned, raw
+from daskdedup.kernels.compiling import compiled
 from daskdedup.kernels.products import fetch, load_row, multiply, norms, pack, unit_rows
-from daskdedup.kernels.simd import PANEL, ROWS, at_least, compiled, dot, largest, lowest_bit
+from daskdedup.kernels.simd import PANEL, ROWS, at_least, dot, largest, lowest_bit
 from daskdedup.kernels.sketch import Sketched, allowance, sketch
 
 # The centroids of one chunk stay in a core's second-level cache while the rows pass.

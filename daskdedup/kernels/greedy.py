@@ -3,8 +3,9 @@
 import numpy as np
 
 from daskdedup.kernels.arrays import Array, raw, threshold
+from daskdedup.kernels.compiling import compiled
 from daskdedup.kernels.products import norms
-from daskdedup.kernels.simd import compiled, dot, widen
+from daskdedup.kernels.simd import dot, widen
 
 
 def survive(vectors: Array, compared: Array, eps: float) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.centroids import nearest
-from daskdedup.kernels.simd import compiled
+from daskdedup.kernels.compiling import compiled
 
 # k-means++ finds small, well-separated clusters, but costs a pass over the points for each mean.
 _MOST_SPREAD = 128

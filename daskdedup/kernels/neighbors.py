@@ -8,8 +8,9 @@ import numpy as np
 from daskdedup.kernels import kmeans
 from daskdedup.kernels.arrays import Array, aligned
 from daskdedup.kernels.centroids import nearest
+from daskdedup.kernels.compiling import compiled
 from daskdedup.kernels.products import pack, project, unit_rows
-from daskdedup.kernels.simd import PANEL, ROWS, at_least, compiled, lowest_bit, tile
+from daskdedup.kernels.simd import PANEL, ROWS, at_least, lowest_bit, tile
 
 # Rows are normalised and packed this many bytes at a time, and stay in the second-level cache.
 _SLICE_BYTES = 1 << 19

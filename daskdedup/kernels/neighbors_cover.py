@@ -4,10 +4,10 @@ import numpy as np
 
 from daskdedup.kernels import kmeans
 from daskdedup.kernels.arrays import Array
+from daskdedup.kernels.compiling import compiled
 from daskdedup.kernels.hashing import hashes
 from daskdedup.kernels.neighbors import chain, cosines, label_rows
 from daskdedup.kernels.products import unit_rows
-from daskdedup.kernels.simd import compiled
 
 #: Groups that are formed together. More give tighter groups, at a cost per row that grows alike.
 CELL_GROUPS = 256

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdedup.kernels.arrays import Array, raw
+from daskdedup.kernels.compiling import compiled
 from daskdedup.kernels.products import pack
-from daskdedup.kernels.simd import PANEL, compiled, lowest_bit
+from daskdedup.kernels.simd import PANEL, lowest_bit
 from daskdedup.kernels.sketch import Sketched
 
 # Visits listed at once. A flood of near-identical rows may visit hundreds of cells each.

@@ -3,7 +3,8 @@
 import numpy as np
 
 from daskdedup.kernels.arrays import Array, aligned, raw
-from daskdedup.kernels.simd import PANEL, ROWS, compiled, dot, prefetch, tile, widen
+from daskdedup.kernels.compiling import compiled
+from daskdedup.kernels.simd import PANEL, ROWS, dot, prefetch, tile, widen
 
 # Rows are fetched this far ahead of their use: they are usually scattered, and far from cache.
 _AHEAD = 6

@@ -11,15 +11,12 @@ which tells the stored types apart: int8, float16, float32 and float64.
 import functools
 import platform
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 from llvmlite import ir
 from numba.core import cgutils, codegen, config, types
 from numba.core.types import containers
 from numba.extending import intrinsic
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 _ARM = platform.machine().lower() in ("aarch64", "arm64")
@@ -43,11 +40,6 @@ _PAIR_INSTRUCTIONS = {
 _I32, _I64, _F32, _F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
 _INT = types.int64
 _FLOATS = ir.VectorType(_F32, _LANES)
-
-
-def compiled(function: _Function) -> _Function:
-    """Compile on first use, cache on disk, and run without the GIL."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
 def _instruction(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], Any]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from daskdedup.kernels.arrays import ROUNDING, Array
+from daskdedup.kernels.compiling import compiled
 from daskdedup.kernels.products import pack, project, unit_rows
-from daskdedup.kernels.simd import compiled
 
 MOST_AXES = 256
 _WIDTHS = (7, 15, 23, 31, 39, 47, 63, 79, 95, 127, 191, 255)  # with the rest, whole pairs

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdedup.kernels.arrays import ROUNDING, Array, aligned, raw
+from daskdedup.kernels.compiling import compiled
 from daskdedup.kernels.pairs import Best, Keys, Pairs
 from daskdedup.kernels.products import fetch
 from daskdedup.kernels.simd import (
@@ -17,7 +18,6 @@ from daskdedup.kernels.simd import (
     at_least,
     bit_count,
     code_tile,
-    compiled,
     dot,
     lowest_bit,
     prefetch,

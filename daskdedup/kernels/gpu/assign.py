@@ -9,12 +9,13 @@ import numpy as np
 from daskdedup.kernels import centroids as on_cpu
 from daskdedup.kernels.arrays import Array, raw
 from daskdedup.kernels.centroids import Centroids
+from daskdedup.kernels.compiling import compiled
 from daskdedup.kernels.gpu.memory import Engine, Stay
 from daskdedup.kernels.gpu.operands import Side
 from daskdedup.kernels.gpu.sweep import Sweep
 from daskdedup.kernels.pairs import Pairs
 from daskdedup.kernels.products import load_row
-from daskdedup.kernels.simd import compiled, dot
+from daskdedup.kernels.simd import dot
 from daskdedup.kernels.sketch import Sketched
 
 # Raw vectors, their item size, and an array with an entry for each item.

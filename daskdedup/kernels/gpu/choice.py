@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 from daskdedup.errors import InputError
+from daskdedup.extras import how_to_install
 from daskdedup.kernels.backend import CPU, Backend
 from daskdedup.kernels.gpu import trial
 from daskdedup.kernels.gpu.devices import Device, cupy_device, numpy_device, torch_device
@@ -55,7 +56,7 @@ def choose(required: bool, libraries: Mapping[str, Callable[[], Device]] = LIBRA
         warn("no GPU library passed its check, so this worker uses its CPU")
         return CPU
     problem = f"neither torch nor CuPy can use this worker's GPU ({'; '.join(absent)})"
-    remedy = 'in the daskdedup source folder, pip install ".[cuda13]" (".[cuda12]" for CUDA 12)'
+    remedy = how_to_install("cuda")
     if required:
         raise InputError(f"device is 'cuda', but {problem}: {remedy}")
     warn(f"{problem}, so it uses its CPU: {remedy}")
