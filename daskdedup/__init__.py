@@ -7,21 +7,26 @@ from daskdedup.errors import DamageError, DaskdedupError, InputError
 from daskdedup.version import __version__
 
 if TYPE_CHECKING:
+    from daskdedup import streams as streams
     from daskdedup.pipeline.reading import embed, read
     from daskdedup.pipeline.run import Run, open_run
     from daskdedup.pipeline.selection import Selection
     from daskdedup.pipeline.verbs import Pipeline
     from daskdedup.report import write_report
+    from daskdedup.stages.plan import Plan
     from daskdedup.stages.weights import weight_table
     from daskdedup.store.tables import open_weight_table
+    from daskdedup.streams.weights import WeightTable
 
 __all__ = [
     "DamageError",
     "DaskdedupError",
     "InputError",
     "Pipeline",
+    "Plan",
     "Run",
     "Selection",
+    "WeightTable",
     "__version__",
     "embed",
     "open_run",
@@ -34,8 +39,10 @@ __all__ = [
 # Imported on first use, so that `--help` and a loader's workers do not wait for Dask.
 _HOMES = {
     "Pipeline": "pipeline.verbs",
+    "Plan": "stages.plan",
     "Run": "pipeline.run",
     "Selection": "pipeline.selection",
+    "WeightTable": "streams.weights",
     "embed": "pipeline.reading",
     "open_run": "pipeline.run",
     "open_weight_table": "store.tables",

@@ -3,17 +3,16 @@
 import contextlib
 import io
 import json
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, cast
 
 import click
 from click.core import ParameterSource
 
+from daskdedup.cli.options import together
 from daskdedup.errors import InputError
+from daskdedup.pipeline.keywords import WhereKeywords
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-_OPTIONS = (
+cluster_options = together(
     click.option("--workers", type=int, metavar="N", help="Local worker processes."),
     click.option("--memory-limit", metavar="SIZE", help="Memory for each worker, such as 2GB."),
     click.option("--device", default="auto", help="auto, cpu or cuda (one worker a GPU)."),
@@ -22,21 +21,15 @@ _OPTIONS = (
     click.option("--submit", is_flag=True, help="With --slurm: make this command a job, too."),
     click.option("--performance-report", metavar="FILE", help="Save Dask's report, as HTML."),
 )
-_KEYWORDS = ("workers", "memory_limit", "device", "client", "slurm", "performance_report")
 
 
-def cluster_options(command: _Command) -> _Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
-def take_cluster(flags: dict[str, Any], out: str, dry_run: bool) -> dict[str, Any] | None:
+def take_cluster(flags: dict[str, Any], out: str, dry_run: bool) -> WhereKeywords | None:
     """Remove these flags from `flags`, as keywords for `Pipeline.run` and `Pipeline.plan`.
 
     None means that the command has been handed on to run elsewhere.
     """
-    where, submit = {name: flags.pop(name) for name in _KEYWORDS}, flags.pop("submit")
+    where = cast(WhereKeywords, {name: flags.pop(name) for name in WhereKeywords.__annotations__})
+    submit = flags.pop("submit")
     if submit and where["slurm"] is None:
         raise InputError("--submit runs this command as a SLURM job: give --slurm FILE.yaml too")
     if where["slurm"] is None or not (submit or dry_run):
@@ -45,7 +38,8 @@ def take_cluster(flags: dict[str, Any], out: str, dry_run: bool) -> dict[str, An
     from daskdedup.execute.cluster import Where
     from daskdedup.execute.slurm import driver, scripts
     from daskdedup.execute.slurm.settings import load
-    from daskdedup.store.folder import Folder, absolute
+    from daskdedup.paths import absolute
+    from daskdedup.store.folder import Folder
 
     context, settings = click.get_current_context(), load(where["slurm"])
     device, as_json = settings.device(Where(**where).device), context.params.get("as_json", False)

@@ -1,7 +1,7 @@
 """`daskdedup dedup`."""
 
 import json
-from dataclasses import asdict
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -61,9 +61,10 @@ def dedup(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Find the duplicates in INPUT: .npy, Parquet or Zarr files, folders or globs.
+    """Find the duplicates in INPUT: files, folders or globs of embeddings, texts or images.
 
-    The same command resumes an interrupted run.
+    Embeddings are .npy, Parquet, Zarr, JSON Lines, CSV and more. Texts and images are embedded
+    first; --text names the column. The same command resumes an interrupted run.
     """
     if (where := take_cluster(flags, out, dry_run)) is None:
         return
@@ -71,9 +72,11 @@ def dedup(
     if dry_run:
         from daskdedup.execute.cluster import Where
         from daskdedup.pipeline import driver
+        from daskdedup.stages.plan import Plan
 
         plan = driver.plan(pipeline._input, pipeline._steps, Where(**where), out)
-        click.echo(json.dumps(asdict(plan)) if as_json else str(plan))
+        figures = {field.name: getattr(plan, field.name) for field in fields(Plan)}
+        click.echo(json.dumps(figures) if as_json else str(plan))
         return
     run = pipeline.run(out, **where)
     summary = run.summary

@@ -37,7 +37,10 @@ def export(
     eps: tuple[float, ...],
     count: int | None,
     fraction: float | None,
+    rows: str,
+    columns: str | None,
     dataset: tuple[str, ...],
+    shards: int | None,
     **flags: Any,
 ) -> None:
     """Write RUN's decisions, or with --dataset its records, to OUTPUT.
@@ -56,12 +59,10 @@ def export(
         raise InputError("--submit has no use without --dataset: leave it out")
     if (where := take_cluster(flags, output, False)) is None:
         return
-    if where["device"] == "auto":
-        del where["device"]
-    source = [path for path in dataset if path] or bool(dataset)
-    with selection._result.reading():
-        several = eps if len(set(eps)) > 1 else ()
-        written = write(selection, output, eps=several, dataset=source, **flags, **where)
+    source, several = [path for path in dataset if path] or bool(dataset), len(set(eps)) > 1
+    written = write(
+        selection, output, rows, eps if several else None, columns, source, shards, True, where
+    )
     click.echo(
         f"Wrote {output}: {written.count:,} {written.kind} "
         f"({selection.kept:,} kept, {selection.removed:,} removed)"

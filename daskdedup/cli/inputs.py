@@ -1,19 +1,17 @@
 """The flags that say how to read the input."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from daskdedup.cli.options import together
 from daskdedup.errors import InputError
 
 if TYPE_CHECKING:
     from daskdedup.pipeline.verbs import Pipeline
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-_RAW_OPTIONS = (
+raw_options = together(
     click.option("--ids", metavar="COLUMN", help="The column of ids."),
     click.option("--ids-file", metavar="FILE", help="One id a line, or a .npy file of ids."),
     click.option("--text", multiple=True, metavar="COLUMN", help="Embed this column; repeatable."),
@@ -22,9 +20,9 @@ _RAW_OPTIONS = (
     click.option("--dim", type=int, metavar="D", help="The width of a raw memmap or of a model."),
     click.option("--dtype", metavar="T", help="The type of a raw memmap or of a model's vectors."),
 )
-_OPTIONS = (
+input_options = together(
     click.option("--vectors", metavar="COLUMN", help="The column of embeddings."),
-    *_RAW_OPTIONS,
+    raw_options,
     click.option(
         "--on-invalid",
         default="error",
@@ -33,18 +31,6 @@ _OPTIONS = (
 )
 _RAW_FLAGS = ("text", "model", "batch_size")
 _FLAGS = ("vectors", "ids", "ids_file", "dim", "dtype", "on_invalid", *_RAW_FLAGS)
-
-
-def input_options(command: _Command) -> _Command:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
-def raw_options(command: _Command) -> _Command:
-    for option in reversed(_RAW_OPTIONS):
-        command = option(command)
-    return command
 
 
 @dataclass(frozen=True)
@@ -65,8 +51,8 @@ def raw_input(inputs: tuple[str, ...], **flags: Any) -> "Pipeline":
 
 def take_input(flags: dict[str, Any], inputs: tuple[str, ...]) -> "Pipeline":
     """Remove these flags from `flags`, and start a pipeline with them."""
-    from daskdedup.formats.files import resolve
     from daskdedup.formats.raw import looks_raw
+    from daskdedup.paths import absolute
     from daskdedup.pipeline.reading import read
 
     own = {name: flags.pop(name) for name in _FLAGS}
@@ -74,7 +60,7 @@ def take_input(flags: dict[str, Any], inputs: tuple[str, ...]) -> "Pipeline":
     asked = raw["text"] or raw["model"] is not None
     if asked and vectors is not None:
         raise InputError("--vectors reads embeddings, and --text and --model make them: give one")
-    if asked or (vectors is None and looks_raw([resolve(path) for path in inputs])):
+    if asked or (vectors is None and looks_raw([absolute(path) for path in inputs])):
         return raw_input(inputs, **own, **raw)
     if raw["batch_size"] is not None:
         raise InputError("--batch-size is for embedding: also give --text or --model")

@@ -70,7 +70,7 @@ def _manner(opened: Opened) -> tuple[Any, ...]:
 
 def _compressed(file: IO[bytes], name: str) -> contextlib.AbstractContextManager[Any]:
     suffix = name.lower().rpartition(".")[2]
-    if suffix == "gz":
+    if suffix in ("gz", "gzip"):
         return gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0)
     if suffix == "xz":
         return lzma.LZMAFile(file, "wb")

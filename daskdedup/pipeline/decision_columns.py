@@ -1,5 +1,6 @@
 """The columns of a selection's decisions, block by block, as Arrow."""
 
+import re
 import tempfile
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +11,23 @@ import pyarrow as pa
 
 from daskdedup.kernels.arrays import Array
 from daskdedup.pipeline.result import Result, is_blank
-from daskdedup.stages.dataset import State
+from daskdedup.stages.dataset import DEDUP_BLANKS, REFERENCE_BLANKS, State
 from daskdedup.store.records import read_table
 
 #: The id of the row that `duplicate_of` numbers. It costs a pass over all the ids.
 PARTNER_ID = "duplicate_of_id"
 _REASONS = pa.array([State(number).name.lower() for number in range(len(State))])
+
+
+def eps_column(eps: float) -> str:
+    """The name of the column that says which rows a further eps keeps."""
+    return f"keep_{np.format_float_positional(eps, trim='-')}"
+
+
+def is_decision(name: str) -> bool:
+    """Whether a table of decisions, of any run, could have this column."""
+    fixed = "row", "id", "keep", "reason", PARTNER_ID, *DEDUP_BLANKS, *REFERENCE_BLANKS
+    return name in fixed or re.fullmatch(r"keep_[0-9.]+", name) is not None
 
 
 def id_block(result: Result, block: int) -> pa.Array:

@@ -1,7 +1,6 @@
 """Where an export goes: never over an input, and whole or not at all."""
 
 import contextlib
-import errno
 import glob
 import os
 import re
@@ -14,19 +13,17 @@ import numpy as np
 import xxhash
 
 from daskdedup.errors import InputError
+from daskdedup.paths import filesystem, is_url, lies_in, real
+from daskdedup.pipeline.kept_rows import SELECTIONS
 from daskdedup.pipeline.result import Result
-from daskdedup.store.folder import PARTIAL, Folder, filesystem, is_url
+from daskdedup.store.arrays import METADATA
+from daskdedup.store.folder import PARTIAL, Folder, place, tidy_parents, writing
 from daskdedup.store.lease import LEASES
 from daskdedup.store.manifest import ATTEMPT, MANIFEST, STAGES
 
 _INSIDE = f".daskdedup{PARTIAL}"
 # In the run folder: for each folder exported, a hash of each file that was put there.
 _RECEIPTS = "exports"
-_UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EISDIR, errno.ENOTDIR, errno.EEXIST)
-
-
-def _real(path: str) -> str:
-    return path if is_url(path) else os.path.realpath(path)
 
 
 def _paths(value: Any) -> Iterator[str]:
@@ -42,19 +39,19 @@ def require_harmless(
     result: Result, target: str, inputs: Iterable[str] = (), folder: bool = False
 ) -> None:
     """Refuse a target that is, lies in or holds an input or a part of the run."""
-    own = (STAGES, MANIFEST, ATTEMPT, LEASES, _RECEIPTS, "selections", "zarr.json")
+    own = (STAGES, MANIFEST, ATTEMPT, LEASES, _RECEIPTS, SELECTIONS, METADATA)
     recorded = _paths([v for key, v in result.manifest.items() if key not in ("stages", "given")])
-    real = _real(target)
+    goal = real(target)
     if os.path.exists(target) and not (os.path.isfile(target) or os.path.isdir(target)):
         raise InputError(f"{target} is a pipe or a device, and would be replaced: give a file")
     for path in {*recorded, *inputs, *map(result.root.locate, own)}:
-        for place in {_real(path), f"{_real(os.path.dirname(path))}/{os.path.basename(path)}"}:
-            if real == place or real.startswith(f"{place}/"):
+        for name in {real(path), f"{real(os.path.dirname(path))}/{os.path.basename(path)}"}:
+            if goal == name or goal.startswith(f"{name}/"):
                 raise InputError(
                     f"{target} is, or lies in, an input or a part of the run ({path}): "
                     "write elsewhere"
                 )
-            if folder and place.startswith(f"{real}/"):
+            if folder and name.startswith(f"{goal}/"):
                 raise InputError(
                     f"{target} holds an input or a part of the run ({path}): give a new folder"
                 )
@@ -67,7 +64,7 @@ def given_paths(result: Result) -> list[str]:
 
 def sought(result: Result, file: str, given: Iterable[str] = ()) -> str | None:
     """A message, if the run's folders and globs, or those `given`, would find a new file."""
-    if not _real(file).startswith(f"{_real(result.root.path)}/"):
+    if not lies_in(file, result.root.path):
         for path in (*given_paths(result), *given):
             if _finds(path, file):
                 return f"{file} would be read as a part of the input {path} next time"
@@ -90,8 +87,7 @@ def _finds(path: str, file: str) -> bool:
             pattern.match(file[: slash.start()]) and _finds_in(file[slash.end() :])
             for slash in re.finditer("/", file)
         )
-    inside = f"{_real(path).rstrip('/')}/"
-    return _real(file).startswith(inside) and _finds_in(_real(file).removeprefix(inside))
+    return lies_in(file, path) and _finds_in(real(file).removeprefix(real(path)))
 
 
 def _finds_in(relative: str) -> bool:
@@ -99,22 +95,11 @@ def _finds_in(relative: str) -> bool:
 
 
 @contextlib.contextmanager
-def writing(target: str) -> Iterator[None]:
-    """Turn a place that cannot be written into an error that names it."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in _UNWRITABLE:
-            raise
-        raise InputError(f"{target} cannot be written: {error.strerror}") from None
-
-
-@contextlib.contextmanager
 def new_file(result: Result, target: str, inputs: Iterable[str] = ()) -> Iterator[IO[bytes]]:
     """A file that takes the name `target` if the block ends without error."""
     require_harmless(result, target, inputs)
     parent, _, name = target.rpartition("/")
-    with writing(target), Folder(parent).create(name) as file:
+    with writing(target), tidy_parents(target), Folder(parent).create(name) as file:
         yield file
 
 
@@ -128,7 +113,7 @@ class Destination:
 
     @classmethod
     def of(cls, result: Result, target: str, folder: bool) -> "Destination":
-        parent, _, name = (path := _real(target)).rpartition("/")
+        parent, _, name = (path := real(target)).rpartition("/")
         work = Folder(f"{parent}/.{name}{PARTIAL}")
         if folder and os.path.isdir(path) and not os.path.isdir(work.path):
             # The folder may be a disk of its own, or the only place that the user can write.
@@ -165,7 +150,7 @@ class Destination:
 
     def publish_file(self, built: str) -> None:
         with writing(self.path):
-            _move(built, self.path)
+            place(built, self.path)
 
     def publish_folder(self, built: Folder) -> None:
         """Put the files of `built` in the place of an earlier export's."""
@@ -181,7 +166,7 @@ class Destination:
         for name in set(target.names()) - {_INSIDE}:
             target.remove(name)
         for name in built.names() if target.local else [name for name, _ in _marks(built.path)]:
-            _move(built.locate(name), target.locate(name))
+            place(built.locate(name), target.locate(name))
 
     def clear_work(self) -> None:
         parent, _, name = self.work.path.rpartition("/")
@@ -203,13 +188,3 @@ def _marks(folder: str) -> Iterator[tuple[str, int]]:
             name, state = path[len(folder) + 1 :], os.lstat(path)
             seen = name, state.st_size, state.st_mtime_ns
             yield name, xxhash.xxh3_64_intdigest(repr(seen).encode())
-
-
-def _move(source: str, target: str) -> None:
-    if not is_url(source):
-        os.replace(source, target)
-        return
-    system, inside = filesystem(source)
-    if not getattr(system, "async_impl", False):
-        system.makedirs(filesystem(target)[1].rpartition("/")[0], exist_ok=True)
-    system.cp_file(inside, filesystem(target)[1])

@@ -1,9 +1,8 @@
 """A selection, written out: its decisions as a table, or the original records."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +10,22 @@ import pyarrow as pa
 from daskdedup.errors import InputError
 from daskdedup.execute.progress import Progress
 from daskdedup.formats.decisions import writer_for
-from daskdedup.pipeline.decision_columns import PARTNER_ID, Decisions, rows_of
+from daskdedup.formats.foreign import foreign_content
+from daskdedup.paths import Path, absolute
+from daskdedup.pipeline.decision_columns import (
+    PARTNER_ID,
+    Decisions,
+    eps_column,
+    id_block,
+    is_decision,
+    rows_of,
+)
 from daskdedup.pipeline.destination import new_file, require_harmless, sought
-from daskdedup.stages.options import require_choice
-from daskdedup.store.folder import absolute
-
-if TYPE_CHECKING:
-    from daskdedup.pipeline.selection import Selection
+from daskdedup.pipeline.keywords import WhereKeywords, column_names, listed, require_known, where_of
+from daskdedup.pipeline.result import Result
+from daskdedup.pipeline.selection import Selection, select
+from daskdedup.stages.options import require_choice, require_share
+from daskdedup.store.folder import writing
 
 ROWS = ("kept", "removed", "all")
 
@@ -31,49 +39,46 @@ class Written:
 
 
 def export(
-    selection: "Selection",
-    path: str | os.PathLike[str],
+    selection: Selection,
+    path: Path,
     rows: str,
-    *,
-    eps: Iterable[float] | float = (),
-    columns: Sequence[str] | str | None = None,
-    dataset: Any = False,
-    shards: int | None = None,
-    progress: bool = True,
-    **where: Any,
+    eps: Iterable[float] | float | None,
+    columns: Sequence[str] | str | None,
+    dataset: Any,
+    shards: int | None,
+    progress: bool,
+    where: WhereKeywords,
 ) -> Written:
-    """See `Selection.export`, and docs/exports.md."""
+    """See `Selection.export`."""
+    require_known("export", where)
     require_choice("rows", rows, ROWS)
-    target, others = absolute(path), list(eps) if isinstance(eps, Iterable) else [eps]
-    if dataset is not False and dataset is not None:
-        from daskdedup.execute.cluster import Where
-        from daskdedup.pipeline.export_dataset import export_dataset
+    target = absolute(path, "the output")
+    others = [require_share("eps", one) for one in listed(eps)]
+    if dataset is False or dataset is None:
+        for name, value in {"shards": shards, **where}.items():
+            if value is not None and (name, str(value)) != ("device", "auto"):
+                raise InputError(f"{name} has no use without dataset= (--dataset): leave it out")
+        with selection._result.reading():
+            return Written(_export_decisions(selection, target, rows, others, columns), "rows")
+    from daskdedup.pipeline.export_dataset import export_dataset
 
-        if others or columns is not None:
-            raise InputError(
-                "several eps, and a choice of columns, are for a table of decisions: "
-                "a dataset takes one selection and keeps all its columns"
-            )
-        if unknown := set(where) - {field.name for field in fields(Where)}:
-            raise TypeError(f"export() got an unexpected keyword argument {min(unknown)!r}")
-        named = None if dataset is True else dataset
-        return Written(
-            *export_dataset(selection, target, rows, named, shards, Where(**where), progress)
+    if others or columns is not None:
+        raise InputError(
+            "several eps, and a choice of columns, are for a table of decisions: "
+            "a dataset takes one selection and keeps all its columns"
         )
-    if given := [name for name, value in {"shards": shards, **where}.items() if value is not None]:
-        raise InputError(f"{given[0]} has no use without dataset= (--dataset): leave it out")
-    return Written(_export_decisions(selection, target, rows, others, columns), "rows")
+    named, cluster = None if dataset is True else dataset, where_of("export", where)
+    with selection._result.reading():
+        return Written(*export_dataset(selection, target, rows, named, shards, cluster, progress))
 
 
 def _export_decisions(
-    selection: "Selection",
+    selection: Selection,
     target: str,
     rows: str,
     eps: Sequence[float],
     columns: Sequence[str] | str | None,
 ) -> int:
-    from daskdedup.pipeline.run import Run
-
     result, writer = selection._result, writer_for(target)
     if writer.columns and (eps or columns is not None):
         raise InputError(
@@ -82,7 +87,7 @@ def _export_decisions(
         )
     decisions, sizes = Decisions(result), list[int]()
     names = list(writer.columns or _chosen_columns(decisions, columns))
-    others = {f"keep_{_spelled(one.eps)}": one for one in (Run(result).select(eps=e) for e in eps)}
+    others = {eps_column(one): select(result, one) for one in eps}
 
     def tables() -> Iterator[pa.Table]:
         if not result.layout.rows:
@@ -99,6 +104,7 @@ def _export_decisions(
             yield pa.table([*table.columns, *(mask[at] for mask in masks)], [*names, *others])
 
     require_harmless(result, target)
+    _require_replaceable(result, target)
     if message := sought(result, target):
         Progress().say(f"warning: {message}; move it before running dedup again")
     with new_file(result, target) as file:
@@ -106,18 +112,28 @@ def _export_decisions(
     return sum(sizes)
 
 
-def count_rows(selection: "Selection", rows: str) -> int:
+def _require_replaceable(result: Result, target: str) -> None:
+    """Refuse to replace anything but decisions: a forgotten `dataset=` must not cost the data."""
+    first_id = str(next(iter(id_block(result, 0)), ""))
+    with writing(target):
+        found = foreign_content(target, is_decision, result.layout.rows, first_id)
+    if found:
+        raise InputError(
+            f"{target} holds {found}, which decisions would replace: write to another file, with "
+            "dataset= (--dataset) if you want the records, or remove this one first"
+        )
+
+
+def count_rows(selection: Selection, rows: str) -> int:
     return selection.kept * (rows != "removed") + selection.removed * (rows != "kept")
-
-
-def _spelled(eps: float | None) -> str:
-    return np.format_float_positional(eps or 0.0, trim="-")
 
 
 def _chosen_columns(decisions: Decisions, columns: Sequence[str] | str | None) -> list[str]:
     if columns is None:
         return decisions.names
-    names = [name.strip() for name in columns.split(",")] if isinstance(columns, str) else columns
+    names = column_names("columns", columns)
+    if isinstance(columns, str):
+        names = [name.strip() for name in columns.split(",")]
     for name in names or [""]:
         require_choice("a column", name, [*decisions.names, PARTNER_ID])
     return list(dict.fromkeys(names))

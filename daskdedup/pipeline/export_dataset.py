@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 import xxhash
@@ -24,11 +24,11 @@ from daskdedup.pipeline.destination import (
     given_paths,
     require_harmless,
     require_unsought,
-    writing,
 )
 from daskdedup.pipeline.export import count_rows
 from daskdedup.pipeline.originals import Originals, find_originals, image_places
 from daskdedup.pipeline.result import Result
+from daskdedup.pipeline.selection import Selection
 from daskdedup.stages.export_chosen import Chosen, has_written, store_chosen
 from daskdedup.stages.export_join import Ids
 from daskdedup.stages.export_links import PATH, export_links
@@ -36,11 +36,8 @@ from daskdedup.stages.export_tables import ById, export_tables
 from daskdedup.stages.export_tars import export_tars
 from daskdedup.stages.options import require_whole
 from daskdedup.stages.stage import Runner, watching
-from daskdedup.store.folder import Folder
+from daskdedup.store.folder import Folder, tidy_parents, writing
 from daskdedup.store.lease import Lease
-
-if TYPE_CHECKING:
-    from daskdedup.pipeline.selection import Selection
 
 _LINKED_DECISIONS = "decisions.csv"
 # A folder whose name is a column and its value, as Hive, Spark and pyarrow write them.
@@ -49,7 +46,7 @@ _PARTITION = re.compile(r"(?:^|/)([^/=]+)=[^/]*/")
 
 @dataclass(frozen=True)
 class _Job:
-    selection: "Selection"
+    selection: Selection
     rows: str
     originals: Originals
 
@@ -104,7 +101,7 @@ class _Job:
 
 
 def export_dataset(
-    selection: "Selection",
+    selection: Selection,
     target: str,
     rows: str,
     named: Any,
@@ -131,7 +128,7 @@ def export_dataset(
             destination.require_free()
     name = os.path.basename(target)
     places = None if listing is None else image_places(result, listing)
-    with _working(destination, inputs, where, progress) as runner:
+    with tidy_parents(destination.path), _working(destination, inputs, where, progress) as runner:
         if listing is not None:
             built, kind = _links(runner, job, listing, places), "links"
         elif originals.kind == "tars":

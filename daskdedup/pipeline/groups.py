@@ -55,7 +55,7 @@ def _jump(links: Array, own: Array) -> bool:
     return moved
 
 
-def _sizes(result: Result, links: Array) -> Array:
+def group_sizes(result: Result, links: Array) -> Array:
     """By row, how many rows it stands for."""
     sizes = _zeros(result, "int64")
     for part in _parts(result):
@@ -67,7 +67,7 @@ def groups(selection: "Selection", min_size: int) -> Iterator[tuple[int, Array]]
     result = selection._result
     with result.reading():
         links = survivors(selection)
-    sizes, parts = _sizes(result, links), _parts(result)
+    sizes, parts = group_sizes(result, links), _parts(result)
     ends, members, total = _zeros(result, "int64"), _zeros(result, "int64"), 0
     for part in parts:
         ends[part] = total + np.cumsum(sizes[part]) - sizes[part]
@@ -86,7 +86,7 @@ def groups(selection: "Selection", min_size: int) -> Iterator[tuple[int, Array]]
 
 def group_weights(selection: "Selection", power: float) -> Array:
     result, links = selection._result, survivors(selection)
-    sizes, weights = _sizes(result, links), _zeros(result, "float64")
+    sizes, weights = group_sizes(result, links), _zeros(result, "float64")
     for part in _parts(result):
         grouped = links[part] >= 0
         weights[part][grouped] = sizes[links[part][grouped]] ** -power

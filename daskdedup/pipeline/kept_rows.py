@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import xxhash
 
+from daskdedup.cache import cache_folder
+from daskdedup.errors import DaskdedupError
 from daskdedup.kernels.arrays import Array
 from daskdedup.pipeline.result import Result
 from daskdedup.store.folder import Folder
@@ -15,17 +17,16 @@ from daskdedup.store.tables import MappedTable
 SELECTIONS = "selections"
 
 
-def _cache() -> Folder:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Folder(os.path.abspath(home)) / "daskdedup"
-
-
 def writable(result: Result) -> Folder:
     """The run folder, or the user's cache where that is remote or read-only."""
     if result.root.local and os.access(result.root.path, os.W_OK):
         return result.root
-    os.makedirs(_cache().path, exist_ok=True)
-    return _cache()
+    if (cache := cache_folder()) is None:
+        raise DaskdedupError(
+            f"neither {result.root.path} nor a cache folder can be written: "
+            "set XDG_CACHE_HOME to a folder that can"
+        )
+    return Folder(cache)
 
 
 def kept_table(result: Result, masks: Callable[[], Iterable[Array]]) -> MappedTable:
@@ -44,17 +45,17 @@ def kept_table(result: Result, masks: Callable[[], Iterable[Array]]) -> MappedTa
     for rows in numbers():
         content.update(rows.data)
         count += len(rows)
-    name = f"{SELECTIONS}/{content.hexdigest()}.npy"
-    for folder in [result.root] * result.root.local + [_cache()]:
-        if _holds(folder, name, count, content.hexdigest()):
-            return MappedTable(folder.locate(name), content.hexdigest())
-    folder = writable(result)
-    with folder.create(name) as file:
-        header = {"descr": "<i8", "fortran_order": False, "shape": (count,)}
-        np.lib.format.write_array_header_1_0(file, header)
-        for rows in numbers():
-            file.write(rows.data)
-    return MappedTable(folder.locate(name), content.hexdigest())
+    digest = content.hexdigest()
+    name = f"{SELECTIONS}/{digest}.npy"
+    if result.root.local and _holds(result.root, name, count, digest):
+        return MappedTable(result.root.locate(name), digest)
+    if not _holds(folder := writable(result), name, count, digest):
+        with folder.create(name) as file:
+            header = {"descr": "<i8", "fortran_order": False, "shape": (count,)}
+            np.lib.format.write_array_header_1_0(file, header)
+            for rows in numbers():
+                file.write(rows.data)
+    return MappedTable(folder.locate(name), digest)
 
 
 def _holds(folder: Folder, name: str, count: int, digest: str) -> bool:

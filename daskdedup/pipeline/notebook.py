@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING
 
-from daskdedup.pipeline.summary import describe
+from daskdedup.pipeline.summary import counted, describe
 
 if TYPE_CHECKING:
     from daskdedup.pipeline.run import Run
@@ -27,7 +27,7 @@ def run_html(run: "Run") -> str:
 def selection_html(selection: "Selection") -> str:
     kept, rows = selection.kept, selection.kept + selection.removed
     facts = [
-        (name, f"{count:,} ({count / max(rows, 1):.1%})")
+        (name, counted(count, rows))
         for name, count in (("kept", kept), ("removed", selection.removed))
     ]
     facts += [] if selection.eps is None else [("eps", f"{selection.eps:g}")]

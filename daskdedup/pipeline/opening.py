@@ -10,6 +10,7 @@ from daskdedup.formats import files
 from daskdedup.formats.files import Found
 from daskdedup.formats.shards import SUFFIXES
 from daskdedup.formats.source import Source, open_source
+from daskdedup.paths import lies_in
 from daskdedup.pipeline.origin import Embedded
 from daskdedup.pipeline.raw_input import Raw
 from daskdedup.store.folder import Folder
@@ -133,5 +134,5 @@ def _embed(runner: "Runner", source: Embedded, job: "Job") -> "tuple[Dataset, Em
 def require_outside(out: Folder, source: Embedded) -> None:
     """Refuse an output folder inside an image folder, where it would count as a class."""
     root = source.records and source.records["root"]
-    if root and os.path.realpath(out.path).startswith(os.path.join(os.path.realpath(root), "")):
+    if root and lies_in(out.path, root):
         raise InputError(f"{out.path} would be a class of the image folder {root}: put it outside")

@@ -12,8 +12,8 @@ from daskdedup.errors import InputError
 from daskdedup.formats import files, tables, webdataset
 from daskdedup.formats.files import Found
 from daskdedup.formats.images import Listing, list_images
-from daskdedup.formats.source import is_path
 from daskdedup.kernels.arrays import Array
+from daskdedup.paths import absolute, is_path, real
 from daskdedup.pipeline.decision_columns import id_block
 from daskdedup.pipeline.matching import dataset_indices
 from daskdedup.pipeline.result import Result
@@ -76,16 +76,16 @@ def find_originals(result: Result, named: Any = None) -> Originals:
             raise InputError(f"{error}, though the run read it: {_AGAIN}") from None
     if record is None:
         return originals
-    then = {_place(one["path"]): one for one in record["files"]}
+    then = {real(one["path"]): one for one in record["files"]}
     for path, stamp in zip(originals.paths, originals.stamps, strict=True):
         # A stamp holds the path as the run spelled it.
-        if (one := then.get(_place(path))) and one["stamp"] != (
+        if (one := then.get(real(path))) and one["stamp"] != (
             stamp if one["path"] == path else files.digest(Found(one["path"]))
         ):
             raise InputError(f"{path} has changed since the run read it: {_AGAIN}")
-    same = list(map(_place, originals.paths)) == [_place(one["path"]) for one in record["files"]]
+    same = list(map(real, originals.paths)) == [real(one["path"]) for one in record["files"]]
     listing, root = originals.listing, record["root"]
-    own = listing is not None and root is not None and _place(listing.root) == _place(root)
+    own = listing is not None and root is not None and real(listing.root) == real(root)
     images = map(listing.path, range(len(listing))) if listing and own else ()
     if changed := modified_since(result, images):
         raise InputError(f"{changed} has changed since the run read it: {_AGAIN}")
@@ -104,10 +104,6 @@ def modified_since(result: Result, paths: Iterable[str]) -> str | None:
     return None
 
 
-def _place(path: str) -> str:
-    return os.path.realpath(path) if files.is_local(path) else path
-
-
 def _images(root: str) -> Originals:
     return Originals("images", (), (), listing=list_images(root, allow_empty=True))
 
@@ -119,7 +115,7 @@ def named_originals(named: Any) -> Originals:
         raise InputError(f"the source is {named!r}: give a file, folder or glob, or a list of them")
     paths = [
         one
-        for path in map(files.resolve, given)
+        for path in map(absolute, given)
         for one in ([path] if os.path.exists(path) else webdataset.expand_ranges(path))
     ]
     return replace(_found(paths), given=tuple(paths))

@@ -2,19 +2,19 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 from daskdedup.errors import InputError
-from daskdedup.formats.files import is_local, resolve
 from daskdedup.formats.parts import WIDEST
-from daskdedup.formats.source import is_path
 from daskdedup.formats.tables import format_of
 from daskdedup.kernels.arrays import Array
+from daskdedup.paths import Path, absolute, is_path, is_url
+from daskdedup.pipeline.keywords import column_names
 from daskdedup.pipeline.opening import ON_INVALID, Input
 from daskdedup.pipeline.raw_input import DTYPES, Raw
-from daskdedup.pipeline.verbs import Path, Pipeline
+from daskdedup.pipeline.verbs import Pipeline
 from daskdedup.stages.options import require_choice
 
 Ids = str | Sequence[int] | Sequence[str] | Array | None
@@ -44,7 +44,7 @@ def read(
     if isinstance(source, list | tuple):
         if not source:
             raise InputError("the list of inputs is empty")
-        source = tuple(map(resolve, source)) if all(map(is_path, source)) else list(source)
+        source = tuple(map(absolute, source)) if all(map(is_path, source)) else list(source)
     file = _ids_file(ids, ids_file, on_invalid)
     return Pipeline(Input(source, vectors, ids, file, on_invalid, dim, dtype))
 
@@ -96,10 +96,7 @@ def embed(
             raise InputError(f"{name} is {value!r}: give a whole number from 1 to {most:,}")
     dtype = DTYPES[0] if dtype is None else getattr(dtype, "__name__", str(dtype))
     require_choice("dtype", dtype, DTYPES)
-    named: Any = () if text is None else text
-    columns = tuple(named) if isinstance(named, Iterable) and not is_path(named) else (named,)
-    if not all(isinstance(name, str) for name in columns):
-        raise InputError(f"text is {text!r:.80}: give the name of a column, or a list of names")
+    columns = tuple(column_names("text", text))
     sizes = batch_size and int(batch_size), dim and int(dim)
     raw = Raw(paths, None if paths else _dataset(source), model, columns, version, *sizes, dtype)
     return Pipeline(Input(raw, None, ids, _ids_file(ids, ids_file, on_invalid), on_invalid))
@@ -122,17 +119,17 @@ def _ids_file(ids: Ids, ids_file: Path | None, on_invalid: str) -> str | None:
     require_choice("on_invalid", on_invalid, ON_INVALID)
     if ids is not None and ids_file is not None:
         raise InputError("give ids or an ids file, not both")
-    return None if ids_file is None else resolve(ids_file)
+    return None if ids_file is None else absolute(ids_file, "ids_file")
 
 
 def _paths(source: Any) -> tuple[str, ...]:
     """The source's paths; none if it is a dataset. A list of strings is what most of them are."""
     if is_path(source):
-        return (resolve(source),)
+        return (absolute(source),)
     if not isinstance(source, list | tuple) or not all(map(is_path, source)):
         return ()
     head = source[:100]
-    return tuple(map(resolve, source)) if 2 * sum(map(_names_files, head)) > len(head) else ()
+    return tuple(map(absolute, source)) if 2 * sum(map(_names_files, head)) > len(head) else ()
 
 
 def _names_files(value: Path) -> bool:
@@ -140,5 +137,5 @@ def _names_files(value: Path) -> bool:
         return True
     if value.split() != [value]:
         return False
-    remote = not is_local(value) and not value.startswith("http")
+    remote = is_url(value) and not value.startswith("http")
     return format_of(value) is not None or remote or ("/" in value and glob.has_magic(value))

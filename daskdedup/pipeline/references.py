@@ -1,7 +1,6 @@
 """What a pipeline is held against: another input, or a run's kept rows. Neither is changed."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +10,7 @@ import numpy as np
 
 from daskdedup.errors import InputError
 from daskdedup.formats.source import Source
+from daskdedup.paths import lies_in, real
 from daskdedup.pipeline.opening import Input
 from daskdedup.pipeline.raw_input import Raw
 from daskdedup.pipeline.result import Result
@@ -20,7 +20,7 @@ from daskdedup.pipeline.steps import Against
 from daskdedup.stages.dataset import Dataset
 from daskdedup.stages.stage import Facts, Runner, fingerprint
 from daskdedup.store.arrays import METADATA, StoredArray
-from daskdedup.store.folder import Folder, is_url
+from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output
 
 
@@ -52,13 +52,12 @@ class Reference:
 
     def require_apart(self, out: Folder) -> None:
         """Refuse to write into a run that is being read."""
-        if self.selection is not None:
-            own, target = (p if is_url(p) else os.path.realpath(p) for p in (self.name, out.path))
-            if f"{target}/".startswith(f"{own}/"):
-                raise InputError(
-                    f"{out.path} is the earlier run {self.name}, or lies inside it, and that run "
-                    "is never changed: give a new folder"
-                )
+        is_run = self.selection is not None
+        if is_run and (real(out.path) == real(self.name) or lies_in(out.path, self.name)):
+            raise InputError(
+                f"{out.path} is the earlier run {self.name}, or lies inside it, and that run "
+                "is never changed: give a new folder"
+            )
 
     def load(self, runner: Runner) -> Dataset:
         """The reference's rows; those that count are alive."""

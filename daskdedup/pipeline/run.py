@@ -1,7 +1,6 @@
 """A finished run."""
 
 import copy
-import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,20 +8,21 @@ import numpy as np
 
 from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array
+from daskdedup.paths import Path, absolute
 from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.selection import Selection, select
 from daskdedup.pipeline.summary import describe, summarise
 from daskdedup.stages.options import choose_size
-from daskdedup.store.folder import Folder, absolute
+from daskdedup.store.folder import Folder
 from daskdedup.store.manifest import read_manifest
 
 if TYPE_CHECKING:
     import dask.array
 
 
-def open_run(folder: str | os.PathLike[str]) -> "Run":
+def open_run(folder: Path) -> "Run":
     """Open a finished run, in any process and with no cluster."""
-    root = Folder(absolute(folder))
+    root = Folder(absolute(folder, "the run folder"))
     if (manifest := read_manifest(root)) is None:
         raise InputError(f"the run in {root.path} has not finished: run its command again to go on")
     return Run(Result(root, manifest))

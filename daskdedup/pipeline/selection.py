@@ -1,16 +1,17 @@
 """Which rows of a run are kept, and getting that out."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array, threshold
+from daskdedup.paths import Path
 from daskdedup.pipeline import groups
+from daskdedup.pipeline.keywords import WhereKeywords
 from daskdedup.pipeline.result import Result
 from daskdedup.stages.cuts import Cut, Scored, cut_at, eps_of
 from daskdedup.stages.dataset import is_kept
@@ -86,7 +87,8 @@ def _scored(result: Result) -> Scored:
 class Selection:
     """The rows kept, from `Run.select`. `len` counts them.
 
-    For a selection by size, `eps` is one less the lowest score removed.
+    `eps` is the one that it stands for: for a selection by size, one less the lowest score removed;
+    None if the run has no dedup step.
     """
 
     _result: Result
@@ -135,18 +137,30 @@ class Selection:
     def _masks(self) -> Iterator[Array]:
         return (kept for _, _, kept in self._blocks())
 
-    def export(self, path: str | os.PathLike[str], *, rows: str = "kept", **options: Any) -> None:
+    def export(
+        self,
+        path: Path,
+        *,
+        rows: str = "kept",
+        eps: float | Iterable[float] | None = None,
+        columns: str | Sequence[str] | None = None,
+        dataset: bool | Path | Sequence[Path] | None = False,
+        shards: int | None = None,
+        progress: bool = True,
+        **where: Unpack[WhereKeywords],
+    ) -> None:
         """Write the "kept", the "removed" or "all" rows, in row order. The file appears whole.
 
-        A .parquet file has each row's id, decision and scores; .txt has one id a line; .npy has
-        row numbers. `columns=` chooses among a table's columns, and `eps=[...]` adds one for each
-        eps. With `dataset=True`, or a source, the original records are written instead, on workers
-        chosen as for `Pipeline.run`; `shards=` is then the number of WebDataset tars.
+        A .parquet, .csv, .tsv or .jsonl file has each row's id, decision and scores; .txt has one
+        id a line; .npy has row numbers. `columns` chooses among a table's columns, and `eps` adds
+        one for each of its values.
+
+        With `dataset=True`, or a source, the original records are written instead, on workers
+        chosen as for `Pipeline.run`; `shards` is then the number of WebDataset tars.
         """
         from daskdedup.pipeline.export import export
 
-        with self._result.reading():
-            export(self, path, rows, **options)
+        export(self, path, rows, eps, columns, dataset, shards, progress, where)
 
     def stream(self, dataset: Any = None) -> "Stream":
         """The kept rows' numbers, ascending, as a stream over a memory-mapped file.
@@ -163,7 +177,7 @@ class Selection:
 
             return dataset_stream(self._result, self._masks, dataset)
 
-    def groups(self, min_size: int = 1) -> Iterator[tuple[int, Array]]:
+    def groups(self, *, min_size: int = 1) -> Iterator[tuple[int, Array]]:
         """Each kept row, ascending, with the rows that it stands for, itself among them.
 
         A duplicate belongs to the kept row that following `duplicate_of` leads to. Groups of

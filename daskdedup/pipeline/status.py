@@ -1,19 +1,19 @@
 """The state of a run folder, finished or not."""
 
-import os
 from dataclasses import asdict
 from typing import Any
 
 from daskdedup.errors import DamageError
+from daskdedup.paths import Path, absolute
 from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.summary import summarise
 from daskdedup.stages.verify import stage_status, verify
-from daskdedup.store.folder import Folder, absolute
+from daskdedup.store.folder import Folder
 from daskdedup.store.lease import owner
 from daskdedup.store.manifest import ATTEMPT, read_manifest, require_run
 
 
-def status(folder: str | os.PathLike[str], verifying: bool) -> dict[str, Any]:
+def status(folder: Path, verifying: bool) -> dict[str, Any]:
     """The finished result's summary, if there is one, with `state`, `stages` and `damaged`.
 
     `state` is "running" or "interrupted" while an attempt is unfinished, and `stages` are then

@@ -6,10 +6,10 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-from daskdedup.errors import InputError
 from daskdedup.execute.cluster import Where, choose
 from daskdedup.execute.progress import Progress
 from daskdedup.formats.items import LABEL, TARGET
+from daskdedup.paths import Path, absolute
 from daskdedup.pipeline.opening import Input, require_outside
 from daskdedup.pipeline.origin import Embedded
 from daskdedup.stages import columns, embed_notes, embed_store
@@ -18,7 +18,7 @@ from daskdedup.stages.embed_store import IDS, Store
 from daskdedup.stages.ingest import source_layout
 from daskdedup.stages.stage import Runner, fingerprint, watching
 from daskdedup.store.arrays import METADATA
-from daskdedup.store.folder import Folder, absolute
+from daskdedup.store.folder import Folder, tidy_parents, writing
 from daskdedup.store.lease import LEASES, Lease
 from daskdedup.store.manifest import require_usable
 
@@ -27,12 +27,11 @@ _WORK = "work"
 _SUMMARY = ("model", "invalid", "truncated", "warnings")
 
 
-def write_store(
-    given: Input, path: str | os.PathLike[str], where: Where, dry_run: bool = False
-) -> dict[str, Any]:
+def write_store(given: Input, path: Path, where: Where, dry_run: bool = False) -> dict[str, Any]:
     """Write a store, or go on with one, and give its summary. A dry run gives only its shape."""
     progress, start, root = Progress(), time.monotonic(), Folder(absolute(path))
     with contextlib.ExitStack() as stack:
+        stack.enter_context(tidy_parents(root.path))
         launch = stack.enter_context(choose(where, progress))
         require_usable(root, "store", embed_store.attributes)
         source = given.open()
@@ -50,10 +49,8 @@ def write_store(
             return {"store": root.path, **shape, "model": source.model}
         progress.say(f"Embedding {source.rows:,} rows with {source.model}")
         stack.callback(_unclaim_if_empty, root)
-        try:
+        with writing(root.path):
             lease = stack.enter_context(Lease(root, progress.say))
-        except (PermissionError, NotADirectoryError, FileNotFoundError) as error:
-            raise InputError(f"{root.path} cannot be written: {error.strerror or error}") from None
         if (facts := embed_store.attributes(root)) is None:
             embed_store.describe(root)
         with launch.start(root / _WORK, [found.path for found in source.found]) as cluster:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from daskdedup.pipeline.result import Result
+from daskdedup.stages.embed_notes import truncated_count
 
 _DEDUP_FACTS = (
     "eps",
@@ -27,6 +28,7 @@ def summarise(result: Result) -> dict[str, Any]:
     summary = {
         **counts,
         "duplicates": sum(step["duplicates"] for step in result.manifest["dedups"]),
+        "truncated": truncated_count(result.manifest["warnings"]),
         **{name: dedup.get(name) for name in _DEDUP_FACTS},
         "references": result.manifest["references"],
         "extends": result.manifest["extends"],
@@ -48,7 +50,8 @@ def _warnings(recall: dict[str, Any] | None) -> list[str]:
     ]
 
 
-def _share(count: int, rows: int) -> str:
+def counted(count: int, rows: int) -> str:
+    """A count with its share of the rows."""
     return f"{count:,} ({count / max(rows, 1):.1%})"
 
 
@@ -71,12 +74,12 @@ def describe(summary: dict[str, Any]) -> str:
     rows = summary["rows"]
     lines = [
         ("rows", f"{rows:,}"),
-        ("kept", _share(summary["kept"], rows)),
-        ("removed", _share(summary["removed"], rows)),
-        *((name, _share(summary[name], rows)) for name in _REASONS if summary[name]),
+        ("kept", counted(summary["kept"], rows)),
+        ("removed", counted(summary["removed"], rows)),
+        *((name, counted(summary[name], rows)) for name in _REASONS if summary[name]),
     ]
     for one in summary["references"]:
-        matched = _share(one["removed"], rows)
+        matched = counted(one["removed"], rows)
         lines += [("against", f"{matched} within eps {one['eps']:g} of {one['name']}")]
     if extends := summary["extends"]:
         counts = f"{extends['added']:,} rows added, {extends['skipped']:,} seen before"
@@ -97,5 +100,5 @@ def describe(summary: dict[str, Any]) -> str:
     text = [f"{name:<9}{value}" for name, value in lines]
     if smaller := summary["curve"][1:]:
         text += ["", "At a smaller eps, with no new search:"]
-        text += [f"  {p['eps']:<7g}removes {_share(p['removed'], rows)}" for p in smaller]
+        text += [f"  {p['eps']:<7g}removes {counted(p['removed'], rows)}" for p in smaller]
     return "\n".join(text)

@@ -1,16 +1,15 @@
 """The verbs that chain into a pipeline."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from daskdedup.errors import InputError
-from daskdedup.formats.files import resolve
-from daskdedup.formats.source import is_path
 from daskdedup.kernels.arrays import Array
+from daskdedup.paths import Path, absolute, is_path
+from daskdedup.pipeline.keywords import WhereKeywords, where_of
 from daskdedup.pipeline.opening import ON_INVALID, Input
 from daskdedup.pipeline.run import Run, open_run
 from daskdedup.pipeline.selection import Selection
@@ -23,17 +22,15 @@ from daskdedup.stages.options import (
     require_choice,
     require_share,
 )
-from daskdedup.store.folder import absolute
+from daskdedup.store.folder import tidy_parents
 
 if TYPE_CHECKING:
     from daskdedup.stages.plan import Plan
 
-Path = str | os.PathLike[str]
-
 
 @dataclass(frozen=True, repr=False)
 class Pipeline:
-    """An immutable chain of verbs, made by `read`. Each sees the rows that the others left."""
+    """An immutable chain of verbs, from `read` or `embed`. Each sees the rows that others left."""
 
     _input: Input
     _steps: tuple[Step, ...] = ()
@@ -160,14 +157,13 @@ class Pipeline:
             )
         return self._then(Extend(run.path if isinstance(run, Run) else absolute(run)))
 
-    def plan(self, **where: Any) -> "Plan":
+    def plan(self, **where: Unpack[WhereKeywords]) -> "Plan":
         """Estimate what `run` would do with the same keywords, from the input's shape alone."""
-        from daskdedup.execute.cluster import Where
         from daskdedup.pipeline import driver
 
-        return driver.plan(self._input, self._steps, Where(**where))
+        return driver.plan(self._input, self._steps, where_of("plan", where))
 
-    def run(self, folder: Path, *, progress: bool = True, **where: Any) -> Run:
+    def run(self, folder: Path, *, progress: bool = True, **where: Unpack[WhereKeywords]) -> Run:
         """Run into `folder`, reusing whatever an earlier run there finished.
 
         Work goes to `client=` (or a scheduler's address), else to the current client, else to
@@ -175,10 +171,11 @@ class Pipeline:
         processes instead, and `slurm=` (settings, or their YAML file) starts SLURM jobs. `device=`
         is "auto", "cpu" or "cuda". `performance_report=` names an HTML file for Dask's report.
         """
-        from daskdedup.execute.cluster import Where
         from daskdedup.pipeline import driver
 
-        driver.run(self._input, self._steps, folder, Where(**where), progress)
+        folder = absolute(folder, "the run folder")
+        with tidy_parents(folder):
+            driver.run(self._input, self._steps, folder, where_of("run", where), progress)
         return open_run(folder)
 
 
@@ -194,4 +191,4 @@ def _instead(step: Step) -> str:
 def _centroids(given: Any) -> Any:
     if given is None:
         return None
-    return resolve(given) if is_path(given) else np.array(given)
+    return absolute(given) if is_path(given) else np.array(given)

@@ -15,7 +15,9 @@ from markupsafe import Markup
 
 from daskdedup.errors import InputError
 from daskdedup.formats import tables, text
+from daskdedup.paths import Path, absolute, is_path, is_url
 from daskdedup.pipeline.destination import new_file, require_harmless
+from daskdedup.pipeline.keywords import column_names
 from daskdedup.pipeline.originals import recorded
 from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.run import Run, open_run
@@ -24,9 +26,6 @@ from daskdedup.report.items import Item, Items, find_items
 from daskdedup.report.references import reference_items
 from daskdedup.report.thresholds import KEPT_SHOWN, REMOVED_SHOWN, Pair, Stop, Sweep, sweep
 from daskdedup.report.views import ROOM, Viewer
-from daskdedup.store.folder import absolute, is_url
-
-Path = str | os.PathLike[str]
 
 _MOST_COLUMNS = 16
 _FIXED_PAIRS = 8
@@ -50,7 +49,7 @@ def write_report(
     run: Run | Path,
     to: Path | None = None,
     *,
-    show: str | Sequence[str] = (),
+    show: str | Sequence[str] | None = None,
     dataset: Path | Sequence[Path] | None = None,
 ) -> str:
     """Write one HTML file that shows what a run removed and opens offline. Returns its path.
@@ -61,11 +60,11 @@ def write_report(
     """
     run = run if isinstance(run, Run) else open_run(run)
     result = run._result
-    target = result.root.locate("report.html") if to is None else absolute(to)
+    target = result.root.locate("report.html") if to is None else absolute(to, "to")
     if not target.lower().endswith((".html", ".htm")):
         raise InputError(f"{target}: the report is a web page: give a name that ends in .html")
     require_harmless(result, target)
-    columns = list(dict.fromkeys([show] if isinstance(show, str) else show))
+    columns = list(dict.fromkeys(column_names("show", show)))
     if len(columns) > _MOST_COLUMNS:
         raise InputError(f"{len(columns)} columns are to be shown: give {_MOST_COLUMNS} at most")
     with result.reading():
@@ -135,7 +134,7 @@ def _commands(result: Result, dataset: Any) -> list[tuple[str, list[str]]]:
     start, record = ["daskdedup", "export", _from_here(result.root.path)], recorded(result)
     commands = [("The kept rows' ids and scores", [*start, "kept.parquet"])]
     if dataset is not None or record is not None:
-        given = [dataset] if isinstance(dataset, str | os.PathLike) else dataset or []
+        given = [dataset] if is_path(dataset) else dataset or []
         named = [word for path in given for word in ("--dataset", _from_here(absolute(path)))]
         paths = given or [one["path"] for one in (record["files"] if record else ())]
         name = os.path.basename(paths[0]) if len(paths) == 1 else ""

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from daskdedup.kernels.arrays import Array
-from daskdedup.pipeline.groups import _sizes, survivors
+from daskdedup.pipeline.groups import group_sizes, survivors
 from daskdedup.pipeline.selection import Selection
 from daskdedup.report.thresholds import Pair
 from daskdedup.stages.dataset import State
@@ -56,7 +56,7 @@ def largest_groups(selection: Selection) -> tuple[list[Group], int]:
     """The largest groups, and how many have more than one row."""
     result, layout = selection._result, selection._result.layout
     links = survivors(selection)
-    sizes, heads, total = _sizes(result, links), np.empty(0, np.int64), 0
+    sizes, heads, total = group_sizes(result, links), np.empty(0, np.int64), 0
     for block in range(layout.blocks):
         start, stop = layout.bounds(block)
         own = start + np.flatnonzero(sizes[start:stop] > 1)

@@ -26,6 +26,8 @@ _ID_TYPES = {
     **dict.fromkeys((pa.large_string(), pa.large_binary()), pa.large_string()),
     pa.uint64(): pa.uint64(),
 }
+_KEEP_HINT = 'keep= takes "hard", "easy", "random", "first" or columns, such as "quality:desc"'
+_WITHIN_HINT = "within= (--within) takes a column of labels, such as a class or a language"
 
 
 @dataclass(frozen=True)
@@ -43,20 +45,17 @@ def _types(columns: Columns, name: str) -> Iterator[tuple[TablePart, pa.DataType
         yield part, arrow.plain_type(part.schema.field(found).type)
 
 
-def _find(columns: Columns, names: Sequence[str]) -> pa.Schema:
-    fields = []
-    for name in names:
-        kind = pa.null()
-        for part, own in _types(columns, name):
-            try:
-                both = [pa.schema([(name, kind)]), pa.schema([(name, own)])]
-                kind = pa.unify_schemas(both, promote_options="permissive").field(0).type
-            except pa.ArrowException:
-                raise InputError(
-                    f'{part.name}: column "{name}" holds {own}, earlier files hold {kind}'
-                ) from None
-        fields.append((name, kind))
-    return pa.schema(fields)
+def _common_type(columns: Columns, name: str) -> pa.DataType:
+    kind = pa.null()
+    for part, own in _types(columns, name):
+        try:
+            both = [pa.schema([(name, kind)]), pa.schema([(name, own)])]
+            kind = pa.unify_schemas(both, promote_options="permissive").field(0).type
+        except pa.ArrowException:
+            raise InputError(
+                f'{part.name}: column "{name}" holds {own}, earlier files hold {kind}'
+            ) from None
+    return kind
 
 
 def find_ids(source: Source) -> Wanted | None:
@@ -74,19 +73,21 @@ def find_ids(source: Source) -> Wanted | None:
     return Wanted(source.ids, pa.schema([(source.id_column, widest)]), required=True)
 
 
-def find_keys(source: Source, names: Sequence[str]) -> Wanted:
-    """The columns that `keep=` and `within=` name."""
-    hint = 'keep= takes "hard", "easy", "random", "first" or columns, such as "quality:desc"'
+def find_keys(source: Source, names: Sequence[str], within: str | None = None) -> Wanted:
+    """The columns that `keep=` and `within=` name. `within` is among `names`, if it is given."""
+    hints = {name: _WITHIN_HINT if name == within else _KEEP_HINT for name in names}
     if source.table is None:
-        raise InputError(f'the input has no columns, so none is "{names[0]}"; {hint}')
-    try:
-        schema = _find(source.table, list(dict.fromkeys(names)))
-    except InputError as error:
-        raise InputError(f"{error}; {hint}") from None
-    for field in schema:
-        if not sort_keys.is_sortable(field.type):
-            raise InputError(f'column "{field.name}" holds {field.type}, which has no order')
-    return Wanted(source.table, schema)
+        raise InputError(f'the input has no columns, so none is "{names[0]}"; {hints[names[0]]}')
+    fields = []
+    for name, hint in hints.items():
+        try:
+            kind = _common_type(source.table, name)
+        except InputError as error:
+            raise InputError(f"{error}; {hint}") from None
+        if not sort_keys.is_sortable(kind):
+            raise InputError(f'column "{name}" holds {kind}, which has no order; {hint}')
+        fields.append((name, kind))
+    return Wanted(source.table, pa.schema(fields))
 
 
 def store(runner: Runner, name: str, wanted: Wanted, layout: Layout) -> Done:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import shutil
@@ -18,7 +19,9 @@ from dask.delayed import delayed
 from distributed import Client, get_client
 
 from daskdedup.errors import InputError
+from daskdedup.paths import absolute, is_url
 from daskdedup.store import tables
+from daskdedup.store.folder import tidy_parents, writing
 from daskdedup.streams.checks import amounts, vector
 from daskdedup.streams.weights import (
     BLOCK,
@@ -28,23 +31,26 @@ from daskdedup.streams.weights import (
     combine,
     running_sum,
     survey_block,
+    tabulate,
 )
 
 UNIT_BLOCKS = 64  # 32 MiB of float64 a task
 
 
 def weight_table(
-    weights: Any, path: str | os.PathLike[str], *, client: Client | None = None
+    weights: Any, folder: str | os.PathLike[str], *, client: Client | None = None
 ) -> WeightTable:
-    """Write the table behind `streams.weighted` to the folder `path`, and return it, mapped.
+    """Write the table behind `streams.weighted` to `folder`, and return it, mapped.
 
     `weights` is a Zarr, Dask or NumPy array, a list, a tensor, or the path of a Zarr array or a
     .npy file. The work runs on `client`, else the current client, else Dask's threads; workers
-    must see `path`. A table of the same weights at `path` is reused, and any other is refused.
+    must see `folder`. A table of the same weights there is reused, and any other is refused.
     Draws and checkpoints are the same as from those weights in memory.
     """
-    if "://" in os.fspath(path):
+    if is_url(path := absolute(folder, "folder")):
         raise InputError(f"{path} cannot be memory-mapped: give a folder on a file system")
+    if not isinstance(client, Client | None):
+        raise InputError(f"client is {client!r:.80}: give a dask.distributed Client")
     target = Path(path).resolve()
     existing = _existing(target)
     units, unit_rows = _units(weights), UNIT_BLOCKS * BLOCK
@@ -64,10 +70,7 @@ def weight_table(
 
     totals = each(_totals, [(survey.exponent,)] * len(units))
     befores = list(itertools.accumulate(itertools.chain(*totals), initial=0.0))
-    # Built beside the target and renamed, so that no reader ever finds half a table.
-    partial = target.with_name(f".{target.name}.partial-{uuid.uuid4().hex}")
-    partial.mkdir(parents=True)
-    try:
+    with tidy_parents(str(target)), _building(target) as partial:
         tables.allocate_weight_table(partial, survey.rows)
         plans = [
             (partial, survey.exponent, befores[number * UNIT_BLOCKS], _digests(seen))
@@ -75,6 +78,17 @@ def weight_table(
         ]
         each(_write, plans)
         tables.seal_weight_table(partial, survey)
+    return _matching(tables.open_weight_table(target), survey, target)
+
+
+@contextlib.contextmanager
+def _building(target: Path) -> Iterator[Path]:
+    """A folder beside the target that is renamed, so that no reader ever finds half a table."""
+    partial = target.with_name(f".{target.name}.partial-{uuid.uuid4().hex}")
+    with writing(str(target)):
+        partial.mkdir(parents=True)
+    try:
+        yield partial
         try:
             partial.rename(target)
         except OSError:
@@ -82,7 +96,6 @@ def weight_table(
                 raise
     finally:
         shutil.rmtree(partial, ignore_errors=True)
-    return _matching(tables.open_weight_table(target), survey, target)
 
 
 def _existing(target: Path) -> WeightTable | None:
@@ -94,7 +107,7 @@ def _existing(target: Path) -> WeightTable | None:
 
 
 def _matching(table: WeightTable, survey: Survey, target: Path) -> WeightTable:
-    if table.survey != survey:
+    if tabulate(table).survey != survey:
         raise InputError(f"{target} holds a table of other weights: remove it or give a new folder")
     return table
 
@@ -134,9 +147,7 @@ def _open(location: str) -> Any:
     try:
         if location.endswith(".npy"):
             return np.lib.format.open_memmap(location, mode="r")
-        return zarr.open_array(
-            location if "://" in location else Path(location).resolve(), mode="r"
-        )
+        return zarr.open_array(location if is_url(location) else Path(location).resolve(), mode="r")
     except (OSError, ValueError) as error:
         raise InputError(
             f"cannot read weights from {location} ({error}): give a Zarr array or a .npy file"

@@ -1,6 +1,7 @@
 """A folder on a local disk or behind an fsspec URL, whose files appear whole or not at all."""
 
 import contextlib
+import errno
 import io
 import json
 import mmap
@@ -13,38 +14,22 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from daskdedup.errors import InputError
+from daskdedup.paths import absolute as absolute
+from daskdedup.paths import filesystem as filesystem
+from daskdedup.paths import is_url as is_url
+from daskdedup.paths import nearest_existing
 
 #: Ends the name of a file that is still being written.
 PARTIAL = ".partial"
 _TEMPORARY = re.compile(r"\..*\.[0-9a-f]{12}" + re.escape(PARTIAL), re.DOTALL)
 # Larger local files are mapped, which saves copying them out of the page cache.
 _MAPPED_BYTES = 1 << 20
+_UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EISDIR, errno.ENOTDIR, errno.EEXIST)
 
 
 def is_partial(name: str) -> bool:
     """Whether `Folder.create` made this name for a file that it had not finished."""
     return _TEMPORARY.fullmatch(name) is not None
-
-
-def is_url(path: str) -> bool:
-    return "://" in path
-
-
-def absolute(path: str | os.PathLike[str]) -> str:
-    """A local path made absolute, or a URL unchanged, without a closing slash."""
-    text = os.fspath(path).removeprefix("file://")
-    return text.rstrip("/") if is_url(text) else os.path.abspath(os.path.expanduser(text))
-
-
-def filesystem(url: str) -> tuple[Any, str]:
-    """The fsspec file system of a URL, and the path inside it."""
-    import fsspec
-
-    try:
-        system, path = fsspec.core.url_to_fs(url, use_listings_cache=False)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"{url}: {error}") from None
-    return system, path
 
 
 @dataclass(frozen=True)
@@ -151,10 +136,7 @@ class Folder:
         """Refuse a local folder that cannot grow to `size` bytes."""
         if not self.local:
             return
-        existing = self.path
-        while not os.path.exists(existing):
-            existing = os.path.dirname(existing)
-        free = shutil.disk_usage(existing).free
+        free = shutil.disk_usage(nearest_existing(self.path)).free
         for parent, _, names in os.walk(self.path) if size > free else ():
             for name in names:
                 with contextlib.suppress(FileNotFoundError):
@@ -164,6 +146,34 @@ class Folder:
                 f"{self.path} needs about {size_text(size)} more, and its disk has "
                 f"{size_text(free)} free: make room, or choose a folder on another disk"
             )
+
+
+@contextlib.contextmanager
+def writing(target: str) -> Iterator[None]:
+    """Turn a place that cannot be written into an error that names it."""
+    try:
+        yield
+    except OSError as error:
+        # An object store's errors have no number: these are a bucket that is missing or not ours.
+        refused = isinstance(error, PermissionError | FileNotFoundError) and error.errno is None
+        if error.errno not in _UNWRITABLE and not refused:
+            raise
+        raise InputError(f"{target} cannot be written: {error.strerror or error}") from None
+
+
+@contextlib.contextmanager
+def tidy_parents(path: str) -> Iterator[None]:
+    """If the block fails, remove the empty folders above `path` that were not there before it."""
+    parent = os.path.dirname(path)
+    existing = parent if is_url(path) else nearest_existing(parent)
+    try:
+        yield
+    except BaseException:
+        while parent != existing:
+            with contextlib.suppress(OSError):
+                os.rmdir(parent)
+            parent = os.path.dirname(parent)
+        raise
 
 
 def size_text(size: float) -> str:
@@ -192,8 +202,7 @@ def _link(source: str, target: str) -> None:
 @contextlib.contextmanager
 def _upload(url: str, exclusive: bool) -> Iterator[IO[bytes]]:
     system, path = filesystem(url)
-    if _has_folders(system):
-        system.makedirs(path.rpartition("/")[0], exist_ok=True)
+    _make_parent(system, path)
     if exclusive:
         buffer = io.BytesIO()
         yield buffer
@@ -209,6 +218,17 @@ def _upload(url: str, exclusive: bool) -> Iterator[IO[bytes]]:
     file.commit()
 
 
-def _has_folders(system: Any) -> bool:
+def place(source: str, target: str) -> None:
+    """Give a whole file its name, in one step. Behind a URL it is copied, and `source` stays."""
+    if not is_url(source):
+        os.replace(source, target)
+        return
+    (system, built), (_, path) = filesystem(source), filesystem(target)
+    _make_parent(system, path)
+    system.cp_file(built, path)
+
+
+def _make_parent(system: Any, path: str) -> None:
     """Object stores need no folders, and asking one for a folder would make a bucket."""
-    return not getattr(system, "async_impl", False)
+    if not getattr(system, "async_impl", False):
+        system.makedirs(path.rpartition("/")[0], exist_ok=True)

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from daskdedup.errors import DamageError, InputError
-from daskdedup.streams.weights import Survey, WeightTable
+from daskdedup.paths import require_path
+from daskdedup.streams.weights import Survey, Tabulated, WeightTable
 
 WEIGHT_FORMAT = 1
 WEIGHT_MANIFEST = "weight-table.json"
@@ -87,8 +88,9 @@ def seal_weight_table(folder: Path, survey: Survey) -> None:
     (folder / WEIGHT_MANIFEST).write_text(json.dumps({"format": WEIGHT_FORMAT, **asdict(survey)}))
 
 
-def open_weight_table(path: str | os.PathLike[str]) -> WeightTable:
-    """The table that `weight_table` built in the folder `path`. It needs no scheduler."""
+def open_weight_table(folder: str | os.PathLike[str]) -> WeightTable:
+    """The table that `weight_table` built in `folder`. It needs no scheduler."""
+    path = os.path.expanduser(require_path("folder", folder))
     manifest = Path(path, WEIGHT_MANIFEST)
     try:
         fields = dict(json.loads(manifest.read_text()))
@@ -112,4 +114,4 @@ def open_weight_table(path: str | os.PathLike[str]) -> WeightTable:
                 f"{table.path} has {len(table):,} {table.values.dtype} values, not "
                 f"{survey.rows:,} float64: remove {path} and build it again"
             )
-    return WeightTable(weights, sums, survey)
+    return WeightTable(Tabulated(weights, sums, survey))

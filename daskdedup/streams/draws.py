@@ -14,7 +14,7 @@ from daskdedup.streams.hashing import Words, exponential, key, scramble, uniform
 from daskdedup.streams.nodes import WINDOW, Indices, Node, fold
 from daskdedup.streams.permutation import permute
 from daskdedup.streams.stream import Stream
-from daskdedup.streams.weights import BLOCK, Floats, WeightTable, tabulate
+from daskdedup.streams.weights import BLOCK, Floats, Tabulated, tabulate
 
 GUIDE_STEPS = 2**17  # a power of two, so that a fraction's step is exact; the guide takes 1 MiB
 
@@ -66,7 +66,7 @@ def search(cumulative: Floats, fractions: Floats, guide: Indices | None = None) 
 @dataclass(frozen=True, eq=False)
 class Draws(Node):
     method: ClassVar[str]
-    table: WeightTable
+    table: Tabulated
     count: int | None
     seed: int
 

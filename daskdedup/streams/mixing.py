@@ -26,7 +26,7 @@ from daskdedup.streams.nodes import (
     subset,
 )
 from daskdedup.streams.stream import Stream
-from daskdedup.streams.weights import WeightTable, tabulate
+from daskdedup.streams.weights import Tabulated, tabulate
 
 METHODS = ("even", "independent", "round_robin")
 WALKERS = 8192  # positions that go down the tree together, whose arrays fit the second-level cache
@@ -36,7 +36,12 @@ Portion = tuple[Node, Indices, Words, Indices]
 
 
 def mix(
-    streams: Iterable[Stream], weights: Any, size: int | None, seed: int = 0, method: str = "even"
+    streams: Iterable[Stream],
+    weights: Any,
+    size: int | None,
+    seed: int = 0,
+    *,
+    method: str = "even",
 ) -> Stream:
     """Interleave streams in proportion to `weights`, `size` positions an epoch (None: endless).
 
@@ -77,7 +82,7 @@ def mix(
 @dataclass(frozen=True, eq=False)
 class Mixture(Node):
     sources: tuple[Node, ...]
-    table: WeightTable
+    table: Tabulated
     count: int | None
     seed: int
     method: str

@@ -73,7 +73,7 @@ class Stream:
         source = self._node.source if isinstance(self._node, Pinned) else self._node
         return Stream(Pinned(source, whole("epoch", e)))
 
-    def batch(self, size: int, drop_last: bool = False) -> Stream:
+    def batch(self, size: int, *, drop_last: bool = False) -> Stream:
         """A stream of lists of rows. Later verbs move whole batches.
 
         >>> list(arange(5).batch(2))

@@ -38,8 +38,8 @@ class Survey:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WeightTable:
-    """Checked weights with their running sum, ready for `streams.weighted`."""
+class Tabulated:
+    """Checked weights with their running sum."""
 
     weights: Table
     cumulative: Table
@@ -56,6 +56,22 @@ class WeightTable:
         shares: Floats = np.ldexp(self.weights.values, self.survey.exponent)
         shares /= shares.sum()
         return shares
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WeightTable:
+    """Weights on disk, from `weight_table` or `open_weight_table`. `len` counts them.
+
+    Give it as the weights of `streams.weighted` or of a sampler. It pickles as its folder's path.
+    """
+
+    _table: Tabulated
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __repr__(self) -> str:
+        return f"<WeightTable: {len(self):,} weights>"
 
 
 def survey_block(block: Floats) -> Survey:
@@ -91,9 +107,11 @@ def running_sum(weights: Floats, exponent: int, before: float = 0.0) -> Floats:
     return sums
 
 
-def tabulate(weights: Any) -> WeightTable:
-    """The table of a list, array, tensor or Zarr array, in memory."""
+def tabulate(weights: Any) -> Tabulated:
+    """The table of a list, array, tensor or Zarr array, in memory. A table is not copied."""
     if isinstance(weights, WeightTable):
+        return weights._table
+    if isinstance(weights, Tabulated):
         return weights
     given = vector("weights", weights)
     values, blocks = np.empty(len(given)), []
@@ -101,7 +119,7 @@ def tabulate(weights: Any) -> WeightTable:
         block = values[start : start + BLOCK]
         blocks.append(survey_block(amounts("weights", given[start : start + BLOCK], start, block)))
     survey = combine(blocks)
-    return WeightTable(HeldTable(values), HeldTable(running_sum(values, survey.exponent)), survey)
+    return Tabulated(HeldTable(values), HeldTable(running_sum(values, survey.exponent)), survey)
 
 
 def class_weights(labels: Any) -> Floats:

@@ -67,14 +67,9 @@ class CostBalancedSampler(StreamSampler):
             raise InputError(f"{stream!r} is batched: give the stream of rows, and batch_size=")
         self._plans: dict[int, Node] = {}
 
-    @property
-    def costs(self) -> Floats:
-        """Each row's cost, after `power`."""
-        return self._costs.values
-
     def __repr__(self) -> str:
         options = f"batch_size={self._batch_size}, remainder={self.remainder!r}"
-        return f"{type(self).__name__}(<{len(self.costs):,} costs>, {options})"
+        return f"{type(self).__name__}(<{len(self._costs.values):,} costs>, {options})"
 
     def _node_for(self, world: int) -> Node:
         if world not in self._plans:
@@ -85,7 +80,7 @@ class CostBalancedSampler(StreamSampler):
         if self._batch_size is not None:
             return BalancedBatches(self._source, self._costs, self._batch_size, world)
         rows = streams.Stream(self._source).to_numpy()
-        order = rows[deal(self.costs[rows], world)]
+        order = rows[deal(self._costs.values[rows], world)]
         if self.remainder == "pad":  # padding repeats the first positions: make those the cheapest
             for rank in range(min(world, len(order))):
                 order[rank::world] = order[rank::world][::-1]

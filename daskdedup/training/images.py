@@ -173,6 +173,7 @@ def make_image_loader(
     split: str | None = None,
     transform: _Transform | None = None,
     target_transform: _Transform | None = None,
+    loader: Callable[[str], Any] | None = None,
     subset: _Subset | None = None,
     cache: str | os.PathLike[str] | None = None,
     allow_empty: bool = False,
@@ -185,7 +186,8 @@ def make_image_loader(
     """This rank's dataset, loader and sampler for `root`/train, or `root`/val if not `train`.
 
     Training shuffles each epoch. Validation reads each image once, in order, whatever `drop_last`
-    says. With no `transform` or `collate_fn`, images come as float tensors from 0 to 1.
+    says. With no `transform` or `collate_fn`, Pillow images come as float tensors from 0 to 1.
+    The transforms, `loader`, `subset`, `cache` and `allow_empty` go to `ImageFolder`.
 
     `archive` is a tar file of the same tree, which `stage_archive` unpacks to `scratch`; where
     there is no scratch folder, `root` is read in place. `subfolder` says where in the archive the
@@ -204,10 +206,12 @@ def make_image_loader(
     if transform is None and options.get("collate_fn") is None:
         transform = _to_tensor
     listed: dict[str, Any] = {"subset": subset, "cache": cache, "allow_empty": allow_empty}
-    dataset = ImageFolder(root, transform, target_transform, split=split, **listed)
-    loader = make_loader(dataset, batch_size, train=train, drop_last=drop_last and train, **options)
-    sampler: Any = loader.sampler
-    return dataset, loader, sampler
+    dataset = ImageFolder(root, transform, target_transform, loader, split=split, **listed)
+    batches = make_loader(
+        dataset, batch_size, train=train, drop_last=drop_last and train, **options
+    )
+    sampler: Any = batches.sampler
+    return dataset, batches, sampler
 
 
 def _above_split(tree: Path, split: str) -> Path:
@@ -224,5 +228,9 @@ def _above_split(tree: Path, split: str) -> Path:
     return folder
 
 
-def _to_tensor(image: Any) -> torch.Tensor:
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1) / 255
+def _to_tensor(image: Any) -> Any:
+    """A user's loader may give an image of one band, or what is no Pillow image at all."""
+    if not hasattr(image, "getbands"):
+        return image
+    pixels = torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
+    return pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskdedup.errors import InputError
+from daskdedup.paths import absolute
 from daskdedup.stages.neighbors_files import read_plan, stored_plan
 from daskdedup.stages.neighbors_options import (
     PlanOptions,
@@ -20,7 +21,7 @@ from daskdedup.stages.neighbors_options import (
     linked_sets,
     plan_options,
 )
-from daskdedup.store.folder import Folder, absolute
+from daskdedup.store.folder import Folder
 from daskdedup.streams import Stream
 from daskdedup.streams.hashing import Words, digest
 from daskdedup.streams.nodes import Indices, Mask, Node
@@ -141,7 +142,7 @@ class NeighborBatchSampler(StreamSampler):
         )
         sets = None if duplicates is None else _sets(duplicates, options.rows)
         options = replace(options, duplicates=None if sets is None else digest(sets))
-        place = None if folder is None else Folder(absolute(folder))
+        place = None if folder is None else Folder(absolute(folder, "folder"))
         origin = digest(held) if held is not None and place is None else None
         stream = Stream(_Planned(options, sets, place, client, origin, held))
         super().__init__(stream, num_replicas=num_replicas, rank=rank, remainder=remainder)

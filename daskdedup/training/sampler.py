@@ -73,10 +73,12 @@ class StreamSampler(DistributedSampler[Any]):
 
     @property
     def num_replicas(self) -> int:  # type: ignore[override]
+        """The number of ranks: as given, else that of the process group now, else 1."""
         return self._placement()[1]
 
     @property
     def rank(self) -> int:  # type: ignore[override]
+        """This process's rank: as given, else that in the process group now, else 0."""
         return self._placement()[0]
 
     @property
@@ -130,7 +132,7 @@ class StreamSampler(DistributedSampler[Any]):
         progress = self._latest or self._next_pass()
         return Stream(progress.shard).epoch(progress.origin.epoch).is_padding(positions)
 
-    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
+    def state_dict(self, *, consumed: int | None = None) -> dict[str, Any]:
         """The place reached, as JSON values. Ranks in step give the same, so save that of rank 0.
 
         A plain DataLoader with workers reads ahead of the trainer: give `consumed`, the number of

@@ -17,8 +17,8 @@ from typing import Any
 
 from daskdedup.errors import DaskdedupError, InputError
 from daskdedup.formats.archives import unpack
-from daskdedup.formats.files import is_local, resolve
 from daskdedup.formats.locks import locked
+from daskdedup.paths import absolute, is_url, require_path
 
 # Written into the tree before it takes its name. It says which archive the tree came from.
 _MARK = ".daskdedup-staged.json"
@@ -42,11 +42,12 @@ def stage_archive(
     the archive. The default is the SLURM job's scratch folder. With neither, nothing is unpacked
     and the result is None: read the data in place.
     """
+    subfolder = require_path("subfolder", subfolder)
     if os.path.isabs(subfolder) or ".." in Path(subfolder).parts:
-        raise InputError(f"subfolder is {os.fspath(subfolder)!r}: give a path inside the archive")
+        raise InputError(f"subfolder is {subfolder!r}: give a path inside the archive")
     if target is None and (target := _job_folder()) is None:
         return None
-    source, tree = _absolute(archive), _absolute(target)
+    source, tree = _mounted(archive, "archive"), _mounted(target, "target")
     identity = _identity(source)
     if tree.is_dir() and not (tree / _MARK).exists():
         tree /= re.sub(_SUFFIX, "", source.name, count=1, flags=re.IGNORECASE) or "data"
@@ -58,14 +59,12 @@ def stage_archive(
             raise _disk_error(error, source, tree) from None
     if not (tree / subfolder).is_dir():
         names = sorted(name for name in os.listdir(tree) if name != _MARK)
-        raise InputError(
-            f"{source} has no folder {os.fspath(subfolder)!r}: it starts with {names[:5]}"
-        )
+        raise InputError(f"{source} has no folder {subfolder!r}: it starts with {names[:5]}")
     return tree / subfolder
 
 
-def _absolute(path: str | os.PathLike[str]) -> Path:
-    if not is_local(resolved := resolve(path)):
+def _mounted(path: str | os.PathLike[str], name: str) -> Path:
+    if is_url(resolved := absolute(path, name)):
         raise InputError(f"{resolved}: an archive and its target must be on mounted file systems")
     return Path(resolved)
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import os
 from typing import Any
 
 from daskdedup import streams
 from daskdedup.errors import InputError
+from daskdedup.paths import is_path
 from daskdedup.store.tables import open_weight_table
 from daskdedup.streams.checks import one_of, whole
 from daskdedup.streams.weights import Floats, tabulate
@@ -45,8 +45,7 @@ class DistributedWeightedSampler(StreamSampler):
         shuffle: bool = True,
     ) -> None:
         weights = _weights(dataset, weights, "sample_weights", "merged_datapoint_weights")
-        on_disk = isinstance(weights, str | os.PathLike)
-        self._table = open_weight_table(weights) if on_disk else tabulate(weights)
+        self._table = tabulate(open_weight_table(weights) if is_path(weights) else weights)
         if hasattr(dataset, "__len__") and len(self._table) != len(dataset):
             raise InputError(
                 f"{len(self._table):,} weights for a dataset of {len(dataset):,} rows: "

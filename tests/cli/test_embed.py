@@ -94,8 +94,11 @@ def test_truncated_texts_are_counted_and_embedded_as_the_model_would(call):
     expected = SentenceTransformer("bert").encode(texts)
     np.testing.assert_allclose(array("store.zarr/vectors")[:-1], expected, atol=1e-4)
     for given in ("store.zarr", "long.jsonl --model bert"):
-        warning = call(f"dedup {given} --out run")["warnings"][0]
-        assert warning.startswith(f"4 of 7 texts were truncated to the model's {LIMIT} tokens")
+        summary = call(f"dedup {given} --out run")
+        assert summary["truncated"] == 4
+        assert summary["warnings"][0].startswith(
+            f"4 of 7 texts were truncated to the model's {LIMIT} tokens"
+        )
 
 
 def test_images_are_embedded_without_a_random_pooler_and_keep_their_labels(call):

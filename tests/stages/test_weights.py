@@ -41,7 +41,7 @@ def stored(kind, folder):
 @pytest.mark.parametrize("kind", ["array", "zarr", "dask", "zarr path", "npy path"])
 def test_a_table_on_disk_is_the_table_in_memory_to_the_last_bit(tmp_path, kind):
     table = weight_table(stored(kind, tmp_path), tmp_path / "table")
-    assert (table.cumulative.values == tabulate(WEIGHTS).cumulative.values).all()
+    assert (tabulate(table).cumulative.values == tabulate(WEIGHTS).cumulative.values).all()
     for method in "independent", "even", "distinct":
         on_disk, in_memory = (streams.weighted(w, 500, 1, method) for w in (table, WEIGHTS))
         assert on_disk.fingerprint == in_memory.fingerprint
@@ -56,7 +56,7 @@ def test_the_given_or_current_client_does_the_work(tmp_path, current):
         given = None if current else client
         table = weight_table(stored("zarr", tmp_path), tmp_path / "table", client=given)
         assert client.cluster.workers[0].state.executed_count >= 9
-    assert table.survey == tabulate(WEIGHTS).survey
+    assert tabulate(table).survey == tabulate(WEIGHTS).survey
 
 
 def test_reading_needs_no_dask(tmp_path):

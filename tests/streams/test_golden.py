@@ -13,9 +13,9 @@ STREAMS = {
     **{f"shuffle {n}": arange(n).shuffle(7) for n in (64, 65, 5000, 2**20 + 1, 10**12)},
     "verbs": arange(99).shuffle(2).repeat(3).shuffle(2)[5::2].epoch(1).shard(1, 4).offset(3),
     "batches": arange(10).shuffle(0).batch(2).repeat(),
-    **{m: weighted(WEIGHTS, 9000, 7, m) for m in ("independent", "even", "distinct")},
+    **{m: weighted(WEIGHTS, 9000, 7, method=m) for m in ("independent", "even", "distinct")},
     **{
-        f"mix {m}": mix(SOURCES, [1, 2.7, 0.4], 5001, 7, m)
+        f"mix {m}": mix(SOURCES, [1, 2.7, 0.4], 5001, 7, method=m)
         for m in ("even", "independent", "round_robin")
     },
     "mix endless": mix(SOURCES, [1, 2.7, 0.4], None, 7),

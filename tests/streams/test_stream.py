@@ -87,7 +87,7 @@ def test_every_difference_in_making_changes_the_fingerprint():
     base = streams.arange(10)
     changed = [base, streams.arange(11), streams.of([1]), streams.of([2]), *EVERY_KIND]
     changed += [base.shuffle(0), base.shuffle(1), base[1:], base[:9], base.offset(1)]
-    changed += [base.epoch(1), base.batch(3), base.batch(3, True), base.repeat()]
+    changed += [base.epoch(1), base.batch(3), base.batch(3, drop_last=True), base.repeat()]
     changed += [base.shard(0, 3), base.shard(1, 3), base.shard(1, 3, "drop")]
     assert len(set(changed)) == len(changed)
     assert base.shuffle(3) == streams.arange(10).shuffle(3)

@@ -50,14 +50,14 @@ def test_the_seed_breaks_ties_and_epochs_change_nothing():
 )
 def test_costs_come_from_a_table_or_a_dataset_s_indices_list(table):
     for source in table, SimpleNamespace(indices_list=table):
-        assert CostBalancedSampler(source, key="n", power=2).costs.tolist() == [9, 1, 4]
+        assert CostBalancedSampler(source, key="n", power=2)._costs.values.tolist() == [9, 1, 4]
 
 
 def test_the_first_value_of_a_pandas_group_is_taken_by_position():
     frame = pd.DataFrame({"id": list("aabb"), "n": list("4499")})
     dataset = SimpleNamespace(indices_list=[group for _, group in frame.groupby("id")])
-    assert CostBalancedSampler(dataset, "n", power=0.5).costs.tolist() == [2, 3]
-    assert CostBalancedSampler(frame["n"].astype(int)).costs.tolist() == [4, 4, 9, 9]
+    assert CostBalancedSampler(dataset, "n", power=0.5)._costs.values.tolist() == [2, 3]
+    assert CostBalancedSampler(frame["n"].astype(int))._costs.values.tolist() == [4, 4, 9, 9]
 
 
 @pytest.mark.parametrize("stream", [None, streams.weighted(TOKENS, 500)])

@@ -104,6 +104,15 @@ def test_validation_neither_shuffles_nor_drops_nor_repeats(root):
         assert rows == list(sampler) == list(range(rank, 11, 2))
 
 
+def test_a_loader_of_the_users_reads_the_images(root):
+    def first(loader):
+        return next(iter(make_image_loader(root, 2, train=False, loader=loader)[1]))[0]
+
+    grey = first(lambda path: Image.open(path).copy())
+    torch.testing.assert_close(grey, torch.arange(2).view(2, 1, 1, 1).expand(2, 1, 2, 3) / 255)
+    assert list(first(os.path.basename)) == ["ant_0.png", "ant_1.png"]
+
+
 def test_an_archive_is_staged_where_there_is_scratch_and_else_the_tree_is_read(
     root, tmp_path, monkeypatch
 ):
