@@ -4,35 +4,20 @@
 and in older Pythons its filters are missing, or chains of links can lead them astray.
 """
 
-import bz2
 import contextlib
-import gzip
 import lzma
 import os
 import shutil
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator
-from typing import IO, Any, Self
+from collections.abc import Iterator
+from typing import IO, Self
 
 from daskdedup.errors import InputError
+from daskdedup.formats.compression import codec_of, decompress
 
 _READ_BYTES = 1 << 20
 _BAD_CONTENT = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError)
-
-
-def _zstandard(file: IO[bytes]) -> Any:
-    import pyarrow as pa
-
-    return pa.input_stream(file, compression="zstd", buffer_size=_READ_BYTES)
-
-
-_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ\x00": lzma.open,
-    b"\x28\xb5\x2f\xfd": _zstandard,
-}
 
 
 class StrictMember(tarfile.TarInfo):
@@ -49,7 +34,7 @@ class StrictMember(tarfile.TarInfo):
 
 
 def unpack(archive: str, folder: str) -> None:
-    """Unpack a plain, gzip, bzip2, xz or Zstandard tar file into an empty folder.
+    """Unpack a tar file, compressed or not, into an empty folder.
 
     Files keep their times and whether they can be run, but not their owners.
     """
@@ -74,12 +59,11 @@ def decompressed(file: IO[bytes]) -> Iterator[IO[bytes]]:
     start = file.read(tarfile.BLOCKSIZE)
     file.seek(0)
     plain = start[257:262] == b"ustar"  # A first member's name may look like any other mark.
-    for mark, decompress in _DECOMPRESSORS.items():
-        if start.startswith(mark) and not plain:
-            with decompress(file) as stream:
-                yield stream
-            return
-    yield file
+    if plain or (codec := codec_of(start)) is None:
+        yield file
+        return
+    with decompress(file, codec) as stream:
+        yield stream
 
 
 def _refused(archive: str, name: str, reason: str) -> InputError:

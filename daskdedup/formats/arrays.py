@@ -145,18 +145,31 @@ def from_arrays(
         found = [name for name, array in arrays.items() if len(array.shape) == 2]
         # Failing those, one that says why it will not do.
         found = found or [name for name in arrays if naming.folded(name) in naming.VECTOR_NAMES]
-        floats = [name for name in found if arrays[name].dtype.kind == "f"]
+        likely = [name for name in found if _could_be_vectors(arrays[name])]
         named = [name for name in found if naming.folded(name) in naming.VECTOR_NAMES]
-        candidates = list(arrays) if len(arrays) == 1 else named or floats or found
+        candidates = list(arrays) if len(arrays) == 1 else named or likely or found
         wanted = naming.one_of(candidates, list(arrays), path, "array")
     array = arrays[name := naming.find_column(list(arrays), wanted, path)]
     part = array_vectors(array, f'{path}: "{name}"', *getattr(array, "chunks", ())[:1])
-    columns = {
-        name: array
-        for name, array in arrays.items()
-        if array.shape == (part.rows,) and array.dtype.kind in "biufSUTOM"
-    }
+    columns = {}
+    for key, column in arrays.items():
+        if isinstance(column, Strided) and key != name:
+            column = column.squeezed()
+        if column.shape == (part.rows,) and column.dtype.kind in "biufSUTOM":
+            columns[key] = column
+        # Ids of another length, passed over, would leave each row with its number as its id.
+        elif len(column.shape) == 1 and naming.folded(key) in ("id", "ids"):
+            raise InputError(
+                f'{path} has {column.shape[0]:,} values of {column.dtype} in "{key}", '
+                f"and {part.rows:,} vectors"
+            )
     return part, ArrayTable(columns, path, part.rows)
+
+
+def _could_be_vectors(array: Any) -> bool:
+    """Floats or quantised values, and more than one a row: not their scales, nor tokens."""
+    quantised = array.dtype.kind in "iu" and array.dtype.itemsize == 1
+    return bool(array.shape[1:] != (1,) and (array.dtype.kind == "f" or quantised))
 
 
 def zarr_vectors(array: Any, name: str) -> ArrayVectors:

@@ -4,7 +4,6 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.formats.naming import find_column as find_column
 from daskdedup.kernels.arrays import Array
 
 
@@ -45,9 +44,9 @@ def is_id(kind: pa.DataType) -> bool:
 
 
 def could_be_id(kind: pa.DataType) -> bool:
-    """Floats too: pandas turns integers into them, and `1e5` in a text file looks like one."""
+    """Floats too, into which pandas turns integers, and bytes, as old writers store text."""
     plain = plain_type(kind)
-    return is_id(plain) or plain == pa.float64()
+    return is_id(plain) or plain in (pa.float64(), pa.large_binary())
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:

@@ -25,9 +25,11 @@ NUMBER = {point: re.compile(_NUMBER.format(f"[{point}]"), re.IGNORECASE) for poi
 _LIST = re.compile(r"[\[{(]\s*(?:np\.\w+\()?(?:[-+\u2212]?\.?[0-9]|-?inf|nan).*[\]})]", re.I | re.S)
 _NUMERIC = re.compile(r"[-+\u2212(]?\d++[.,]?\d*+(?:[eE][-+]?\d+)?[-)]?")
 _WRAPPED = re.compile(r"np\.\w+\(([^()]*)\)")
+_DECIMAL_COMMA, _LIST_COMMA = re.compile(r"\d,\d"), re.compile(r",\s|\s,")
 _SWAPPED = str.maketrans(".,", ",.")
 # Nine significant digits tell any two float32 values apart.
 _FLOAT32_DIGITS = 9
+_TELLING_WORDS = 16
 
 
 def widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
@@ -53,6 +55,12 @@ def is_missing(cell: str) -> bool:
 def is_list(cell: str) -> bool:
     # One number in round brackets is an accountant's negative.
     return _LIST.fullmatch(cell) is not None and not _NUMERIC.fullmatch(cell)
+
+
+def is_spaced(cell: str) -> bool:
+    """Whether a cell holds several numbers between spaces, as `numpy.savetxt` writes a row."""
+    words = cell.split(maxsplit=_TELLING_WORDS)[:_TELLING_WORDS]
+    return len(words) > 1 and all(map(NUMBER["."].fullmatch, words))
 
 
 def seeming_type(cells: Sequence[str | None]) -> pa.DataType:
@@ -104,10 +112,12 @@ def listed(cell: str) -> list[str]:
         inner = inner[1:-1]
     if "np." in inner:
         inner = _WRAPPED.sub(r"\1", inner)
-    spaced = inner.replace(", ", " ").replace(";", " ")
-    if "." not in inner and "," in spaced and " " in spaced.strip():
-        return spaced.replace(",", ".").split(maxsplit=WIDEST)
-    return spaced.replace(",", " ").split(maxsplit=WIDEST)
+    if "." not in inner and _DECIMAL_COMMA.search(inner):
+        spaced = _LIST_COMMA.sub(" ", inner).replace(";", " ").split(maxsplit=WIDEST)
+        # In `1,2,3` the commas can only part the numbers.
+        if len(spaced) > 1 and all(number.count(",") < 2 for number in spaced):
+            return [number.replace(",", ".") for number in spaced]
+    return inner.replace(",", " ").replace(";", " ").split(maxsplit=WIDEST)
 
 
 def _number(value: Any) -> float:

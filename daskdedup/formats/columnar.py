@@ -1,15 +1,16 @@
 """Files of Arrow batches as parts: what Parquet and Arrow IPC have in common."""
 
 import bisect
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
 from daskdedup.formats import arrow
-from daskdedup.formats.naming import vector_columns
+from daskdedup.formats.choosing import vector_columns
 from daskdedup.formats.parts import require_width, stored_type
 from daskdedup.kernels.arrays import Array
 
@@ -30,6 +31,8 @@ class ColumnarPart:
     cuts: tuple[int, ...]
     schema: pa.Schema
     reader: Reader
+    #: Columns that are in the schema and not in the file: see `described`.
+    counters: Mapping[str, range] = field(default_factory=dict)
     chosen: tuple[str, ...] = ()
     width: int | None = None
     dtype: str = "float32"
@@ -65,8 +68,45 @@ class ColumnarPart:
                 yield arrow.without_nulls(values, sum(column.null_count for column in columns))
 
     def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
-        for _, batch in self._batches(start, stop, columns, _BATCH_ROWS):
-            yield pa.Table.from_batches([batch]).select(list(columns))
+        stored = [name for name in columns if name not in self.counters]
+        for row, batch in self._batches(start, stop, stored, _BATCH_ROWS):
+            found = [
+                _spelled(batch.column(name))
+                if name in stored
+                else pa.array(self.counters[name][row : row + len(batch)], pa.int64())
+                for name in columns
+            ]
+            yield pa.table(found, list(columns))
+
+
+def _is_uuid(kind: pa.DataType) -> bool:
+    return getattr(kind, "extension_name", None) == "arrow.uuid"
+
+
+def _spelled(column: pa.Array) -> pa.Array:
+    if not _is_uuid(column.type):
+        return column
+    values = column.storage.to_pylist()
+    return pa.array([one and str(uuid.UUID(bytes=one)) for one in values], pa.string())
+
+
+def described(
+    name: str, rows: int, cuts: tuple[int, ...], stored: pa.Schema, reader: Reader
+) -> ColumnarPart:
+    """A file's part, with UUIDs as text.
+
+    pandas saves an index of evenly spaced integers as a note in the schema, and not as a column.
+    """
+    counters = {}
+    for index in (stored.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(index, dict) and isinstance(key := index.get("name"), str):
+            counter = range(index["start"], index["stop"], index["step"])
+            # The note is stale if another tool has since dropped rows; pandas then ignores it too.
+            if len(counter) == rows and key not in stored.names:
+                counters[key] = counter
+    fields = [one.with_type(pa.string()) if _is_uuid(one.type) else one for one in stored]
+    schema = pa.schema([*fields, *(pa.field(key, pa.int64()) for key in counters)])
+    return ColumnarPart(name, rows, cuts, schema, reader, counters)
 
 
 def with_vectors(part: ColumnarPart, wanted: str | None) -> ColumnarPart:
@@ -78,7 +118,7 @@ def with_vectors(part: ColumnarPart, wanted: str | None) -> ColumnarPart:
     if repeated := [name for name in chosen if part.schema.get_field_index(name) < 0]:
         raise InputError(f'{part.name} has more than one column "{repeated[0]}": rename them')
     kinds, left_out = [part.schema.field(name).type for name in chosen], set(chosen)
-    rest = pa.schema([field for field in part.schema if field.name not in left_out])
+    rest = pa.schema([one for one in part.schema if one.name not in left_out])
     if arrow.is_void(kinds[0]):
         return replace(part, schema=rest, chosen=chosen)
     width: int | None = len(chosen)

@@ -10,8 +10,11 @@ from typing import Any
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.formats import cells, text
+from daskdedup.formats import cells, naming, text
 from daskdedup.formats.textual import MOST_COLUMNS, Record, Types
+
+#: Rows of bare separators are held until it is known whether a record follows them.
+MOST_NULL_RECORDS = 100_000
 
 
 class QuoteError(InputError):
@@ -89,17 +92,39 @@ class Delimited:
         return {name: at for at, name in enumerate(self.names) if name}
 
     def split(self, lines: Iterator[text.Line]) -> Iterator[Record]:
-        count = len(self.names)
+        """Where rows are known by number alone, a row of bare separators is a null record.
+
+        pandas writes one so, and passing over it would shift the rest. In a table with ids, or
+        after the last record, it is a spreadsheet's padding.
+        """
+        count, name = len(self.names), self.splitter.name
+        numbered = not any(map(naming.is_id, self.names))
+        held: list[Record] = []
         for record in self.splitter.rows(lines):
-            row = record[3]
-            # Writers quote the empty cell of a table with one column, to tell it from a blank line.
-            if not (any(row) or (count == 1 and '"' in record[2])) or text.is_blank(record[2]):
+            number, offset, line, row = record
+            if not any(row):
+                # Writers quote the empty cell of a table with one column.
+                if not (count == 1 and '"' in line):
+                    if numbered and len(row) >= count > 1 and len(held) <= MOST_NULL_RECORDS:
+                        # Equal rows share their cells.
+                        like = held[-1] if held and held[-1][2] == line else record
+                        held.append((number, offset, like[2], like[3]))
+                    continue
+            elif text.is_blank(line):
                 continue
-            if len(row) < count or (len(row) > count and any(row[count:])):
+            elif len(row) < count or (len(row) > count and any(row[count:])):
                 raise InputError(
-                    f"{self.splitter.name}: line {record[0]} has {len(row):,} cells separated by "
+                    f"{name}: line {number} has {len(row):,} cells separated by "
                     f"{self.splitter.separator!r}, and the table has {count:,} columns"
                 )
+            if held:
+                if len(held) > MOST_NULL_RECORDS:
+                    raise InputError(
+                        f"{name}: line {held[0][0]} starts over {MOST_NULL_RECORDS:,} rows of bare "
+                        f"separators, and line {number} follows them: delete the one or the others"
+                    )
+                yield from held
+                held = []
             yield record
 
     def types(self, batch: Sequence[Record], skipped: frozenset[str]) -> Types:

@@ -17,6 +17,8 @@ _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 1 << 18
 _FEWEST_ROWS = 24
 # Fewer whole numbers than this could be distinct, or in a run, by chance.
 _FEWEST_IDS = 4
+# And fewer than this could rise.
+_FEWEST_RISING = 10
 _LONGEST_NUMBER = 100
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
@@ -35,11 +37,14 @@ def open_records(path: str, quoted: bool = True) -> Opened:
     used = [at for at, column in enumerate(columns) if any(column)]
     numeric = [at for at in used if _mostly_numbers(columns[at], point)]
     at = _first_row([row[3] for row in rows], used, numeric, point)
-    if _is_header(rows[at][3], numeric, point):
+    if count == 1 and cells.is_spaced(rows[at][3][0]):
+        names: tuple[str, ...] = ("embedding",)
+    elif _is_header(rows[at][3], numeric, point):
         names, at = _names(rows[at][3], used), at + 1
     else:
-        whole = [row[3] for row in rows[at:] if len(row[3]) == count]
+        whole = [row[3] for row in rows[at:] if len(row[3]) == count and any(row[3])]
         names = _invented(list(zip(*whole, strict=True))[: used[-1] + 1], point, path)
+        at = _first_record(rows, at, names)
     above = "".join(row[2] for row in rows[:at]).encode(file.encoding)
     first = 1 + len(re.findall(r"\r\n?|\n", above.decode(file.encoding)))
     header = file.mark + above
@@ -62,7 +67,13 @@ def _sample(file: text.Text, splitter: Splitter) -> list[Record]:
     except QuoteError:
         if not filled:
             raise
-    return rows
+    # Some rows may end with separators to spare.
+    width = max((_filled_width(row[3]) for row in rows), default=0)
+    return [(*row[:3], row[3][: max(width, 2)]) for row in rows]
+
+
+def _filled_width(row: Sequence[str]) -> int:
+    return next((at for at in range(len(row), 0, -1) if row[at - 1]), 0)
 
 
 def _usual_count(rows: Sequence[Record]) -> int:
@@ -178,6 +189,22 @@ def _first_row(
     return first - 1 if header_above and not settled else first
 
 
+def _first_record(rows: Sequence[Record], at: int, names: Sequence[str]) -> int:
+    """Where a table with no header starts, given its first filled row: null records may lead."""
+
+    def is_like(one: str, other: str) -> bool:
+        return len(one) == len(other) or re.sub(r"\d+", "0", one) == re.sub(r"\d+", "0", other)
+
+    for above in reversed(range(at)):
+        if not any(row := rows[above][3]):
+            continue
+        bare = names[0] == "id" and len(row) >= len(names) and not any(row[1:])
+        if not (bare and is_like(row[0], rows[at][3][0])):
+            return at
+        at = above
+    return int(_EXCEL_HINT.fullmatch(rows[0][2]) is not None)
+
+
 def _is_familiar(row: Sequence[str]) -> bool:
     return any(map(naming.is_familiar, row))
 
@@ -213,7 +240,12 @@ def _numbers_rows(columns: Sequence[Sequence[str]], path: str) -> bool:
         return True
     several = len(first) >= _FEWEST_IDS
     if any(all(cell.lstrip("-").isdecimal() for cell in column) for column in columns[1:]):
-        return several and all(int(after) - int(one) == 1 for one, after in pairwise(first))
+        steps = {int(after) - int(one) for one, after in pairwise(first)}
+        rising = len(first) >= _FEWEST_RISING and min(steps) > 0
+        # Beside quantised values, which fit a byte.
+        others = (cell.lstrip("-") for column in columns[1:] for cell in column)
+        larger = min(map(int, first)) > 255 and all(len(cell) < 4 for cell in others)
+        return several and (steps == {1} or rising or larger)
     if several and len(set(first)) in (1, len(first)):
         return len(set(first)) > 1
     raise InputError(

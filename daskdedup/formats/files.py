@@ -14,6 +14,7 @@ import xxhash
 
 from daskdedup.errors import InputError
 from daskdedup.formats.parts import reading
+from daskdedup.paths import filesystem, is_url
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
 # The fields of an fsspec listing that change when an object does.
@@ -41,38 +42,18 @@ class Found:
     zarr: bool = False
 
 
-def _system(path: str) -> tuple[Any, str]:
-    import fsspec
-
-    try:
-        system, inside = fsspec.core.url_to_fs(path, use_listings_cache=False)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"{path}: {error}") from None
-    return system, inside
-
-
-def is_local(path: str) -> bool:
-    return "://" not in path
-
-
-def resolve(path: str | os.PathLike[str]) -> str:
-    """An absolute path, or the URL as given."""
-    text = os.fspath(path).removeprefix("file://")
-    return os.path.abspath(os.path.expanduser(text)) if is_local(text) else text.rstrip("/")
-
-
 def open_file(path: str) -> IO[bytes]:
-    if is_local(path):
+    if not is_url(path):
         return open(path, "rb")
-    system, inside = _system(path)
+    system, inside = filesystem(path)
     file: IO[bytes] = system.open(inside, "rb", block_size=_REMOTE_BLOCK)
     return file
 
 
 def read_ranges(path: str, starts: Sequence[int], count: int) -> list[Any]:
     """`count` bytes from each of `starts`. A local file is mapped, which saves a copy."""
-    if not is_local(path):
-        system, inside = _system(path)
+    if is_url(path):
+        system, inside = filesystem(path)
         stops = [start + count for start in starts]
         found: list[Any] = system.cat_ranges([inside] * len(starts), list(starts), stops)
         if errors := [error for error in found if isinstance(error, Exception)]:
@@ -98,12 +79,12 @@ def natural(path: str) -> tuple[list[list[Any]], str]:
 
 def _listing(path: str) -> list[tuple[str, bool]] | None:
     """A folder's names, and whether each is a folder; None for a file."""
-    if is_local(path):
+    if not is_url(path):
         if not os.path.isdir(path):
             os.stat(path)
             return None
         return [(entry.name, entry.is_dir()) for entry in os.scandir(path)]
-    system, inside = _system(path)
+    system, inside = filesystem(path)
     if system.info(inside)["type"] != "directory":
         return None
     return [
@@ -131,7 +112,7 @@ def _within(path: str, listing: list[tuple[str, bool]], suffixes: Collection[str
 
 def _loops(path: str) -> bool:
     """Whether a folder is a link to one that holds it."""
-    if not is_local(path) or not os.path.islink(path):
+    if is_url(path) or not os.path.islink(path):
         return False
     target = os.path.realpath(path)
     return any(os.path.realpath(parent) == target for parent in PurePath(path).parents)
@@ -160,7 +141,7 @@ def expand(path: str, suffixes: Collection[str]) -> list[Found]:
         return _matches(path, suffixes)
     except PermissionError:
         raise InputError(f"{path}: permission denied") from None
-    if listing is None and is_local(path) and not os.path.isfile(path):
+    if listing is None and not is_url(path) and not os.path.isfile(path):
         raise InputError(f"{path} is a pipe or a device, and inputs are read twice: save it first")
     with reading(path, "folder"):
         found = [Found(path)] if listing is None else _within(path, listing, suffixes)
@@ -170,10 +151,10 @@ def expand(path: str, suffixes: Collection[str]) -> list[Found]:
 
 
 def _matches(pattern: str, suffixes: Collection[str]) -> list[Found]:
-    if is_local(pattern):
+    if not is_url(pattern):
         paths, folders = glob.glob(pattern, recursive=True), set()
     else:
-        system, inside = _system(pattern)
+        system, inside = filesystem(pattern)
         entries = system.glob(inside, detail=True)
         kinds = {system.unstrip_protocol(name): entry["type"] for name, entry in entries.items()}
         paths = list(kinds)
@@ -183,7 +164,7 @@ def _matches(pattern: str, suffixes: Collection[str]) -> list[Found]:
         if path.rpartition("/")[2].startswith((".", "_")) and "*" in pattern.rpartition("/")[2][:1]:
             continue
         # Spark names a folder of shards as if it were one file.
-        folder = os.path.isdir(path) if is_local(path) else path in folders
+        folder = path in folders if is_url(path) else os.path.isdir(path)
         if folder and not _is_run(path):
             found += _within(path, _listing(path) or [], suffixes)
         elif not folder and path.lower().endswith(tuple(suffixes)):
@@ -195,8 +176,8 @@ def _matches(pattern: str, suffixes: Collection[str]) -> list[Found]:
 
 def stamp(found: Found) -> list[Any]:
     """What changes whenever the content does."""
-    if not is_local(found.path):
-        system, inside = _system(found.path)
+    if is_url(found.path):
+        system, inside = filesystem(found.path)
         entries = system.find(inside, detail=True) if found.zarr else {inside: system.info(inside)}
         return [
             [name, entry["size"], *(str(entry[key]) for key in _VERSION_FIELDS if key in entry)]
@@ -226,9 +207,9 @@ def digest(found: Found) -> str:
 
 
 def size(path: str) -> int:
-    if is_local(path):
+    if not is_url(path):
         return os.path.getsize(path)
-    system, inside = _system(path)
+    system, inside = filesystem(path)
     return int(system.size(inside))
 
 

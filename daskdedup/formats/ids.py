@@ -10,6 +10,7 @@ import pyarrow as pa
 from daskdedup.errors import InputError
 from daskdedup.formats import files, naming, npy, plain, tables, text, textual
 from daskdedup.formats.arrays import ArrayTable, to_arrow
+from daskdedup.formats.delimited import Delimited, Splitter
 from daskdedup.formats.parts import TablePart
 from daskdedup.formats.shards import MEMMAP_SUFFIXES
 from daskdedup.formats.strided import Strided
@@ -22,8 +23,7 @@ def open_ids(path: str, rows: int) -> tuple[TablePart, str]:
     """A file that should hold `rows` ids, and the name of its column."""
     if text.suffix(path) in (".npy", *MEMMAP_SUFFIXES):
         array = npy.open_array(path) if npy.has_header(path) else _memmap(path, rows)
-        if array.shape[1:] == (1,):
-            array = replace(array, shape=array.shape[:1], strides=array.strides[:1])
+        array = array.squeezed()
         if len(array.shape) != 1:
             raise InputError(f"{path} has shape {array.shape}: ids are a 1-D array")
         return ArrayTable({COLUMN: array}, path, array.shape[0]), COLUMN
@@ -34,8 +34,12 @@ def open_ids(path: str, rows: int) -> tuple[TablePart, str]:
     # Of one column with no name that we know, only the count tells if it has a header.
     unnamed = kind == "csv" and len(names) < 2 and not any(map(naming.is_familiar, names))
     if unnamed and part.rows == rows - 1:
-        return _lines(path, rows), COLUMN
-    column = names[0] if len(names) == 1 else naming.id_column(names, path)
+        file = text.examine(path)
+        syntax = Delimited(Splitter(path, "\t" if text.suffix(path) != ".csv" else ","), (COLUMN,))
+        return textual.scan(textual.Opened(file, syntax, file.mark, names=(COLUMN,))), COLUMN
+    # pandas writes its index before a Series.
+    named = [name for name in names if not naming.is_unnamed(name)] or names
+    column = named[0] if len(named) == 1 else naming.id_column(names, path)
     if column is None and part.rows:
         raise InputError(f'{path} has no column of ids among {naming.shown(names)}: name it "id"')
     return part, column or COLUMN
@@ -45,9 +49,11 @@ def _lines(path: str, rows: int) -> TablePart:
     """One id a line, kept as typed, below an optional line such as `id`."""
     opened = plain.open_records(path, COLUMN, trimmed=True)
     part = textual.scan(opened)
-    if part.rows == rows + 1 > 1:
+    if part.rows > 1 and part.rows - rows in (0, 1):
         first, second = islice(opened.syntax.split(opened.text.lines()), 2)
-        if naming.is_familiar(first[2]):
+        # With no line to spare, `text` or `key` may be an id. `id` means that one is missing.
+        name = text.content(first[2])
+        if naming.is_familiar(name) and (part.rows > rows or naming.folded(name) in ("id", "ids")):
             return textual.scan(replace(opened, first=second[0], offset=second[1]))
     return part
 

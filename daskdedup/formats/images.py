@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 
 from daskdedup.errors import InputError
 from daskdedup.extras import how_to_install
-from daskdedup.formats.files import is_local, resolve
 from daskdedup.formats.locks import locked
+from daskdedup.paths import absolute, is_url
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -102,12 +102,12 @@ def list_images(
     for name, path in ("root", root), ("cache", "" if cache is None else cache):
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"{name} is {path!r:.80}: give the path of a folder")
-    root = resolve(root)
-    if cache is not None and not is_local(resolve(cache)):
+    root = absolute(root)
+    if cache is not None and is_url(absolute(cache)):
         raise InputError(f"{cache}: the cache must be on a mounted file system")
-    if not is_local(root):
+    if is_url(root):
         raise InputError(f"{root}: an image folder must be on a mounted file system")
-    listing = _walk(root)[0] if cache is None else _cached(root, resolve(cache))
+    listing = _walk(root)[0] if cache is None else _cached(root, absolute(cache))
     suffixes = ", ".join(SUFFIXES)
     if not len(listing):
         raise InputError(f"{root} holds no image ({suffixes}) in class folders")

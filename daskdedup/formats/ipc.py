@@ -8,9 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from daskdedup.formats.columnar import ColumnarPart
-from daskdedup.formats.files import is_local, open_file
+from daskdedup.formats.columnar import ColumnarPart, described
+from daskdedup.formats.files import open_file
 from daskdedup.formats.parts import reading
+from daskdedup.paths import is_url
 
 _FILE_MAGIC = b"ARROW1"
 
@@ -19,7 +20,7 @@ _FILE_MAGIC = b"ARROW1"
 def _opened(path: str) -> Iterator[Any]:
     with (
         reading(path, "Arrow file"),
-        pa.memory_map(path) if is_local(path) else open_file(path) as f,
+        open_file(path) if is_url(path) else pa.memory_map(path) as f,
     ):
         indexed = f.read(len(_FILE_MAGIC)) == _FILE_MAGIC
         f.seek(0)
@@ -48,6 +49,5 @@ def open_table(path: str) -> ColumnarPart:
     with _opened(path) as reader:
         cuts = (0, *accumulate(len(batch) for batch in _stored(reader)))
         # Passing over a stream's batches is cheap only where it is mapped.
-        seekable = is_local(path) or isinstance(reader, pa.ipc.RecordBatchFileReader)
-        schema = reader.schema.remove_metadata()
-    return ColumnarPart(path, cuts[-1], cuts[:-1] if seekable else (0,), schema, _batches)
+        seekable = not is_url(path) or isinstance(reader, pa.ipc.RecordBatchFileReader)
+        return described(path, cuts[-1], cuts[:-1] if seekable else (0,), reader.schema, _batches)

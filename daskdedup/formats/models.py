@@ -22,6 +22,7 @@ from daskdedup.formats import files
 from daskdedup.formats.files import Found
 from daskdedup.formats.parts import WIDEST
 from daskdedup.kernels.arrays import Array
+from daskdedup.paths import absolute
 
 DEFAULTS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
 _CONFIGS = ("modules.json", "config.json")
@@ -107,7 +108,7 @@ def find_model(given: Any, modality: str | None, version: str | None) -> Model:
         )
     name = os.fspath(DEFAULTS[modality] if given is None else given)
     with _loading(name):
-        if os.path.exists(folder := files.resolve(name)) or name.startswith(("/", ".", "~")):
+        if os.path.exists(folder := absolute(name)) or name.startswith(("/", ".", "~")):
             configs = [c for c in _CONFIGS if os.path.isfile(os.path.join(folder, c))]
             if not configs:
                 raise InputError(f"the model {folder} is not a folder with a config.json")

@@ -1,13 +1,9 @@
-"""Which columns hold the vectors and the ids."""
+"""The names of columns: matching them, and those that are usual for vectors and ids."""
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from daskdedup.errors import InputError
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 VECTOR_NAMES = ("embedding", "embeddings", "vector", "vectors", "emb", "embs")
 # In order of trust: a name counts only if no column has one from an earlier group.
@@ -18,7 +14,6 @@ _ID_NAMES = (
     ("image_path",),
 )
 _FAMILIAR = frozenset((*VECTOR_NAMES, "text", *(name for group in _ID_NAMES for name in group)))
-_NUMBERED = re.compile(r"(.*?)[ _.\-\[(]*([0-9]{1,6})[\])]?")
 _UNNAMED = re.compile(r"column_[0-9]+|unnamed: [0-9]+|__index_level_[0-9]+__")
 _MOST_SHOWN = 24
 
@@ -33,6 +28,15 @@ def folded(name: str) -> str:
 
 def unnamed(position: int) -> str:
     return f"column_{position + 1}"
+
+
+def is_unnamed(name: str) -> bool:
+    """Whether we, pandas or Polars gave this name to a column that had none."""
+    return _UNNAMED.fullmatch(folded(name)) is not None
+
+
+def is_id(name: str) -> bool:
+    return any(folded(name).replace(" ", "_") in group for group in _ID_NAMES)
 
 
 def is_familiar(name: str) -> bool:
@@ -83,63 +87,3 @@ def one_of(candidates: Sequence[str], names: Sequence[str], file: str, what: str
         )
     hint = "; to embed text, name its column with --text" if what == "column" else ""
     raise NoVectorsError(f"{file} has no {what} of vectors among {shown(names)}{hint}")
-
-
-def vector_columns(
-    schema: "pa.Schema", wanted: str | None, file: str, loose: bool = False
-) -> tuple[str, ...]:
-    """One column of lists, or a column for each dimension.
-
-    `wanted` is a name, the stem of numbered names, or names between commas. `loose` is for text,
-    where one bad cell makes a whole column look like strings.
-    """
-    from daskdedup.formats.arrow import is_number, is_text, is_vector, is_void, value_type
-
-    types = dict(zip(schema.names, schema.types, strict=True))
-    numbers = {name for name, kind in types.items() if is_number(kind)}
-    series = _series(schema.names, numbers, loose)
-    if wanted is not None:
-        if not any(folded(name) == folded(wanted) for name in types):
-            if (stem := folded(wanted).rstrip("*").rstrip(" _.-")) in series:
-                return series[stem]
-            if "," not in wanted:
-                raise NoVectorsError(
-                    f'{file} has no column "{wanted}"; its columns are {shown(schema.names)}'
-                )
-            return tuple(find_column(schema.names, name, file) for name in wanted.split(","))
-        kind = types[name := find_column(schema.names, wanted, file)]
-        if not (is_vector(kind) or (loose and is_text(kind)) or is_void(kind)):
-            raise InputError(f'{file}: column "{name}" holds {kind}, not lists of numbers')
-        return (name,)
-    lists = [name for name, kind in types.items() if is_vector(kind)]
-    floats = [name for name in lists if "int" not in str(value_type(types[name]))]
-    named = [
-        name
-        for name, kind in types.items()
-        if folded(name) in VECTOR_NAMES
-        and (name in lists or (loose and is_text(kind)) or is_void(kind))
-    ]
-    if named or floats or (lists and not series):
-        return (one_of(named or floats or lists, schema.names, file, "column"),)
-    if series:
-        return series[one_of(list(series), [f"{stem}*" for stem in series], file, "run of columns")]
-    # A table of nothing but numbers and an id, such as x, y and z.
-    rest = [n for n in types if not is_familiar(n) and not _UNNAMED.fullmatch(folded(n))]
-    bare = len(rest) > 1 and numbers.issuperset(rest) and "text" not in map(folded, types)
-    if loose and bare and any(str(types[name]) == "double" for name in rest):
-        return tuple(rest)
-    return (one_of([], schema.names, file, "column"),)
-
-
-def _series(names: Sequence[str], numbers: set[str], loose: bool) -> dict[str, tuple[str, ...]]:
-    """Runs of numeric columns such as `dim_0`, `dim_1`, by stem, each in numerical order."""
-    groups: dict[str, list[tuple[int, str]]] = {}
-    for name in names:
-        if (match := _NUMBERED.fullmatch(folded(name))) and not _UNNAMED.fullmatch(folded(name)):
-            groups.setdefault(match[1], []).append((int(match[2]), name))
-    found = {}
-    for stem, group in groups.items():
-        numeric = sum(name in numbers for _, name in group)
-        if len(group) > 1 and (2 * numeric >= len(group) if loose else numeric == len(group)):
-            found[stem] = tuple(name for _, name in sorted(group))
-    return found

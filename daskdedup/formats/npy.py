@@ -51,6 +51,12 @@ def open_array(path: str) -> Strided:
         array = _described(file, path, path, size)
     if array.dtype.hasobject:
         raise strided.pickled(path)
+    # NumPy loads the first array alone, and says nothing of the others.
+    if array.shape and size - array.end >= array.row_bytes > 0:
+        raise InputError(
+            f"{path} has {size - array.end:,} bytes after its array of {array.shape}, as when "
+            "numpy.save is called twice on an open file: save one array in each file"
+        )
     return array
 
 

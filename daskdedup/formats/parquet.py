@@ -7,16 +7,17 @@ from itertools import accumulate
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from daskdedup.formats.columnar import ColumnarPart
-from daskdedup.formats.files import is_local, open_file
+from daskdedup.formats.columnar import ColumnarPart, described
+from daskdedup.formats.files import open_file
 from daskdedup.formats.parts import reading
+from daskdedup.paths import is_url
 
 _BUFFER_BYTES = 1 << 20
 
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[pq.ParquetFile]:
-    with reading(path, "Parquet file"), pa.OSFile(path) if is_local(path) else open_file(path) as f:
+    with reading(path, "Parquet file"), open_file(path) if is_url(path) else pa.OSFile(path) as f:
         yield pq.ParquetFile(
             f, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
         )
@@ -41,5 +42,4 @@ def open_table(path: str) -> ColumnarPart:
         cuts = (0, *accumulate(sizes))
         if min(sizes, default=0) < 0 or cuts[-1] != file.metadata.num_rows:
             raise ValueError("its row groups do not add up to its rows")
-        schema = file.schema_arrow.remove_metadata()
-        return ColumnarPart(path, cuts[-1], cuts[:-1], schema, _batches)
+        return described(path, cuts[-1], cuts[:-1], file.schema_arrow, _batches)

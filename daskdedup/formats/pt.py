@@ -6,15 +6,16 @@ followed here as a description only: nothing that it names is imported or called
 
 import io
 import pickletools
+import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
 
 from daskdedup.errors import InputError
-from daskdedup.formats import files, strided
+from daskdedup.formats import files, naming, strided
 from daskdedup.formats.parts import reading
 from daskdedup.formats.strided import BFLOAT16, Strided
 
@@ -32,6 +33,12 @@ _STORAGES = {
 }
 _TENSOR, _PARAMETER = "torch._utils _rebuild_tensor_v2", "torch._utils _rebuild_parameter"
 _MAPPING = "collections OrderedDict"
+# A tensor with attributes, or of a subclass: its maker, its class and the maker's arguments.
+_TYPED = "torch._tensor _rebuild_from_type_v2"
+# Settings that people save beside their tensors. They stand for nothing here.
+_SETTINGS = re.compile(
+    r"torch (Tensor|Size|device|b?float\d+|u?int\d+|bool)|(__builtin__|builtins) set|_codecs encode"
+)
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
 _LITERALS = ("BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "BINUNICODE", "SHORT_BINUNICODE")
 # The description is held whole. This much lists about a million ids.
@@ -83,11 +90,25 @@ def open_tensors(path: str) -> dict[str, Strided | Listed]:
             if isinstance(value, _Tensor):
                 entry = archive.getinfo(f"{folder}data/{value.storage}")
                 arrays[key] = _placed(value, file, entry, path, f'{path}: "{key}"' if key else path)
-            elif isinstance(value, list | tuple) and len(kinds := set(map(type, value))) == 1:
-                types = {str: np.dtypes.StringDType(), int: "i8", float: "f8", bool: "?"}
-                if (kind := kinds.pop()) in types:
-                    arrays[key] = Listed(path, key, (len(value),), np.dtype(types[kind]))  # type: ignore[call-overload]
+            elif isinstance(value, list | tuple) and value:
+                if (dtype := _list_type(value)) is not None:
+                    arrays[key] = Listed(path, key, (len(value),), dtype)
+                elif naming.folded(key) in ("id", "ids"):
+                    raise InputError(f'{path}: "{key}" must be all integers or all strings')
     return arrays
+
+
+def _list_type(values: Sequence[Any]) -> "np.dtype[Any] | None":
+    """None if the values are mixed, or are not plain."""
+    kinds = set(map(type, values))
+    if kinds == {int}:
+        low, high = min(values), max(values)
+        if low >= -(2**63) and high < 2**63:
+            return np.dtype("i8")
+        return np.dtype("u8") if low >= 0 and high < 2**64 else np.dtypes.StringDType()
+    if kinds == {str}:
+        return np.dtypes.StringDType()
+    return np.dtype(kinds.pop()) if kinds in ({float}, {bool}) else None
 
 
 def _placed(
@@ -112,9 +133,8 @@ def _contents(archive: zipfile.ZipFile, path: str) -> tuple[str, dict[str, Any]]
             "save the vectors as one tensor, and the ids in a file of their own"
         )
     folder = found[0].filename.removesuffix("data.pkl")
-    if (order := f"{folder}byteorder") in archive.namelist() and archive.open(order).read(
-        3
-    ) == b"big":
+    order = f"{folder}byteorder"
+    if order in archive.namelist() and archive.open(order).read(3) == b"big":
         raise ValueError("it was saved on a big-endian machine")
     value = _follow(archive.read(found[0]), path)
     if isinstance(value, _Tensor):
@@ -163,7 +183,8 @@ def _follow(description: bytes, path: str) -> Any:
                 stack[-1].update(pair for pair in pairs if isinstance(pair[0], str | int))
             case "GLOBAL" | "STACK_GLOBAL":
                 name = str(argument or " ".join(take(-2)))
-                if name not in (*_STORAGES, _TENSOR, _PARAMETER, _MAPPING):
+                known = name in (*_STORAGES, _TENSOR, _PARAMETER, _MAPPING, _TYPED)
+                if not (known or _SETTINGS.fullmatch(name)):
                     raise _not_weights(path, name.replace(" ", "."))
                 stack.append(_Name(name))
             case "BINPERSID":
@@ -187,6 +208,8 @@ def _built(maker: _Name, arguments: tuple[Any, ...]) -> Any:
         if any(arguments[6:]):
             raise ValueError("a tensor is a negated view: save tensor.resolve_neg()")
         return _Tensor(storage, descr, first, tuple(shape), tuple(strides))
+    if maker.text == _TYPED and arguments[0].text == _TENSOR:
+        return _built(arguments[0], arguments[2])
     return arguments[0] if maker.text == _PARAMETER else {}
 
 

@@ -6,6 +6,7 @@ from itertools import islice
 
 from daskdedup.errors import InputError
 from daskdedup.formats import files, tables, text
+from daskdedup.paths import is_url
 
 # Those of `images.SUFFIXES`, whose module imports Arrow.
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
@@ -37,7 +38,7 @@ def is_image_folder(path: str, unless_vectors: bool = False) -> bool:
     A caption or a JSON file beside each image does not count. With `unless_vectors`, one file that
     may hold embeddings makes it no image folder.
     """
-    names = list(islice(_names(path), _LOOKED_AT)) if files.is_local(path) else []
+    names = [] if is_url(path) else list(islice(_names(path), _LOOKED_AT))
     if unless_vectors and any(n.endswith((*_VECTOR_SUFFIXES, *files.ZARR_MARKERS)) for n in names):
         return False
     found = sum(name.endswith(IMAGE_SUFFIXES) for name in names)

@@ -1,6 +1,5 @@
 """An input, opened: its vectors, its other columns and its ids."""
 
-import os
 import sys
 import uuid
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from daskdedup.formats.files import Found
 from daskdedup.formats.parts import WIDEST, Chain, VectorPart, require_width
 from daskdedup.formats.parts import Columns as Columns
 from daskdedup.formats.shards import Hints, list_shards, open_shards
+from daskdedup.paths import absolute
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,6 @@ class Source:
         for found, now, before in zip(self.found, stamps, self.identity["stamps"], strict=True):
             if now != before:
                 raise InputError(f"{found.path} changed while it was being read: run again")
-
-
-def is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
 
 
 def open_source(
@@ -132,14 +128,9 @@ def _with_id_column(source: Source, wanted: str | None) -> Source:
 
 
 def _as_typed(columns: Columns, name: str) -> Columns:
-    """Ids in text files as strings, unless all are plain integers: `1.10` is not `1.1`."""
-    from daskdedup.formats.textual import as_text
+    from daskdedup.formats.textual import with_ids
 
-    def is_whole(part: Any) -> bool:
-        kinds = [f.type for f in part.schema if naming.folded(f.name) == naming.folded(name)]
-        return list(map(str, kinds)) == ["int64"]
-
-    parts = [part if is_whole(part) else as_text(part, [name]) for part in columns.chain.parts]
+    parts = [with_ids(part, name) for part in columns.chain.parts]
     return replace(columns, chain=Chain(tuple(parts)))
 
 
@@ -186,7 +177,7 @@ def _open_array(array: Any, hints: Hints) -> Source:
         return replace(_join([arrays.array_vectors(array, "the Dask array")], unique), lazy=array)
     if (zarr := sys.modules.get("zarr")) and isinstance(array, zarr.Array):
         if isinstance(array.store, zarr.storage.LocalStore):
-            return _open_files((files.resolve(array.store.root / array.path),), hints)
+            return _open_files((absolute(array.store.root / array.path),), hints)
         remote = isinstance(array.store, zarr.storage.FsspecStore)
         return replace(
             _join([arrays.zarr_vectors(array, "the Zarr array")], unique), here=not remote

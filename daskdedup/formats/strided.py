@@ -14,6 +14,7 @@ from daskdedup.errors import InputError
 from daskdedup.formats import files
 from daskdedup.formats.parts import reading
 from daskdedup.kernels.arrays import Array
+from daskdedup.paths import is_url
 
 #: NumPy has no bfloat16. It saves one as two raw bytes, and so do we describe it.
 BFLOAT16 = "|V2"
@@ -47,6 +48,12 @@ class Strided:
         """How many bytes are fetched for each row that is read."""
         return max(math.prod(self.shape[1:]), self.strides[0]) * self.dtype.itemsize
 
+    def squeezed(self) -> "Strided":
+        """One value a row as a 1-D array. Any other array is unchanged."""
+        if self.shape[1:] != (1,):
+            return self
+        return replace(self, shape=self.shape[:1], strides=self.strides[:1])
+
     def _extent(self, shape: tuple[int, ...]) -> int:
         steps = zip(shape, self.strides, strict=True)
         return 1 + sum((count - 1) * stride for count, stride in steps) if all(shape) else 0
@@ -65,7 +72,7 @@ class Strided:
         for first in range(start, stop, step):
             shape = (min(step, stop - first), *self.shape[1:])
             offset = self.offset + first * strides[0]
-            if files.is_local(self.path) or strides[-1] <= strides[0]:
+            if not is_url(self.path) or strides[-1] <= strides[0]:
                 (data,) = files.read_ranges(self.path, [offset], self._extent(shape) * size)
                 yield np.ndarray(shape, self.descr, data, 0, strides)
             else:

@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 
 from daskdedup.errors import InputError
 from daskdedup.formats import text
-from daskdedup.formats.files import resolve
 from daskdedup.formats.images import Listing
+from daskdedup.paths import absolute
 
 _SHOWN = 10
 
 
 def read_subset(listing: Listing, path: str | os.PathLike[str]) -> NDArray[np.int64]:
     """The rows that a file names, in its order."""
-    path = resolve(path)
+    path = absolute(path)
     return find_rows(listing, text.lines(path), path, "line")
 
 

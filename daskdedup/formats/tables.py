@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from daskdedup.errors import InputError
-from daskdedup.formats import files, text
+from daskdedup.formats import compression, files, text
 from daskdedup.formats.files import Found
 from daskdedup.formats.parts import Chain, Columns, TablePart, reading
 
@@ -21,11 +21,12 @@ _FORMATS = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), "csv"),
     **dict.fromkeys((".txt", ".text"), "lines"),
 }
+# Parquet compresses itself, but pandas' manual names such a file `.parquet.gzip`.
 SUFFIXES = tuple(
     suffix + packed
     for suffix, kind in _FORMATS.items()
-    for packed in ("", *text.COMPRESSED)
-    if not packed or kind not in ("parquet", "arrow")
+    for packed in ("", *compression.SUFFIXES)
+    if not packed or kind != "arrow"
 )
 # In a folder these are usually notes or settings, so each counts only if nothing before it does.
 _LAST_RESORTS = ((".json",), (".txt", ".text"))
@@ -85,8 +86,7 @@ def _listed(path: str, key: str) -> list[Any]:
 def open_tables(paths: Sequence[str]) -> tuple[tuple[Found, ...], Columns]:
     """Open absolute paths, folders and globs as one table, with no need of vectors.
 
-    The chain leaves out files with no rows. Plain lines are one column, `text`. The parts of
-    text files are `textual.TextPart`s, which also give each record's own bytes.
+    The chain leaves out files with no rows. Plain lines are one column, `text`.
     """
     from daskdedup.formats.textual import harmonised
 

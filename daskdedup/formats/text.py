@@ -6,15 +6,15 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import IO, Any
+from typing import IO
 
 from daskdedup.errors import InputError
+from daskdedup.formats.compression import SUFFIXES, codec_of, decompress
 from daskdedup.formats.files import open_file
 from daskdedup.formats.parts import reading
 
 #: Characters in a line. Far above any record; a file with no line ends is refused, not loaded.
 LONGEST_LINE = 1 << 26
-COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zstd", ".lz4")
 
 #: A line's number from 1, the offset of its first byte, and its text with the line end.
 Line = tuple[int, int, str]
@@ -26,17 +26,6 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_MAGIC = {
-    b"\x1f\x8b": "gzip",
-    b"\xfd7zXZ\0": "xz",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"\x04\x22\x4d\x18": "lz4",
-    **{
-        b"BZh%d%s" % (level, block): "bz2"
-        for level in range(1, 10)
-        for block in (b"1AY&SY", b"\x17rE8P\x90")
-    },
-}
 _CHUNK_BYTES = 1 << 17
 
 
@@ -82,28 +71,14 @@ class Text:
 @contextlib.contextmanager
 def _opened(path: str, compression: str | None) -> Iterator[IO[bytes]]:
     with reading(path, f"{compression or 'text'} file"), open_file(path) as file:
-        yield file if compression is None else _decompressed(file, compression)
-
-
-def _decompressed(file: IO[bytes], compression: str) -> Any:
-    if compression in ("zstd", "lz4"):
-        import pyarrow as pa
-
-        return io.BufferedReader(pa.CompressedInputStream(file, compression))
-    import bz2
-    import gzip
-    import lzma
-
-    modules: dict[str, Any] = {"gzip": gzip, "bz2": bz2, "xz": lzma}
-    return modules[compression].open(file)
+        yield file if compression is None else decompress(file, compression)
 
 
 def examine(path: str) -> Text:
     """Tell compression and encoding (UTF-8, 16 or 32) from the first bytes, whatever the name."""
     with _opened(path, None) as file:
         start = file.read(4096)
-    compression = next((name for magic, name in _MAGIC.items() if start.startswith(magic)), None)
-    if compression is not None:
+    if (compression := codec_of(start)) is not None:
         with _opened(path, compression) as file:
             start = file.read(4096)
     for mark, encoding in _MARKS:
@@ -134,6 +109,6 @@ def lines(path: str) -> Iterator[tuple[int, str]]:
 def suffix(path: str) -> str:
     """The suffix that names a file's format, in lower case: `.jsonl` for `A.JSONL.gz`."""
     name = path.rpartition("/")[2].lower()
-    if name.endswith(COMPRESSED):
+    if name.endswith(SUFFIXES):
         name = name.rpartition(".")[0]
     return "." + name.rpartition(".")[2] if "." in name else ""

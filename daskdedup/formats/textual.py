@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from daskdedup.errors import InputError
 from daskdedup.formats import cells
-from daskdedup.formats.naming import NoVectorsError, folded, vector_columns
+from daskdedup.formats.choosing import vector_columns
+from daskdedup.formats.naming import NoVectorsError, folded
 from daskdedup.formats.parts import WIDEST, TablePart, reading, require_width
 from daskdedup.formats.text import Line, Text
 from daskdedup.kernels.arrays import Array
@@ -53,8 +54,6 @@ class TextPart:
     #: The line number and offset of the record at each cut.
     places: tuple[tuple[int, int], ...]
     schema: pa.Schema
-    #: The bytes before the records: a byte-order mark, and a CSV file's title and header.
-    header: bytes = b""
     chosen: tuple[str, ...] = ()
     width: int | None = None
     dtype: str = "float32"
@@ -69,14 +68,6 @@ class TextPart:
         at = bisect.bisect_right(self.cuts, start) - 1
         records = self.syntax.split(self.text.lines(*self.places[at]))
         return islice(records, start - self.cuts[at], stop - self.cuts[at])
-
-    def raw(self, start: int, stop: int) -> Iterator[bytes]:
-        """The bytes of each of those records, decompressed, in the file's own encoding.
-
-        Each has its line end, which only the file's last can lack. `header` followed by any of
-        them, in order, is a file of the same kind.
-        """
-        return (record[2].encode(self.text.encoding) for record in self._records(start, stop))
 
     def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
         schema = pa.schema([self.schema.field(name) for name in columns])
@@ -109,6 +100,7 @@ class Opened:
 
     text: Text
     syntax: Syntax
+    #: The bytes before the records: a byte-order mark, and a CSV file's title and header.
     header: bytes
     first: int = 1
     offset: int = 0
@@ -136,7 +128,7 @@ def scan(opened: Opened, skipped: Iterable[str] = ()) -> TextPart:
             raise InputError(f"{text.name} has over {MOST_COLUMNS:,} columns")
         rows += len(batch)
     cuts, places = tuple(row for row, _ in marks), tuple(place for _, place in marks)
-    return TextPart(text, opened.syntax, rows, cuts, places, pa.schema(types), opened.header)
+    return TextPart(text, opened.syntax, rows, cuts, places, pa.schema(types))
 
 
 def scan_vectors(opened: Opened, wanted: str | None) -> TextPart:
@@ -185,6 +177,12 @@ def retyped(part: TablePart, types: Mapping[str, pa.DataType]) -> TablePart:
 def as_text(part: TablePart, names: Iterable[str]) -> TablePart:
     """A part whose named columns come as they were typed, even if they look like numbers."""
     return retyped(part, dict.fromkeys(names, cells.TEXT))
+
+
+def with_ids(part: TablePart, name: str) -> TablePart:
+    """A part whose ids are strings, unless all are plain integers: `1.10` is not `1.1`."""
+    kinds = [field.type for field in part.schema if folded(field.name) == folded(name)]
+    return part if kinds == [pa.int64()] else as_text(part, [name])
 
 
 def harmonised(parts: Sequence[TablePart]) -> tuple[TablePart, ...]:

@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as arrays
 from safetensors.numpy import save_file
 
 from daskdedup.errors import InputError
-from daskdedup.formats.tables import open_table
+from daskdedup.formats.copy_text import open_text
 from tests.formats.inputs import (
     IDS,
     VECTORS,
@@ -102,8 +102,9 @@ def test_what_the_csv_module_writes_reads_back(folder, rows, separator, end, enc
         lines.append(file.getvalue().removesuffix("\r\n") + end)
     path = write(folder / "table.csv", "".join(lines), encoding)
     assert list(zip(*table_of(path).values(), strict=True)) == rows
-    part = open_table(str(path))
-    assert part.header + b"".join(part.raw(0, part.rows)) == path.read_bytes()
+    file = open_text(str(path))
+    records = "".join(record[2] for batch in file.batches() for record in batch)
+    assert file.header + records.encode(file.text.encoding) == path.read_bytes()
 
 
 @given(texts=st.lists(TEXTS, min_size=1, max_size=6), escaped=st.booleans(), encoding=ENCODINGS)

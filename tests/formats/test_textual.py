@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from daskdedup.formats import textual
+from daskdedup.formats.copy_text import open_text
 from daskdedup.formats.tables import open_table, open_tables
 from tests.formats.inputs import (
     IDS,
@@ -28,13 +29,12 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_raw_records_are_the_files_own_bytes(tmp_path, name, encoding, pack):
+def test_records_are_the_files_own_bytes(tmp_path, name, encoding, pack):
     header, records = FILES[name]
     content = "\ufeff" + header + records[0] + "\n" + "".join(records[1:])
-    part = open_table(str(write(tmp_path / name, pack(content.encode(encoding)))))
-    assert part.header == ("\ufeff" + header).encode(encoding)
-    assert list(part.raw(0, 3)) == [record.encode(encoding) for record in records]
-    assert list(part.raw(1, 2)) == [records[1].encode(encoding)]
+    file = open_text(str(write(tmp_path / name, pack(content.encode(encoding)))))
+    assert file.header == ("\ufeff" + header).encode(encoding)
+    assert [record[2] for batch in file.batches() for record in batch] == records
 
 
 @pytest.mark.parametrize(("name", "content"), [("a.jsonl", jsonl_text), ("a.csv", csv_text)])
