@@ -12,14 +12,17 @@ from daskdedup.cli.options import together
 from daskdedup.errors import InputError
 from daskdedup.pipeline.keywords import WhereKeywords
 
-cluster_options = together(
+worker_options = together(
     click.option("--workers", type=int, metavar="N", help="Local worker processes."),
     click.option("--memory-limit", metavar="SIZE", help="Memory for each worker, such as 2GB."),
-    click.option("--device", default="auto", help="auto, cpu or cuda (one worker a GPU)."),
     click.option("--scheduler", "client", metavar="ADDRESS", help="Use this Dask scheduler."),
     click.option("--slurm", metavar="FILE.yaml", help="Run the workers as SLURM jobs."),
     click.option("--submit", is_flag=True, help="With --slurm: make this command a job, too."),
     click.option("--performance-report", metavar="FILE", help="Save Dask's report, as HTML."),
+)
+cluster_options = together(
+    click.option("--device", default="auto", help="auto, cpu or cuda (one worker a GPU)."),
+    worker_options,
 )
 
 
@@ -28,7 +31,8 @@ def take_cluster(flags: dict[str, Any], out: str, dry_run: bool) -> WhereKeyword
 
     None means that the command has been handed on to run elsewhere.
     """
-    where = cast(WhereKeywords, {name: flags.pop(name) for name in WhereKeywords.__annotations__})
+    names = [name for name in WhereKeywords.__annotations__ if name in flags]
+    where = cast(WhereKeywords, {name: flags.pop(name) for name in names})
     submit = flags.pop("submit")
     if submit and where["slurm"] is None:
         raise InputError("--submit runs this command as a SLURM job: give --slurm FILE.yaml too")

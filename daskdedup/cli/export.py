@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from daskdedup.cli.cluster import cluster_options, take_cluster
+from daskdedup.cli.cluster import take_cluster, worker_options
 from daskdedup.errors import InputError
 
 
@@ -30,7 +30,7 @@ from daskdedup.errors import InputError
     help="Write the original records: those that the run read, or those in SOURCE.",
 )
 @click.option("--shards", type=int, metavar="N", help="How many WebDataset tars to write.")
-@cluster_options
+@worker_options
 def export(
     run: str,
     output: str,

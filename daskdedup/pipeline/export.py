@@ -21,7 +21,7 @@ from daskdedup.pipeline.decision_columns import (
     rows_of,
 )
 from daskdedup.pipeline.destination import new_file, require_harmless, sought
-from daskdedup.pipeline.keywords import WhereKeywords, column_names, listed, require_known, where_of
+from daskdedup.pipeline.keywords import WorkerKeywords, column_names, listed, require_known
 from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.selection import Selection, select
 from daskdedup.stages.options import require_choice, require_share
@@ -47,16 +47,16 @@ def export(
     dataset: Any,
     shards: int | None,
     progress: bool,
-    where: WhereKeywords,
+    where: WorkerKeywords,
 ) -> Written:
     """See `Selection.export`."""
-    require_known("export", where)
+    require_known("export", where, WorkerKeywords)
     require_choice("rows", rows, ROWS)
     target = absolute(path, "the output")
     others = [require_share("eps", one) for one in listed(eps)]
     if dataset is False or dataset is None:
         for name, value in {"shards": shards, **where}.items():
-            if value is not None and (name, str(value)) != ("device", "auto"):
+            if value is not None:
                 raise InputError(f"{name} has no use without dataset= (--dataset): leave it out")
         with selection._result.reading():
             return Written(_export_decisions(selection, target, rows, others, columns), "rows")
@@ -67,9 +67,10 @@ def export(
             "several eps, and a choice of columns, are for a table of decisions: "
             "a dataset takes one selection and keeps all its columns"
         )
-    named, cluster = None if dataset is True else dataset, where_of("export", where)
+    named = None if dataset is True else dataset
     with selection._result.reading():
-        return Written(*export_dataset(selection, target, rows, named, shards, cluster, progress))
+        kind = export_dataset(selection, target, rows, named, shards, where, progress)
+    return Written(_count_rows(selection, rows), kind)
 
 
 def _export_decisions(
@@ -108,7 +109,7 @@ def _export_decisions(
     if message := sought(result, target):
         Progress().say(f"warning: {message}; move it before running dedup again")
     with new_file(result, target) as file:
-        writer.write(file, tables(), lambda: count_rows(selection, rows))
+        writer.write(file, tables(), lambda: _count_rows(selection, rows))
     return sum(sizes)
 
 
@@ -124,7 +125,7 @@ def _require_replaceable(result: Result, target: str) -> None:
         )
 
 
-def count_rows(selection: Selection, rows: str) -> int:
+def _count_rows(selection: Selection, rows: str) -> int:
     return selection.kept * (rows != "removed") + selection.removed * (rows != "kept")
 
 

@@ -25,7 +25,7 @@ from daskdedup.pipeline.destination import (
     require_harmless,
     require_unsought,
 )
-from daskdedup.pipeline.export import count_rows
+from daskdedup.pipeline.keywords import WorkerKeywords
 from daskdedup.pipeline.originals import Originals, find_originals, image_places
 from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.selection import Selection
@@ -106,11 +106,13 @@ def export_dataset(
     rows: str,
     named: Any,
     shards: int | None,
-    where: Where,
+    workers: WorkerKeywords,
     shown: bool,
-) -> tuple[int, str]:
-    """Write the records, and say how many of what there are."""
+) -> str:
+    """Write the records, and say what they are: "records", "links" or "samples"."""
     result, progress = selection._result, Progress(shown)
+    # Copying needs no GPU, and a worker for each would leave cores idle.
+    where = Where(**workers, device="cpu")
     job = _Job(selection, rows, originals := find_originals(result, named))
     if shards is not None and originals.kind != "tars":
         raise InputError("shards is the number of WebDataset tars to write: leave it out")
@@ -140,7 +142,7 @@ def export_dataset(
             destination.publish_file(built.locate(name))
         else:
             destination.publish_folder(built)
-    return count_rows(selection, rows), kind
+    return kind
 
 
 def _is_one_file(target: str, originals: Originals) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 
 from daskdedup.cache import cache_folder
-from daskdedup.errors import DaskdedupError
+from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array
 from daskdedup.pipeline.result import Result
 from daskdedup.store.folder import Folder
@@ -22,7 +22,7 @@ def writable(result: Result) -> Folder:
     if result.root.local and os.access(result.root.path, os.W_OK):
         return result.root
     if (cache := cache_folder()) is None:
-        raise DaskdedupError(
+        raise InputError(
             f"neither {result.root.path} nor a cache folder can be written: "
             "set XDG_CACHE_HOME to a folder that can"
         )

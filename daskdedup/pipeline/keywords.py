@@ -12,27 +12,32 @@ if TYPE_CHECKING:
     from daskdedup.execute.cluster import Where
 
 
-class WhereKeywords(TypedDict, total=False):
-    """The fields of `Where`, for signatures that must not wait for Dask's import."""
+class WorkerKeywords(TypedDict, total=False):
+    """Which workers to use: all that copying records needs."""
 
     client: "Client | str | None"
     workers: int | None
     memory_limit: str | int | None
-    device: str
     slurm: Path | Mapping[str, Any] | None
     performance_report: Path | None
 
 
-def require_known(method: str, keywords: Mapping[str, object]) -> None:
+class WhereKeywords(WorkerKeywords, total=False):
+    """The fields of `Where`, for signatures that must not wait for Dask's import."""
+
+    device: str
+
+
+def require_known(method: str, keywords: Mapping[str, object], known: type) -> None:
     """Refuse a misspelt keyword as Python would, in the name of the method that was called."""
-    if unknown := keywords.keys() - WhereKeywords.__optional_keys__:
+    if unknown := keywords.keys() - known.__annotations__.keys():
         raise TypeError(f"{method}() got an unexpected keyword argument {min(unknown)!r}")
 
 
 def where_of(method: str, keywords: WhereKeywords) -> "Where":
     from daskdedup.execute.cluster import Where
 
-    require_known(method, keywords)
+    require_known(method, keywords, WhereKeywords)
     return Where(**keywords)
 
 

@@ -11,7 +11,7 @@ from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array, threshold
 from daskdedup.paths import Path
 from daskdedup.pipeline import groups
-from daskdedup.pipeline.keywords import WhereKeywords
+from daskdedup.pipeline.keywords import WorkerKeywords
 from daskdedup.pipeline.result import Result
 from daskdedup.stages.cuts import Cut, Scored, cut_at, eps_of
 from daskdedup.stages.dataset import is_kept
@@ -147,7 +147,7 @@ class Selection:
         dataset: bool | Path | Sequence[Path] | None = False,
         shards: int | None = None,
         progress: bool = True,
-        **where: Unpack[WhereKeywords],
+        **where: Unpack[WorkerKeywords],
     ) -> None:
         """Write the "kept", the "removed" or "all" rows, in row order. The file appears whole.
 
@@ -156,7 +156,7 @@ class Selection:
         one for each of its values.
 
         With `dataset=True`, or a source, the original records are written instead, on workers
-        chosen as for `Pipeline.run`; `shards` is then the number of WebDataset tars.
+        chosen as for `Pipeline.run`, less its `device`; `shards` is the number of WebDataset tars.
         """
         from daskdedup.pipeline.export import export
 

@@ -54,3 +54,8 @@ def test_a_misspelt_keyword_names_the_method_that_was_called(run, tmp_path):
     }.items():
         with pytest.raises(TypeError, match=rf"^{name}\(\) got an unexpected keyword .*'worker'"):
             call(worker=2)
+
+
+def test_an_export_takes_no_device(run, tmp_path):
+    with pytest.raises(TypeError, match=r"^export\(\) got an unexpected keyword .*'device'"):
+        run.select().export(tmp_path / "a.parquet", dataset=True, device="cuda")
