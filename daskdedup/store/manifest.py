@@ -22,20 +22,25 @@ _GROUPS = METADATA, f"{STAGES}/{METADATA}"
 
 
 def _format(root: Folder) -> int | None:
-    """The folder's format version, or None if it is not a run folder."""
+    """The folder's format version, or None if it is not a run folder.
+
+    It is the highest that any file gives: a later release marks the groups as it begins, while the
+    manifest is still the earlier result's.
+    """
+    versions = []
     for name, path in ((MANIFEST, ()), *((group, ("attributes",)) for group in _GROUPS)):
         value = root.read_json(name)
         with contextlib.suppress(TypeError, KeyError):
             for key in path:
                 value = value[key]
             if isinstance(version := value["daskdedup_format"], int):
-                if version > FORMAT:
-                    raise InputError(
-                        f"{root.path} has format {version}, and this daskdedup reads up to "
-                        f"{FORMAT}: upgrade daskdedup"
-                    )
-                return version
-    return None
+                versions.append(version)
+    if versions and max(versions) > FORMAT:
+        raise InputError(
+            f"{root.path} has format {max(versions)}, and this daskdedup reads up to {FORMAT}: "
+            "upgrade daskdedup"
+        )
+    return max(versions, default=None)
 
 
 def require_run(root: Folder) -> None:
