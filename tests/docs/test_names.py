@@ -1,0 +1,106 @@
+"""What the manual names exists: files, headings, flags, make targets and public names."""
+
+import inspect
+import os
+import pkgutil
+import re
+
+import click
+import pytest
+
+import daskdedup
+from daskdedup import cli, streams, training
+from daskdedup.pipeline.keywords import WhereKeywords
+from tests.docs.manual import PAGES, ROOT, anchors, blocks, code_spans, links
+
+FLAG = r"(?<![\w-])--[a-z][a-z-]*"
+OTHER_PROGRAMS_FLAGS = {"--gres": "sbatch", "--eps-list": "SemDeDup"}
+OTHER_PROGRAMS_CALLS = {"iter", "len", "ceil", "float32"}
+OTHER_PROGRAMS_KEYWORDS = {"generator", "use_dictionary", "lang", "centroid", "sep"}
+MODULES = daskdedup, streams, training
+
+
+def code(page):
+    commands = (command for block in blocks(page) for command, _ in block.commands())
+    return [*code_spans(page), *commands]
+
+
+def flags_of(command):
+    parameters = command.get_params(click.Context(command))
+    return {name for parameter in parameters for name in parameter.opts}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_to_files_and_headings(page):
+    for link in links(page):
+        path, _, anchor = link.partition("#")
+        target = os.path.normpath(os.path.join(os.path.dirname(page), path)) if path else page
+        assert (ROOT / target).exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_links_to_every_page():
+    assert {link.partition("#")[0] for link in links("README.md")} >= set(PAGES[1:])
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_flags_exist(page):
+    ours = {name: flags_of(command) for name, command in cli.commands.commands.items()}
+    recipes = "".join(path.read_text() for path in ROOT.glob("recipes/**/*.py"))
+    anywhere = flags_of(cli.commands).union(
+        *ours.values(), re.findall(rf'add_argument\(\s*"({FLAG})"', recipes), OTHER_PROGRAMS_FLAGS
+    )
+    for text in code(page):
+        command = re.match(r"daskdedup ([a-z]+)", text)
+        known = ours[command[1]] if command else anywhere
+        assert set(re.findall(FLAG, text.split(" #")[0])) <= known, text
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_make_targets_and_paths_in_the_repository_exist(page):
+    targets = re.findall(r"(?m)^([\w-]+):", (ROOT / "Makefile").read_text())
+    for text in code(page):
+        for target in re.findall(r"^make ([\w-]+)", text):
+            assert target in targets
+        for path in re.findall(r"(?<![\w/.])(?:recipes|tests|daskdedup)/[\w/.]+", text):
+            assert (ROOT / path).exists()
+
+
+def public():
+    """Each public function, class and method, by its last name."""
+    for module in MODULES:
+        for name in module.__all__:
+            yield name, (thing := getattr(module, name))
+            if inspect.isclass(thing):
+                yield from inspect.getmembers(thing, inspect.isfunction)
+
+
+def keywords_of(thing):
+    return set(inspect.signature(thing).parameters) if inspect.isfunction(thing) else set()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_python_names_and_keywords_exist(page):
+    takes = {}
+    for name, thing in public():
+        function = thing.__init__ if inspect.isclass(thing) else thing
+        takes.setdefault(name, set()).update(keywords_of(function))
+    anywhere = OTHER_PROGRAMS_KEYWORDS.union(*takes.values(), WhereKeywords.__annotations__)
+    for text in code_spans(page):
+        for name in re.findall(r"(?<![\w/])daskdedup(?:\.\w+)+", text):
+            pkgutil.resolve_name(name)
+        for owner, name in re.findall(r"\b(Pipeline|Run|Selection)\.(\w+)", text):
+            cls = getattr(daskdedup, owner)
+            assert name in {*dir(cls), *cls.__annotations__}, text
+        assert set(re.findall(r"(\w+)\(", text)) <= {*takes, *OTHER_PROGRAMS_CALLS}, text
+        assert set(re.findall(r"(?<![\w-])(\w+)=", text)) <= anywhere, text
+        for name, arguments in re.findall(r"(\w+)\(([^()]*)\)", text):
+            known = takes.get(name, anywhere)
+            assert set(re.findall(r"(\w+)=", arguments)) <= known, text
+
+
+def test_the_manual_gives_every_public_name():
+    words = {
+        word for page in PAGES for text in code_spans(page) for word in re.findall(r"\w+", text)
+    }
+    assert {name for module in MODULES for name in module.__all__} - words == set()
