@@ -4,6 +4,7 @@ import inspect
 import os
 import pkgutil
 import re
+import tomllib
 
 import click
 import pytest
@@ -64,6 +65,14 @@ def test_make_targets_and_paths_in_the_repository_exist(page):
             assert target in targets
         for path in re.findall(r"(?<![\w/.])(?:recipes|tests|daskdedup)/[\w/.]+", text):
             assert (ROOT / path).exists()
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_extras_exist(page):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    for text in code(page):
+        for extra in re.findall(r'pip install "\.\[(\w+)\]"', text):
+            assert extra in project["optional-dependencies"]
 
 
 def public():
