@@ -11,3 +11,10 @@ class InputError(DaskdedupError, ValueError):
 
 class DamageError(DaskdedupError):
     """A file of a run folder is missing or fails its checksum."""
+
+
+def newer_format(what: str, found: int, newest: int) -> InputError:
+    """The error for something stored that a later release wrote."""
+    return InputError(
+        f"{what} has format {found}, and this daskdedup reads up to {newest}: upgrade daskdedup"
+    )

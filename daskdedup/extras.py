@@ -5,7 +5,6 @@ for it by name.
 """
 
 import contextlib
-import importlib.metadata
 
 # The package behind each common kind of URL.
 _FILESYSTEMS = {
@@ -33,6 +32,8 @@ def how_to_install(extra: str) -> str:
 
 def _requirements(extra: str) -> list[str]:
     """As installed; none where the package is only on the import path."""
+    import importlib.metadata  # As slow to load as click, and every command imports this module.
+
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         listed = (line.partition(";") for line in importlib.metadata.requires("daskdedup") or ())
         return [

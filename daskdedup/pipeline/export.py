@@ -20,10 +20,10 @@ from daskdedup.pipeline.decision_columns import (
     is_decision,
     rows_of,
 )
-from daskdedup.pipeline.destination import new_file, require_harmless, sought
 from daskdedup.pipeline.keywords import WorkerKeywords, column_names, listed, require_known
 from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.selection import Selection, select
+from daskdedup.pipeline.targets import new_file, require_harmless, sought
 from daskdedup.stages.options import require_choice, require_share
 from daskdedup.store.folder import writing
 

@@ -19,16 +19,12 @@ from daskdedup.formats.decisions import writer_for
 from daskdedup.formats.images import Listing
 from daskdedup.kernels.arrays import Array
 from daskdedup.pipeline.decision_columns import PARTNER_ID, Decisions, id_block, rows_of
-from daskdedup.pipeline.destination import (
-    Destination,
-    given_paths,
-    require_harmless,
-    require_unsought,
-)
+from daskdedup.pipeline.destination import Destination
 from daskdedup.pipeline.keywords import WorkerKeywords
 from daskdedup.pipeline.originals import Originals, find_originals, image_places
 from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.selection import Selection
+from daskdedup.pipeline.targets import require_harmless, require_unsought
 from daskdedup.stages.export_chosen import Chosen, has_written, store_chosen
 from daskdedup.stages.export_join import Ids
 from daskdedup.stages.export_links import PATH, export_links
@@ -195,7 +191,7 @@ def _tables(runner: Runner, job: _Job, name: str | None) -> Folder:
     paths, column = job.originals.paths, job.result.manifest["source"]["ids"]
     by = None
     if not job.originals.aligned and job.ids is not None and column is not None:
-        by = ById(Ids(job.ids), column, first_stands=bool(job.result.manifest.get("extends")))
+        by = ById(Ids(job.ids), column, first_stands=bool(job.result.manifest["extends"]))
     outputs = {name: list(paths)} if name else _same_names(job)
     chosen = job.choose(runner, job.added, lambda table: table)
     return export_tables(runner, chosen, outputs, by, job.originals.stamps)
@@ -203,7 +199,7 @@ def _tables(runner: Runner, job: _Job, name: str | None) -> Folder:
 
 def _relative_paths(job: _Job) -> list[str]:
     """Each file's path from the deepest folder that holds them all, and any folder given."""
-    paths, given = job.originals.paths, job.originals.given or given_paths(job.result)
+    paths, given = job.originals.paths, job.originals.given or job.result.manifest["given"]
     folders = {os.path.dirname(path) for path in paths}
     above = {folder[: slash.start()] for folder in folders for slash in re.finditer("/", folder)}
     folders |= above.intersection(given)

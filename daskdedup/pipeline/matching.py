@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array
+from daskdedup.pipeline.decision_columns import id_block
 from daskdedup.pipeline.kept_rows import kept_table
 from daskdedup.pipeline.result import Result
-from daskdedup.store.records import read_table
 from daskdedup.streams import Stream, of
 
 _BY_NUMBER = "or call stream() with no dataset to use the run's row numbers unchecked"
@@ -42,7 +42,8 @@ def dataset_stream(result: Result, masks: Callable[[], Iterable[Array]], dataset
         raise InputError(f"the dataset has {len(dataset):,} items and {len(ids):,} ids")
 
     def unmoved(block: int) -> bool:
-        return bool(_run_ids(result, block).equals(_as_text(ids[slice(*layout.bounds(block))])))
+        theirs = _as_text(ids[slice(*layout.bounds(block))])
+        return bool(_as_text(id_block(result, block)).equals(theirs))
 
     if len(ids) == layout.rows and all(map(unmoved, range(layout.blocks))):
         return of(kept_table(result, masks))
@@ -62,15 +63,9 @@ def _as_text(ids: Any) -> pa.Array:
     return ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
 
 
-def _run_ids(result: Result, block: int) -> pa.Array:
-    if not result.manifest["ids"]:
-        return _as_text(pa.array(result.layout.numbers(block)))
-    return _as_text(read_table(result.root / result.manifest["ids"], block).column(0))
-
-
 def dataset_indices(result: Result, theirs: pa.Array) -> Array:
     """The dataset's index for each row of the run."""
-    blocks = [_run_ids(result, block) for block in range(result.layout.blocks)]
+    blocks = [_as_text(id_block(result, block)) for block in range(result.layout.blocks)]
     ours = pa.chunked_array(blocks, pa.large_string())
     indices = pc.index_in(ours, value_set=theirs)
     gone = ours.filter(indices.is_null())

@@ -39,14 +39,14 @@ class Result:
     @property
     def clustering(self) -> dict[str, Any]:
         """The arrays of the last step that clustered the rows; empty if none did."""
-        prunes, dedups = self.manifest.get("prunes"), self.manifest["dedups"]
+        prunes, dedups = self.manifest["prunes"], self.manifest["dedups"]
         last = prunes[-1] if prunes and prunes[-1]["after"] == len(dedups) else self.dedup
         return dict(last["arrays"]) if last else {}
 
     @property
     def columns(self) -> list[str]:
         """The names that `column` takes, in the order of an export."""
-        return [*DEDUP_BLANKS, *(REFERENCE_BLANKS if self.manifest.get("references") else ())]
+        return [*DEDUP_BLANKS, *(REFERENCE_BLANKS if self.manifest["references"] else ())]
 
     def array(self, entry: dict[str, Any]) -> StoredArray:
         return described(self.root, entry)
@@ -58,7 +58,7 @@ class Result:
         all from the last step that clustered, so that they agree with its centroids.
         """
         if name in REFERENCE_BLANKS:
-            sources = [self.manifest.get("matches")]
+            sources = [self.manifest["matches"]]
         elif name in ("cluster", "distance"):
             sources = [self.clustering]
         else:

@@ -42,7 +42,7 @@ def select(result: Result, eps: float | None, size: Size | None = None) -> "Sele
 def _require_choosable(result: Result, choice: str) -> None:
     if result.dedup is None:
         raise InputError("the run has no dedup step, so there is no eps or size to choose")
-    if result.dedup.get("rule") == "greedy":
+    if result.dedup["rule"] == "greedy":
         raise InputError(
             f"the run used the greedy rule, whose survivors hold for eps {result.dedup['eps']:g} "
             'only: run dedup again with another eps, or with rule "earlier" to choose afterwards'

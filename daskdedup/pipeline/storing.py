@@ -1,7 +1,6 @@
 """Embedding raw input into a store."""
 
 import contextlib
-import os
 import time
 from dataclasses import asdict
 from typing import Any
@@ -20,7 +19,7 @@ from daskdedup.stages.stage import Runner, fingerprint, watching
 from daskdedup.store.arrays import METADATA
 from daskdedup.store.folder import Folder, tidy_parents, writing
 from daskdedup.store.lease import LEASES, Lease
-from daskdedup.store.manifest import require_usable
+from daskdedup.store.manifest import STAGES, require_usable
 
 # Holds the stages until the store is finished.
 _WORK = "work"
@@ -73,15 +72,13 @@ def write_store(given: Input, path: Path, where: Where, dry_run: bool = False) -
 
 def _unclaim_if_empty(root: Folder) -> None:
     """Leave nothing of an attempt that embedded nothing."""
-    stages = (root / _WORK / "stages").names()
+    stages = (root / _WORK / STAGES).names()
     if LEASES in root.names() or any(name.startswith("embed-") for name in stages):
         return
     root.remove(_WORK)
     if root.names() == [METADATA]:
         root.remove(METADATA)
-        if root.local:
-            with contextlib.suppress(OSError):
-                os.rmdir(root.path)
+        root.remove_if_empty()
 
 
 def _wanted(source: Embedded, job: Job) -> dict[str, columns.Wanted]:

@@ -16,11 +16,11 @@ from markupsafe import Markup
 from daskdedup.errors import InputError
 from daskdedup.formats import tables, text
 from daskdedup.paths import Path, absolute, is_path, is_url
-from daskdedup.pipeline.destination import new_file, require_harmless
 from daskdedup.pipeline.keywords import column_names
 from daskdedup.pipeline.originals import recorded
 from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.run import Run, open_run
+from daskdedup.pipeline.targets import new_file, require_harmless
 from daskdedup.report import charts, tallies
 from daskdedup.report.items import Item, Items, find_items
 from daskdedup.report.references import reference_items
@@ -81,7 +81,7 @@ def write_report(
 def _why_fixed(result: Result) -> str | None:
     """Why no other eps can be chosen from this run, if none can."""
     dedup = result.manifest["dedups"][-1]
-    if dedup.get("rule") == "greedy":
+    if dedup["rule"] == "greedy":
         return "The greedy rule's survivors hold for the run's own eps only"
     if not result.manifest["ends_with_dedup"]:
         return "Steps after dedup saw only the rows that it left"
@@ -104,7 +104,7 @@ def _gather(run: Run, show: Sequence[str], dataset: Any) -> _Facts:
     shown = next((list(item.cells) for item in items.by_row.values()), [])
     theirs = [
         reference_items(result, reference["name"], {pair.partner for pair in pairs}, shown)
-        for reference, pairs in zip(result.manifest.get("references") or (), matches, strict=True)
+        for reference, pairs in zip(result.manifest["references"], matches, strict=True)
     ]
     sizes = tallies.cluster_sizes(selection)
     more = {

@@ -85,7 +85,7 @@ def largest_groups(selection: Selection) -> tuple[list[Group], int]:
 def reference_matches(selection: Selection) -> list[list[Pair]]:
     """For each reference, its closest and its loosest matches. A partner is one of its rows."""
     result = selection._result
-    found: list[list[Pair]] = [[] for _ in result.manifest.get("references") or ()]
+    found: list[list[Pair]] = [[] for _ in result.manifest["references"]]
     for block in range(result.layout.blocks) if found else ():
         which, partners, scores = (
             result.column(name, block) for name in ("reference", "reference_row", "reference_score")

@@ -105,6 +105,8 @@ class Folder:
         """The file's value, or None if it is missing or not JSON."""
         try:
             return json.loads(bytes(self.read(name)))
+        except InputError:  # a ValueError too, but the URL's fault and not the file's
+            raise
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
 
@@ -124,6 +126,12 @@ class Folder:
                 shutil.rmtree(target, ignore_errors=True)
             else:
                 os.unlink(target)
+
+    def remove_if_empty(self) -> None:
+        """Behind a URL, an empty folder does not exist."""
+        if self.local:
+            with contextlib.suppress(OSError):
+                os.rmdir(self.path)
 
     def sweep(self) -> None:
         """Delete the half-written files that killed processes left."""

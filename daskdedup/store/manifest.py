@@ -2,13 +2,12 @@
 
 import contextlib
 import json
-import os
 from collections.abc import Callable
 from typing import Any
 
 from crc32c import crc32c
 
-from daskdedup.errors import DamageError, InputError
+from daskdedup.errors import DamageError, InputError, newer_format
 from daskdedup.store.arrays import METADATA, group_metadata
 from daskdedup.store.folder import Folder, is_partial
 from daskdedup.store.lease import LEASES, holds_only_leases
@@ -36,10 +35,7 @@ def _format(root: Folder) -> int | None:
             if isinstance(version := value["daskdedup_format"], int):
                 versions.append(version)
     if versions and max(versions) > FORMAT:
-        raise InputError(
-            f"{root.path} has format {max(versions)}, and this daskdedup reads up to {FORMAT}: "
-            "upgrade daskdedup"
-        )
+        raise newer_format(root.path, max(versions), FORMAT)
     return max(versions, default=None)
 
 
@@ -83,9 +79,7 @@ def unclaim_if_empty(root: Folder) -> None:
     if set(root.names()) <= ours and (root / STAGES).names() in ([], [METADATA]):
         for name in (ATTEMPT, STAGES, METADATA):
             root.remove(name)
-        if root.local:
-            with contextlib.suppress(OSError):
-                os.rmdir(root.path)
+        root.remove_if_empty()
 
 
 def read_manifest(root: Folder) -> dict[str, Any] | None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from daskdedup.errors import DamageError, InputError
+from daskdedup.errors import DamageError, InputError, newer_format
 from daskdedup.paths import require_path
 from daskdedup.streams.weights import Survey, Tabulated, WeightTable
 
@@ -103,10 +103,7 @@ def open_weight_table(folder: str | os.PathLike[str]) -> WeightTable:
     except (KeyError, TypeError, ValueError):
         raise DamageError(f"{manifest} is damaged: remove {path} and build it again") from None
     if survey is None:
-        raise InputError(
-            f"{path} has format {version}, and this version reads up to {WEIGHT_FORMAT}: "
-            "upgrade daskdedup"
-        )
+        raise newer_format(path, version, WEIGHT_FORMAT)
     weights, sums = (MappedTable(str(Path(path, n)), survey.fingerprint) for n in WEIGHT_FILES)
     for table in weights, sums:
         if len(table) != survey.rows or table.values.dtype != _STORED:

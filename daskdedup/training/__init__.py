@@ -12,7 +12,8 @@ except ModuleNotFoundError as error:
     ) from None
 
 from daskdedup.training.balanced import CostBalancedSampler
-from daskdedup.training.images import ImageFolder, make_image_loader
+from daskdedup.training.image_loader import make_image_loader
+from daskdedup.training.images import ImageFolder
 from daskdedup.training.loader import EpochLoader
 from daskdedup.training.neighbors import NeighborBatchSampler
 from daskdedup.training.presets import make_loader, make_loaders

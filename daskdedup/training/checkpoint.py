@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from daskdedup.errors import InputError
+from daskdedup.errors import InputError, newer_format
 from daskdedup.streams.checks import LIMIT, whole
 
 FORMAT = 1
@@ -29,10 +29,7 @@ def read_checkpoint(state: Any, stream: str, size: int | None, ranks: int | None
     """The checkpoint in `state`, if it belongs to the stream of this fingerprint and size."""
     keys = list(state) if isinstance(state, Mapping) else []
     if "format" in keys and whole("the checkpoint's format", state["format"], 1) > FORMAT:
-        raise InputError(
-            f"the checkpoint has format {state['format']}, and this version reads up to {FORMAT}: "
-            "upgrade daskdedup"
-        )
+        raise newer_format("the checkpoint", state["format"], FORMAT)
     if not {"format", "stream", "epoch", "position"}.issubset(keys):
         found = f"has the keys {keys}" if keys else f"is {state!r:.40}"
         raise InputError(f"the checkpoint {found}: give what state_dict() returned")

@@ -1,4 +1,4 @@
-"""Image folders as datasets, and from an ImageNet-style tree to a loader in one call."""
+"""Image folders as datasets."""
 
 from __future__ import annotations
 
@@ -10,21 +10,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from daskdedup.errors import InputError
-from daskdedup.training.loader import EpochLoader
-from daskdedup.training.presets import make_loader
-from daskdedup.training.sampler import StreamSampler
 
 if TYPE_CHECKING:
     from daskdedup.pipeline.selection import Selection
 
-    _Subset = str | os.PathLike[str] | Selection | Iterable[str]
+    Subset = str | os.PathLike[str] | Selection | Iterable[str]
 
-_Transform = Callable[[Any], Any]
+Transform = Callable[[Any], Any]
 
 
 class ImageFolder(Dataset[tuple[Any, Any]]):
@@ -41,12 +37,12 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
     def __init__(
         self,
         root: str | os.PathLike[str],
-        transform: _Transform | None = None,
-        target_transform: _Transform | None = None,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
         loader: Callable[[str], Any] | None = None,
         *,
         split: str | None = None,
-        subset: _Subset | None = None,
+        subset: Subset | None = None,
         cache: str | os.PathLike[str] | None = None,
         allow_empty: bool = False,
     ) -> None:
@@ -163,74 +159,3 @@ def _split_folder(root: str | os.PathLike[str], split: str | None) -> str | os.P
         names = sorted(path.name for path in parent.iterdir() if path.is_dir())
         raise InputError(f"{parent} has no folder {split!r}: give a split= such as {names[:5]}")
     return parent / split
-
-
-def make_image_loader(
-    root: str | os.PathLike[str] | None,
-    batch_size: int,
-    *,
-    train: bool = True,
-    split: str | None = None,
-    transform: _Transform | None = None,
-    target_transform: _Transform | None = None,
-    loader: Callable[[str], Any] | None = None,
-    subset: _Subset | None = None,
-    cache: str | os.PathLike[str] | None = None,
-    allow_empty: bool = False,
-    archive: str | os.PathLike[str] | None = None,
-    subfolder: str | os.PathLike[str] | None = None,
-    scratch: str | os.PathLike[str] | None = None,
-    drop_last: bool = False,
-    **options: Any,
-) -> tuple[ImageFolder, EpochLoader, StreamSampler]:
-    """This rank's dataset, loader and sampler for `root`/train, or `root`/val if not `train`.
-
-    Training shuffles each epoch. Validation reads each image once, in order, whatever `drop_last`
-    says. With no `transform` or `collate_fn`, Pillow images come as float tensors from 0 to 1.
-    The transforms, `loader`, `subset`, `cache` and `allow_empty` go to `ImageFolder`.
-
-    `archive` is a tar file of the same tree, which `stage_archive` unpacks to `scratch`; where
-    there is no scratch folder, `root` is read in place. `subfolder` says where in the archive the
-    splits lie, if more than lone folders lead there. Other options go to `make_loader`.
-    """
-    split = ("train" if train else "val") if split is None else split
-    if archive is not None:
-        from daskdedup.training.staging import stage_archive
-
-        if (tree := stage_archive(archive, scratch, subfolder=subfolder or "")) is not None:
-            root = _above_split(tree, split) if subfolder is None else tree
-    elif scratch is not None or subfolder is not None:
-        raise InputError("scratch= and subfolder= are for staging: also give archive=")
-    if root is None:
-        raise InputError("there is no tree to read: give root, or both archive= and scratch=")
-    if transform is None and options.get("collate_fn") is None:
-        transform = _to_tensor
-    listed: dict[str, Any] = {"subset": subset, "cache": cache, "allow_empty": allow_empty}
-    dataset = ImageFolder(root, transform, target_transform, loader, split=split, **listed)
-    batches = make_loader(
-        dataset, batch_size, train=train, drop_last=drop_last and train, **options
-    )
-    sampler: Any = batches.sampler
-    return dataset, batches, sampler
-
-
-def _above_split(tree: Path, split: str) -> Path:
-    """Go down through lone folders, as in imagenet/061417/train, until `split` is there."""
-    folder = tree
-    while not (folder / split).is_dir():
-        inner = [path for path in folder.iterdir() if path.is_dir() and not path.is_symlink()]
-        if len(inner) != 1:
-            raise InputError(
-                f"no folder {split!r} was found in {tree}: say where the splits lie with "
-                "subfolder=, or name another with split="
-            )
-        folder = inner[0]
-    return folder
-
-
-def _to_tensor(image: Any) -> Any:
-    """A user's loader may give an image of one band, or what is no Pillow image at all."""
-    if not hasattr(image, "getbands"):
-        return image
-    pixels = torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
-    return pixels / 255 if pixels.dtype == torch.uint8 else pixels.float()
