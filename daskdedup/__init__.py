@@ -7,7 +7,7 @@ from daskdedup.errors import DamageError, DaskdedupError, InputError
 from daskdedup.version import __version__
 
 if TYPE_CHECKING:
-    from daskdedup import streams as streams
+    from daskdedup import streams
     from daskdedup.pipeline.reading import embed, read
     from daskdedup.pipeline.run import Run, open_run
     from daskdedup.pipeline.selection import Selection
@@ -32,6 +32,7 @@ __all__ = [
     "open_run",
     "open_weight_table",
     "read",
+    "streams",
     "weight_table",
     "write_report",
 ]
@@ -61,4 +62,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "streams"]
+    return list(__all__)
