@@ -1,6 +1,5 @@
 """What rows look like: their ids, their texts and where their images are."""
 
-import importlib.util
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -64,10 +63,7 @@ def find_items(
         ]
     else:
         items = _with_images(result, items, record)
-    if any(item.image for item in items) and not importlib.util.find_spec("PIL"):
-        items = [replace(item, image=None) for item in items]
-        notes.append("Thumbnails need Pillow: pip install pillow.")
-    elif items and not notes and not any(item.cells or item.image for item in items):
+    if items and not notes and not any(item.cells or item.image for item in items):
         remedy = "columns with --show" if originals else "their records with --dataset SOURCE"
         notes.append(f"To see what these rows hold, name {remedy}.")
     return Items({item.row: item for item in items}, notes, originals.paths if originals else ())
