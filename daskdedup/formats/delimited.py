@@ -115,7 +115,8 @@ class Delimited:
             elif len(row) < count or (len(row) > count and any(row[count:])):
                 raise InputError(
                     f"{name}: line {number} has {len(row):,} cells separated by "
-                    f"{self.splitter.separator!r}, and the table has {count:,} columns"
+                    f"{self.splitter.separator!r}, and the table has {count:,} columns; "
+                    f"it starts {text.content(line)[:40]!r}"
                 )
             if held:
                 if len(held) > MOST_NULL_RECORDS:

@@ -139,6 +139,9 @@ def _is_header(row: Sequence[str], numeric: Sequence[int], point: str) -> bool:
     numbers = [cell for cell in values if _is_number(cell, point)]
     if not numeric or (not numbers and (values or _is_familiar(row))):
         return True
+    # It leaves its index unnamed, beside columns of text or the one column of a Series.
+    if any(row) and not row[0] and (list(numeric) == [0] or list(row[1:]) == ["0"]):
+        return True
     runs = ([str(n + first) for n in range(len(numbers))] for first in (0, 1))
     counting = any(run in (numbers, numbers[::-1]) for run in runs)
     return (counting and len(numbers) > 1) or 2 * len(numbers) < len(values)

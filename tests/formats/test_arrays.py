@@ -160,3 +160,23 @@ def test_a_change_behind_a_link_inside_a_zarr_group_is_noticed(tmp_path):
     before = open_source((str(tmp_path / "group.zarr"),)).identity
     array[:] = 1
     assert open_source((str(tmp_path / "group.zarr"),)).identity != before
+
+
+def test_a_second_array_in_one_npy_file_is_not_silently_lost(tmp_path):
+    with open(tmp_path / "a.npy", "wb") as file:
+        np.save(file, VECTORS[:6])
+        np.save(file, VECTORS[6:])
+    assert_refused(tmp_path / "a.npy", "248 bytes after its array of (6, 5)")
+
+
+def test_quantised_vectors_are_told_from_their_scales_and_tokens(tmp_path):
+    codes = (30 * VECTORS).astype("int8")
+    np.savez(tmp_path / "a.npz", codes=codes, scale=np.ones((12, 1)), tokens=np.ones((12, 9), int))
+    assert_reads(tmp_path / "a.npz", codes)
+
+
+def test_ids_of_another_shape_are_read_or_refused_but_never_passed_over(tmp_path):
+    np.savez(tmp_path / "a.npz", VECTORS, ids=np.array(IDS)[:, None])
+    assert_reads(tmp_path / "a.npz", VECTORS, IDS)
+    np.savez(tmp_path / "a.npz", VECTORS, ids=np.arange(11))
+    assert_refused(tmp_path / "a.npz", '11 values of int64 in "ids", and 12 vectors')

@@ -1,6 +1,8 @@
 import json
+import uuid
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.feather as feather
 import pyarrow.parquet as pq
@@ -92,3 +94,26 @@ def test_several_hugging_face_splits_need_a_choice(tmp_path):
     save_to_disk(tmp_path / "test")
     write(tmp_path / "dataset_dict.json", '{"splits": ["train", "test"]}')
     assert_refused(tmp_path, "has the splits ['train', 'test']")
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_pandas_range_index_gives_the_ids_unless_it_is_stale(tmp_path, name):
+    frame = pd.DataFrame({"embedding": list(VECTORS)}, pd.RangeIndex(100, 124, 2, name="id"))
+    WRITERS[name](table := pa.Table.from_pandas(frame), tmp_path / name)
+    assert_reads(tmp_path / name, VECTORS, list(frame.index))
+    WRITERS[name](table.slice(1), tmp_path / name)
+    assert_reads(tmp_path / name, VECTORS[1:], None)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_ids_saved_as_bytes_or_uuids_are_text(tmp_path, name):
+    WRITERS[name](arrow_table(id=[key.encode() for key in IDS]), tmp_path / name)
+    assert_reads(tmp_path / name, VECTORS, IDS)
+    keys = [uuid.UUID(int=n) for n in range(12)]
+    WRITERS[name](arrow_table(id=pa.array([key.bytes for key in keys], pa.uuid())), tmp_path / name)
+    assert_reads(tmp_path / name, VECTORS, list(map(str, keys)))
+
+
+def test_parquet_named_for_its_codec_is_found_in_a_folder(tmp_path):
+    pq.write_table(arrow_table(), tmp_path / "a.parquet.gzip", compression="gzip")
+    assert_reads(tmp_path)

@@ -1,8 +1,10 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from daskdedup.formats import delimited
 from tests.formats.inputs import (
     IDS,
     VECTORS,
@@ -46,6 +48,9 @@ FORMS = {
     "excel hint": "sep=;\n" + COMMAS,
     "blank rows": each_line(lambda line: line + "\n\n,,,,,"),
     "trailing separator": each_line(lambda line: line + ","),
+    "title and trailing separator": "Embeddings\n" + COMMAS.replace("\n", ";\n"),
+    "title and separators after some rows": "March, 2\n\n" + COMMAS.replace("\n", ";;\n", 7),
+    "separator after all but the header": COMMAS.replace("\n", ";\n").replace(";\n", "\n", 1),
     "reversed columns": each_line(lambda line: ",".join(line.split(",")[::-1])),
     "another number": each_line(lambda line: line + (",quality" if "id" in line else ",0.5")),
     "pandas": "".join(
@@ -61,6 +66,7 @@ FORMS = {
     "list among semicolons": with_lists(lambda row: f"{row.tolist()}", ";"),
     "list among tabs": with_lists(lambda row: f"{row.tolist()}", "\t"),
     "list of decimal commas": with_lists(lambda r: f'"[{digits(r, "; ")}]"'.replace(".", ","), ";"),
+    "list wrapped after a comma": with_lists(lambda row: '"[' + digits(row, ",\n") + ']"'),
     "numpy's print": with_lists(lambda row: '"[ ' + digits(row, "\n ") + ' ]"'),
     "numpy's scalars": with_lists(lambda row: f'"{list(row)}"'),
     "postgres array": with_lists(lambda row: f'"{{{digits(row, ",")}}}"'),
@@ -158,10 +164,11 @@ def test_quotes_are_text_in_a_tsv_file_that_quotes_nothing(tmp_path):
         ("a.csv", "Made by,me\n\nid,text\nx,y\n", {"id": ["x"], "text": ["y"]}),
         ("a.csv", "kind,n\ntext,\na,1\nb,2\n", {"kind": ["text", "a", "b"], "n": [None, 1, 2]}),
         ("a.csv", "q,q,\nx,y,z\n", {"q": ["x"], "q.1": ["y"], "column_3": ["z"]}),
+        ("a.csv", ",caption\n0,x\n1,y\n", {"column_1": [0, 1], "caption": ["x", "y"]}),
         ("a.csv", "title,year\nx,\ny,1999\n", {"title": ["x", "y"], "year": [None, 1999]}),
         ("a.csv", "q,n\nx,?\n\ny,many\nz,1\nu,2\n", {"q": [*"xyzu"], "n": ["?", "many", "1", "2"]}),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_tables_of_text_keep_every_record(tmp_path, name, content, expected):
     assert table_of(write(tmp_path / name, content)) == expected
@@ -169,3 +176,58 @@ def test_tables_of_text_keep_every_record(tmp_path, name, content, expected):
 
 def test_unquoted_commas_under_one_name_are_refused_rather_than_split(tmp_path):
     assert_refused(write(tmp_path / "a.csv", "text\na, b\nc, d\ne, f\n"), "line 2 has 2 cells")
+
+
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("row", [0, 5])
+def test_a_row_of_bare_separators_shifts_no_row_of_a_table_without_ids(tmp_path, header, row):
+    vectors = np.where(np.arange(12)[:, None] == row, np.nan, VECTORS)
+    content = pd.DataFrame(vectors).to_csv(index=False, header=header)
+    assert_reads(write(tmp_path / "a.csv", content + ",,,,\n" * 3), vectors)
+
+
+def test_a_first_row_with_only_its_id_is_not_taken_for_a_title(tmp_path):
+    content = "a1,,\n" + "".join(f"a{n},0.5,1.5\n" for n in range(2, 6))
+    expected = [[np.nan] * 2] + [[0.5, 1.5]] * 4
+    assert_reads(write(tmp_path / "a.csv", content), expected, [f"a{n}" for n in range(1, 6)])
+
+
+def test_endless_bare_separators_are_padding_or_refused_but_never_all_held(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "MOST_NULL_RECORDS", 3)
+    content = "d0,d1\n1,2\n" + ",\n" * 9
+    assert_reads(write(tmp_path / "a.csv", content), [[1, 2]])
+    assert_refused(write(tmp_path / "a.csv", content + "3,4"), "line 3 starts over 3 rows of bare")
+
+
+def test_a_short_row_is_quoted_in_its_refusal(tmp_path):
+    assert_refused(write(tmp_path / "a.csv", csv_text() + "The end\n"), "it starts 'The end'")
+
+
+def test_numbers_between_spaces_are_vectors_whatever_the_suffix(tmp_path):
+    np.savetxt(tmp_path / "a.csv", VECTORS)
+    assert_reads(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("ids", [range(3, 39, 3), [900 + 7 * n % 12 for n in range(12)]])
+def test_whole_numbers_before_headerless_int8_are_ids_if_they_rise_or_are_large(tmp_path, ids):
+    vectors = (40 * VECTORS).astype("int8")
+    np.savetxt(tmp_path / "a.csv", np.column_stack([ids, vectors]), "%d", ",")
+    assert_reads(tmp_path / "a.csv", vectors, list(ids))
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("[1,2,3]", [1, 2, 3]),
+        ("[ 1,2,3 ]", [1, 2, 3]),
+        ("[1 ,2 ,3]", [1, 2, 3]),
+        ("[1,2,3, 4]", [1, 2, 3, 4]),
+        ("[1,\n 2,\n 3]", [1, 2, 3]),
+        ("[1,5 2,5]", [1.5, 2.5]),
+        ("[1,5, 2,5]", [1.5, 2.5]),
+    ],
+)
+def test_a_comma_in_a_list_is_a_decimal_mark_only_if_something_else_parts_it(
+    tmp_path, cell, expected
+):
+    assert_reads(write(tmp_path / "a.csv", f'embedding\n"{cell}"\n'), [expected])

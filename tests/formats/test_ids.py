@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -72,3 +73,22 @@ def test_ids_come_from_any_sequence(ids):
 def test_a_sequence_of_mixed_types_is_refused():
     with pytest.raises(InputError, match="all integers or all strings"):
         open_source(VECTORS, ids=[1, *IDS[1:]])
+
+
+@pytest.mark.parametrize("name", ["file", None])
+@pytest.mark.parametrize("ids", [IDS, list(range(50, 62))])
+def test_a_pandas_series_gives_its_values_and_not_its_index(tmp_path, name, ids):
+    pd.Series(ids, name=name).to_csv(tmp_path / "ids.csv")
+    assert from_file(tmp_path / "ids.csv") == ids
+
+
+def test_quotes_round_ids_with_no_header_are_not_part_of_them(tmp_path):
+    ids = [f"x, {key}" for key in IDS]
+    assert from_file(write(tmp_path / "ids.csv", "".join(f'"{key}"\n' for key in ids))) == ids
+
+
+def test_a_header_never_makes_up_for_a_missing_id(tmp_path):
+    with pytest.raises(InputError, match="has 11 ids"):
+        from_file(write(tmp_path / "ids.txt", "\n".join(["id", *IDS[1:]])))
+    ids = ["key", *IDS[1:]]
+    assert from_file(write(tmp_path / "ids.txt", "\n".join(ids))) == ids

@@ -62,3 +62,23 @@ def test_a_list_of_tensors_is_refused_with_the_way_out(tmp_path):
 def test_a_tensor_that_claims_more_values_than_are_stored_is_refused(tmp_path):
     torch.save(torch.ones(1, 4).expand(10**12, 4), tmp_path / "a.pt")
     assert_refused(tmp_path / "a.pt", "cannot hold (1000000000000, 4)")
+
+
+def test_settings_beside_a_tensor_and_attributes_on_it_are_passed_over(tmp_path):
+    tensor = TENSOR.clone()
+    tensor.note = "x"
+    settings = [torch.float16, tensor.device, tensor.shape, {1}, b"\xff"]
+    torch.save({"embeddings": tensor, "settings": settings}, tmp_path / "a.pt")
+    assert_reads(tmp_path / "a.pt")
+
+
+@pytest.mark.parametrize(("first", "kind"), [(2**63, int), (2**70, str)])
+def test_listed_ids_beyond_int64_lose_no_digit(tmp_path, first, kind):
+    ids = list(range(first, first + 12))
+    torch.save({"embeddings": TENSOR, "ids": ids}, tmp_path / "a.pt")
+    assert_reads(tmp_path / "a.pt", VECTORS, list(map(kind, ids)))
+
+
+def test_listed_ids_of_mixed_types_are_refused(tmp_path):
+    torch.save({"embeddings": TENSOR, "ids": [1, *IDS[1:]]}, tmp_path / "a.pt")
+    assert_refused(tmp_path / "a.pt", "all integers or all strings")
