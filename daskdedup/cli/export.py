@@ -8,9 +8,22 @@ from daskdedup.cli.cluster import take_cluster, worker_options
 from daskdedup.errors import InputError
 
 
+class _Output(click.Argument):
+    """Where it is missing, --dataset may have taken it for a source."""
+
+    def process_value(self, ctx: click.Context, value: Any) -> Any:
+        try:
+            return super().process_value(ctx, value)
+        except click.MissingParameter:
+            if not any(ctx.params.get("dataset", ())):
+                raise
+            hint = "It goes before --dataset, which takes the next word as its SOURCE."
+            raise click.MissingParameter(hint, ctx, self) from None
+
+
 @click.command(context_settings={"show_default": True})
 @click.argument("run")
-@click.argument("output")
+@click.argument("output", cls=_Output)
 @click.option(
     "--eps",
     type=float,

@@ -42,7 +42,7 @@ def export(
     selection: Selection,
     path: Path,
     rows: str,
-    eps: Iterable[float] | float | None,
+    eps: Iterable[float] | None,
     columns: Sequence[str] | str | None,
     dataset: Any,
     shards: int | None,
@@ -54,6 +54,11 @@ def export(
     require_choice("rows", rows, ROWS)
     target = absolute(path, "the output")
     others = [require_share("eps", one) for one in listed(eps)]
+    if others and np.isscalar(eps):
+        raise InputError(
+            f"eps is {others[0]}, and here it only adds columns: to export at that eps, call "
+            f"run.select(eps={others[0]}).export(...); for a column, give the list [{others[0]}]"
+        )
     if dataset is False or dataset is None:
         for name, value in {"shards": shards, **where}.items():
             if value is not None:

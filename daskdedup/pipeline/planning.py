@@ -10,6 +10,7 @@ from daskdedup.formats.source import Source
 from daskdedup.pipeline.references import Reference
 from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.steps import Against, Extend, Step
+from daskdedup.pipeline.summary import clusters_text
 from daskdedup.stages.budget import Shape
 from daskdedup.stages.layout import Layout, choose_layout
 from daskdedup.stages.merge import merge_spans
@@ -64,7 +65,7 @@ def plan_steps(
             plan = _plus(plan, own.units, rows * _SCORE_BYTES, own.scratch, own)
             notes.append(
                 f"prune    {step.method}, keeping {step.keep_fraction:.1%} of the rows left, "
-                f"in up to {own.clusters:,} clusters"
+                f"in up to {clusters_text(own.clusters)}"
             )
         elif isinstance(step, Extend) and earlier is not None:
             plan, linked = _extension(plan, base, source, earlier, resources)

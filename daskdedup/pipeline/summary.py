@@ -55,6 +55,15 @@ def counted(count: int, rows: int) -> str:
     return f"{count:,} ({count / max(rows, 1):.1%})"
 
 
+def clusters_text(count: int) -> str:
+    """A number of clusters, in words.
+
+    >>> clusters_text(1), clusters_text(2000)
+    ('1 cluster', '2,000 clusters')
+    """
+    return f"{count:,} cluster" + "s" * (count != 1)
+
+
 def _recall(summary: dict[str, Any]) -> str:
     recall = summary["recall"]
     if summary["search"] == "exact":
@@ -92,7 +101,7 @@ def describe(summary: dict[str, Any]) -> str:
             eps = f"{summary['size']['eps']:.4g} for this size (scored up to {eps})"
         lines += [
             ("eps", f"{eps}, keep {summary['keep']}{rule}{within}"),
-            ("search", f"{summary['search']}, {summary['clusters']:,} clusters"),
+            ("search", f"{summary['search']}, {clusters_text(summary['clusters'])}"),
             ("recall", _recall(summary)),
         ]
     lines += [("seconds", f"{summary['seconds']['total']:.1f}")]

@@ -157,5 +157,8 @@ def _split_folder(root: str | os.PathLike[str], split: str | None) -> str | os.P
     parent = Path(root).expanduser()
     if parent.is_dir() and not (parent / split).is_dir():
         names = sorted(path.name for path in parent.iterdir() if path.is_dir())
-        raise InputError(f"{parent} has no folder {split!r}: give a split= such as {names[:5]}")
+        raise InputError(
+            f"{parent} has no folder {split!r}: give a split= such as {names[:5]}, "
+            'or split="." if those are the classes'
+        )
     return parent / split

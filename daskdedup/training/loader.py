@@ -58,6 +58,11 @@ class EpochLoader(DataLoader[Any]):
             rows = streams.arange(len(dataset))
             sampler, shuffle = rows.shuffle() if shuffle else rows, None
         own = sampler if batch_sampler is None else batch_sampler
+        if not hasattr(own, "__iter__") and not hasattr(own, "__getitem__"):
+            raise InputError(
+                f"the sampler is a {type(own).__name__}, which yields no indices: "
+                "give a sampler or a stream, such as selection.stream()"
+            )
         if not isinstance(own, streams.Stream) and seed not in (0, getattr(own, "seed", 0)):
             raise InputError(
                 f"seed is {seed}, but a {type(own).__name__} has its own: give it to the sampler"

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from daskdedup import cli, open_run
+from daskdedup import cli, open_run, read
 from daskdedup.kernels.reference import triangular_max
 from tests.cases import brute_force, decisions, embeddings
 
@@ -34,9 +34,11 @@ def test_references_run_first_and_a_size_counts_what_they_removed(dedup):
     np.testing.assert_array_equal(decisions(open_run("run"))["reason"] == "reference", matched)
 
 
-def test_extend_takes_the_earlier_options_and_refuses_others(dedup, tmp_path):
+def test_extend_takes_the_earlier_options_and_refuses_others(dedup, client, tmp_path):
     dedup("old.npy --out one --eps 0.1 --keep first")
-    assert dedup("new.npy --out two --extend one --dry-run")[1]["notes"][0].startswith("extend")
+    plan = read("new.npy").extend("one").plan(client=client)
+    assert "its 400 rows, and up to 100 unseen" in str(plan)
+    assert dedup("new.npy --out two --extend one --dry-run")[1]["disk"] == plan.disk
     code, message = dedup("new.npy --out two --extend one --eps 0.2")
     assert (code, "--eps is 0.2" in message, (tmp_path / "two").exists()) == (2, True, False)
     assert dedup("new.npy --out one --extend one --dry-run")[0] == 2

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from daskdedup import InputError, open_run, open_weight_table, read, weight_table, write_report
+from daskdedup.training import make_loader
 from tests.pipeline.exporting import dedup
 
 
@@ -23,6 +24,7 @@ def run(tmp_path_factory, client):
         (lambda run: run.select().export("a.csv", columns=5), "columns is 5"),
         (lambda run: run.select().export("a.csv", columns=[["id"]]), "columns is"),
         (lambda run: run.select().export("a.csv", eps="0.1"), "eps is '0.1'"),
+        (lambda run: run.select().export("a.csv", eps=0.01), r"call run.select\(eps=0.01\)"),
         (lambda run: run.select().export("a.csv", eps=[None]), "eps is None"),
         (lambda run: run.select().export("a.csv", eps=np.array(2.0)), "eps is array"),
         (lambda run: run.select().export("a.csv", dataset=5), "the source is 5"),
@@ -31,6 +33,7 @@ def run(tmp_path_factory, client):
         (lambda run: write_report(run, show=5), "show is 5"),
         (lambda run: write_report(run, show=[["a"]]), "show is"),
         (lambda run: write_report(run, dataset=True), "the source is True"),
+        (lambda run: make_loader(range(200), sampler=run.select()), r"selection.stream\(\)"),
         (lambda run: open_run(None), "the run folder is None"),
         (lambda run: read("a.npy").run(5), "the run folder is 5"),
         (lambda run: read("a.npy", ids_file=["a"]), "ids_file is"),

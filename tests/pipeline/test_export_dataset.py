@@ -295,6 +295,8 @@ def test_the_flag_takes_a_source_or_none(made, client, tmp_path, capsys):
             assert cli(["export", run.path, str(tmp_path / f"{name}.parquet"), *source]) == 0
             assert f"{found['keep'].sum():,} records" in capsys.readouterr().out
     assert len(set(snapshot(tmp_path).values())) == 1
+    assert cli(["export", run.path, "--dataset", str(tmp_path / "d.parquet")]) == 2
+    assert "'OUTPUT'. It goes before --dataset" in capsys.readouterr().err
 
 
 @pytest.mark.system

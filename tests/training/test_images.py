@@ -131,7 +131,9 @@ def test_an_archive_is_staged_where_there_is_scratch_and_else_the_tree_is_read(
 
 
 def test_bad_arguments_are_named(root):
-    with pytest.raises(InputError, match=r"no folder 'test': .*\['train', 'val'\]"):
+    with pytest.raises(
+        InputError, match=r"no folder 'test': .*\['train', 'val'\], or split=\"\.\""
+    ):
         ImageFolder(root, split="test")
     with pytest.raises(InputError, match="no class folders"):
         ImageFolder(root / "val/dog")
