@@ -19,7 +19,6 @@ import xxhash
 from numpy.typing import NDArray
 
 from daskdedup.errors import InputError
-from daskdedup.extras import how_to_install
 from daskdedup.formats.locks import locked
 from daskdedup.paths import absolute, is_url
 
@@ -259,10 +258,8 @@ def visible(image: Image) -> Image:
 
 def decode(path: str, convert: Callable[[Image], Image] | None = None) -> Image:
     """The image in RGB as torchvision loads it, or by `convert`. Failure is an `InputError`."""
-    try:
-        from PIL import Image, UnidentifiedImageError
-    except ImportError:
-        raise ImportError(f"reading images needs Pillow: {how_to_install('torch')}") from None
+    from PIL import Image, UnidentifiedImageError
+
     try:
         with open(path, "rb") as file, Image.open(file) as image:
             return image.convert("RGB") if convert is None else convert(image)

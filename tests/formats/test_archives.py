@@ -21,6 +21,7 @@ COMPRESSORS = {
     "gzip in two parts": lambda data: gzip.compress(data[:999]) + gzip.compress(data[999:]),
     "bzip2": bz2.compress,
     "xz": lzma.compress,
+    "lz4": lambda data: pa.compress(data, "lz4", asbytes=True),
     "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
 }
 LINK, HARD = tarfile.SYMTYPE, tarfile.LNKTYPE
