@@ -7,11 +7,15 @@ from typing import Any, TypeVar, cast
 
 import numba
 import xxhash
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from daskdedup.cache import cache_folder
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _KERNELS = Path(__file__).parent
+# `_QuickCache` leans on numba's internals. Later versions load in their own way until it is tried.
+_NEWEST_NUMBA = (0, 68)
 
 
 def compiled(function: _Function) -> _Function:
@@ -20,10 +24,27 @@ def compiled(function: _Function) -> _Function:
     # numba reads the setting here and not again, so the user's own functions keep theirs.
     numba.config.CACHE_DIR = folder or usual
     try:
-        compile_ = numba.njit(cache=folder is not None, nogil=True, error_model="numpy")
-        return cast(_Function, compile_(function))
+        quick = folder is not None and numba.version_info.short <= _NEWEST_NUMBA
+        cached = folder is not None and not quick
+        kernel = numba.njit(cache=cached, nogil=True, error_model="numpy")(function)
+        if quick:
+            kernel._cache = _QuickCache(function)
+        return cast(_Function, kernel)
     finally:
         numba.config.CACHE_DIR = usual
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first importing numba's whole compiler, and SciPy with it.
+
+    That takes a third of a second. Kernels link to nothing but numba's runtime, and a kernel that
+    is not in the cache still sets the compiler up.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
 
 
 @functools.cache

@@ -2,8 +2,10 @@ import os
 import shutil
 import sys
 
+import numba
 import pytest
 
+from daskdedup.kernels.compiling import _NEWEST_NUMBA
 from tests.install.environments import ROOT, execute
 
 KERNEL = "from daskdedup.kernels.compiling import compiled\n{}\n@compiled\ndef {}():\n    return {}"
@@ -44,3 +46,12 @@ def test_kernels_run_where_nothing_can_be_cached(call, tmp_path):
     for name in "daskdedup/kernels/__pycache__", "home", f"tmp/daskdedup-{os.geteuid()}":
         (tmp_path / name).touch()
     assert call(7) == (7, 0)
+
+
+def test_a_cached_search_loads_without_numbas_compiler():
+    search = (
+        "import sys, numpy as np; from daskdedup.kernels.search import triangular_max;"
+        "print(*triangular_max(np.eye(3)[[0, 1, 0]], 0.1)[1], 'scipy.linalg' in sys.modules)"
+    )
+    _, second = (execute(sys.executable, "-c", search, cwd=ROOT).stdout.split() for _ in range(2))
+    assert second == ["-1", "-1", "0", str(numba.version_info.short > _NEWEST_NUMBA)]
