@@ -35,7 +35,9 @@ class Centroids:
 
 def prepare(vectors: Array, axes: Array, rank: int) -> Centroids:
     """Get centroids ready for products."""
-    coordinates = sketch(vectors, axes, rank).coordinates[:, 1:] if rank else unit_rows(vectors)
+    coordinates = (
+        sketch(vectors, axes, 0, rank=rank).coordinates[:, 1:] if rank else unit_rows(vectors)
+    )
     return Centroids(vectors, norms(vectors), rank, coordinates, pack(coordinates))
 
 

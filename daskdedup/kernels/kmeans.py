@@ -1,6 +1,8 @@
 """Spherical k-means on float32 points, in steps that can be spread over workers."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -61,9 +63,11 @@ def seed(points: Array, k: int, draws: Array) -> Array:
     return units[chosen]
 
 
-def tally(points: Array, means: Array) -> Tally:
-    """Assign points to means."""
-    labels, products = nearest(points, means)
+def tally(points: Array, means: Array, threads: int = 1) -> Tally:
+    """Assign points to means. The result does not depend on `threads`."""
+    with ThreadPoolExecutor(threads) as pool:
+        parts = pool.map(partial(nearest, means=means), np.array_split(points, threads))
+        labels, products = map(np.concatenate, zip(*parts, strict=True))
     clusters, slots = np.unique(labels, return_inverse=True)
     sums, squares = np.zeros((len(clusters), points.shape[1])), np.empty(len(points))
     _add_up(points, slots, sums, squares)
@@ -106,10 +110,10 @@ def update(means: Array, tallies: Iterable[Tally]) -> Array:
     return _unit(sums[used])
 
 
-def train(points: Array, means: Array, rounds: int) -> Array:
+def train(points: Array, means: Array, rounds: int, threads: int = 1) -> Array:
     """Improve the means for `rounds` rounds, or until they stop moving."""
     for _ in range(rounds):
-        means, before = update(means, [tally(points, means)]), means
+        means, before = update(means, [tally(points, means, threads)]), means
         if np.array_equal(means, before):
             break
     return means

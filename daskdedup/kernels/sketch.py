@@ -20,8 +20,12 @@ CODE_SCALE = 29_000.0
 # Costs are in int16 multiply-adds, by value in a row. A pair that passes the bound fetches its
 # rows from memory; full-width tiles and projections are in float32.
 _RECHECK_COST, _FLOAT_COST = 50, 2
+# A projection costs the same for any number of axes that one AVX-512 tile holds.
+_AXES_AT_ONCE = 64
 #: Rows whose pairs are counted to choose a width: enough to see pass rates of 1 in 10,000.
 COUNTED_ROWS = 1536
+# Rows sketched at once, so that their coordinates become codes while they are still in cache.
+_SLICE_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Sketched:
     """Rows `vectors[index]`, ready to search.
 
     `coordinates[:, 0]` is the length left out by the first `width` axes. The columns after it
-    are coordinates, perhaps on more axes than the sketch uses.
+    are coordinates on as many axes as were asked for; the search itself needs only the codes.
     """
 
     vectors: Array
@@ -90,13 +94,19 @@ def principal_axes(sample: Array, count: int = MOST_AXES) -> tuple[Array, Array]
 def sketch(
     vectors: Array, axes: Array, width: int, index: Array | None = None, rank: int = 0
 ) -> Sketched:
-    """Sketch `vectors[index]` on `width` axes, with coordinates on at least `rank` of them."""
+    """Sketch `vectors[index]` on `width` axes, and keep coordinates on `rank` axes, or on one."""
     index = np.arange(len(vectors)) if index is None else index
-    depth = max(width, rank)
-    coordinates = np.empty((len(index), 1 + depth), np.float32)
-    norms = project(vectors, index, pack(axes[:depth]), coordinates, column=1)
-    codes = np.zeros((len(index), 2 * (width // 2 + 1)), np.int16)
-    _finish(coordinates, width, allowance(vectors.shape[1], width), codes)
+    depth, slack = max(width, rank), allowance(vectors.shape[1], width)
+    panels, scratch = pack(axes[:depth]), np.empty((_SLICE_ROWS, 1 + depth), np.float32)
+    coordinates = np.empty((len(index), 1 + (rank or min(width, 1))), np.float32)
+    norms, codes = np.empty(len(index)), np.zeros((len(index), 2 * (width // 2 + 1)), np.int16)
+    for start in range(0, len(index), _SLICE_ROWS):
+        part = slice(start, start + _SLICE_ROWS)
+        whole = coordinates[part] if rank == depth else scratch[: len(index[part])]
+        norms[part] = project(vectors, index[part], panels, whole, column=1)
+        _finish(whole, width, slack, codes[part])
+        if rank < depth:
+            coordinates[part] = whole[:, : coordinates.shape[1]]
     return Sketched(vectors, index, norms, coordinates, width, codes.view(np.int32))
 
 
@@ -114,7 +124,7 @@ def _finish(coordinates: Array, width: int, slack: float, codes: Array) -> None:
 
 def pass_rates(sample: Array, axes: Array, eps: float) -> dict[int, float]:
     """For each sketch width, the share of the sample's pairs that the bound does not rule out."""
-    coordinates = sketch(sample[:COUNTED_ROWS], axes, len(axes)).coordinates[:, 1:]
+    coordinates = sketch(sample[:COUNTED_ROWS], axes, 0, rank=len(axes)).coordinates[:, 1:]
     left, right = coordinates[::2], coordinates[1::2]
     rates = {}
     for width in sorted({min(width, len(axes)) for width in _WIDTHS}):
@@ -139,7 +149,8 @@ def cheapest_width(
 
     def cost(width: int) -> float:
         compare = width + _RECHECK_COST * full_width * rates[width] / share
-        return min(compare, _FLOAT_COST * full_width) + _FLOAT_COST * width * full_width / partners
+        projecting = _FLOAT_COST * full_width * _AXES_AT_ONCE * -(-width // _AXES_AT_ONCE)
+        return min(compare, _FLOAT_COST * full_width) + projecting / partners
 
     width = min(rates, key=cost)
     return width, cost(width)

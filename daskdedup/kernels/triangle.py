@@ -36,6 +36,8 @@ _SLACK = 1e-11
 _CENTRE_CANDIDATES = 12
 # Rechecking one pair costs as much as this many pairs in a full-width tile.
 _RECHECK_COST = 12
+# The rows of a group's first few nominated pairs are fetched together, ahead of their rechecks.
+_FETCHED_PAIRS = 8
 
 
 class _Side(NamedTuple):
@@ -116,6 +118,13 @@ def _between(low: int, high: int) -> int:
 
 
 @compiled
+def _fetch_row(side: _Side, item: int) -> None:
+    size = side.stored.shape[1]
+    prefetch(side.norms.ctypes.data + 8 * item)
+    fetch(side.stored.ctypes.data + side.index[item] * size, size)
+
+
+@compiled
 def _scan(
     keys: _Side,
     ranks: Array,
@@ -178,7 +187,13 @@ def _scan(
                             at = products.ctypes.data + 4 * (r * step + hits[h] * PANEL)
                             slot = (p0 + hits[h]) * PANEL
                             inside = _between(low[group + r] - slot, high[group + r] - slot)
-                            passed += bit_count(at_least(at, floors[r]) & inside)
+                            bits = at_least(at, floors[r]) & inside
+                            passed += bit_count(bits)
+                            if bits and passed <= _FETCHED_PAIRS:
+                                _fetch_row(queries, visitors[group + r])
+                                while bits:
+                                    _fetch_row(keys, ranks[slot + lowest_bit(bits)])
+                                    bits &= bits - 1
                     # Packing keys at full width pays only if several groups use them.
                     crowded = passed * _RECHECK_COST > ROWS * PANEL * (p1 - p0)
                     full = crowded and (packed or last - group > 4 * ROWS)

@@ -30,6 +30,7 @@ from daskdedup.store.units import Output, read_record
 
 AXES_ROWS = 4096
 ROUNDS = 8
+_MOST_THREADS = 8
 #: A unit of k-means takes about this many rows of the sample, or at most this many bytes of them.
 GROUP_ROWS, GROUP_BYTES = 1 << 16, 1 << 26
 
@@ -158,7 +159,9 @@ def _train(runner: Runner, training: _Training, start: Done, width: int) -> part
     """The last unit of k-means, after any rounds that are worth spreading over workers."""
     groups, means = training.groups(width), start
     if len(groups) == 1:
-        return partial(_finish, training, means.folder, ROUNDS)
+        # The one unit has its worker to itself.
+        threads = min(runner.cluster.resources.threads, _MOST_THREADS)
+        return partial(_finish, training, means.folder, ROUNDS, threads)
     for number in range(ROUNDS):
         key = training.sample.digest, start.digest, number
         update = runner.stage("kmeans-update", *key, scratch=True)
@@ -168,7 +171,7 @@ def _train(runner: Runner, training: _Training, start: Done, width: int) -> part
             after = update.run([partial(_update, means.folder, stage.folder, len(groups))])
             stage.discard()
         means = after
-    return partial(_finish, training, means.folder, 0)
+    return partial(_finish, training, means.folder, 0, 1)
 
 
 def _means(folder: Folder) -> Array:
@@ -186,8 +189,10 @@ def _update(means: Folder, tallies: Folder, count: int, output: Output) -> Facts
     return {}
 
 
-def _finish(training: _Training, start: Folder, rounds: int, output: Output) -> Facts:
-    means = kmeans.train(training.points(), _means(start), rounds) if rounds else _means(start)
+def _finish(training: _Training, start: Folder, rounds: int, threads: int, output: Output) -> Facts:
+    means = _means(start)
+    if rounds:
+        means = kmeans.train(training.points(), means, rounds, threads)
     if training.rank:
         axes, centroids = training.axes.read()[: training.rank], []
         with threadpool_limits(1):

@@ -10,7 +10,7 @@ from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import hashes
 from daskdedup.stages.assign import Clustering
-from daskdedup.stages.dataset import Dataset
+from daskdedup.stages.dataset import Dataset, light_spans
 from daskdedup.stages.layout import Layout
 from daskdedup.stages.options import Options, SortKey, sort_keys
 from daskdedup.stages.stage import Done, Facts, Runner, fingerprint
@@ -153,7 +153,7 @@ def prioritise(
     layout, folder = dataset.layout, columns.folder if columns else None
     order = stage.array("order", layout, "uint64", words)
     task = _Order(layout, options.keep, options.seed, clustering.distance, keys, folder, first)
-    done = stage.run([partial(_prioritise, task, order, span) for span in layout.spans()])
+    done = stage.run([partial(_prioritise, task, order, span) for span in light_spans(layout)])
     label_words = sized[0][2] if sized and options.within is not None else 0
     key = fingerprint(dataset.key, clustering.digest, done.digest, label_words)
     return Corpus(dataset, clustering, order, label_words, key)

@@ -64,6 +64,13 @@ def test_kmeans_recovers_separate_blobs_of_unequal_size():
     np.testing.assert_allclose(np.linalg.norm(means, axis=1), 1, atol=1e-6)
 
 
+@pytest.mark.parametrize("rows", [3, 1000])
+def test_kmeans_does_not_depend_on_the_threads(rows):
+    points = unit_rows(embeddings(rows, 16))
+    one, many = (kmeans.train(points, points[:20], 4, threads) for threads in (1, 5))
+    np.testing.assert_array_equal(one, many)
+
+
 def test_empty_clusters_are_reseeded():
     points = unit_rows(embeddings(1000))
     means = kmeans.train(points, np.tile(points[:1], (20, 1)), 8)

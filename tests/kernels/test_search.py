@@ -128,11 +128,21 @@ def test_no_square_matrix_is_built():
 def test_sketches_and_codes_bound_the_cosine_on_any_axes(vectors, width, seed):
     full = vectors.shape[1]
     axes = np.linalg.qr(np.random.default_rng(seed).normal(size=(full, full))).Q
-    rows = sketch(vectors, axes, min(width, full))
+    rows = sketch(vectors, axes, min(width, full), rank=min(width, full))
     units = vectors / np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
     codes = rows.codes.view(np.int16) / CODE_SCALE
     assert (rows.coordinates @ rows.coordinates.T + rows.allowance >= units @ units.T).all()
     assert (codes @ codes.T + rows.code_allowance >= units @ units.T).all()
+
+
+@pytest.mark.parametrize(("rank", "kept"), [(0, 1), (3, 3), (12, 12)])
+def test_a_sketch_keeps_only_the_coordinates_asked_for(rank, kept):
+    vectors, index = embeddings(9000, 16), np.arange(9000)[::-1].copy()
+    rows, full = (sketch(vectors, np.eye(16), 7, index, r) for r in (rank, 7))
+    units = vectors[index] / np.linalg.norm(vectors[index], axis=1, keepdims=True)
+    np.testing.assert_allclose(rows.coordinates[:, 1:], units[:, :kept], atol=1e-6)
+    np.testing.assert_allclose(rows.codes.view(np.int16)[:, 1:], units[:, :7] * CODE_SCALE, atol=1)
+    np.testing.assert_array_equal(rows.codes, full.codes)
 
 
 @settings(max_examples=30)
