@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from distributed import Client, Scheduler, performance_report
 
 from daskdedup.errors import InputError
-from daskdedup.store.folder import absolute, is_url
+from daskdedup.paths import absolute, is_url
 
 LOOPBACK = "127.0.0.1"
 #: Dask's own default listens on every interface, whatever the host.

@@ -13,7 +13,8 @@ from distributed import Client
 
 from daskdedup.errors import InputError
 from daskdedup.execute.progress import Progress
-from daskdedup.store.folder import Folder, filesystem, is_url
+from daskdedup.paths import filesystem, is_url
+from daskdedup.store.folder import Folder
 from daskdedup.version import __version__
 
 _PROBE = ".probe-"

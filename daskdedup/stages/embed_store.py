@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from daskdedup.errors import DamageError, InputError
+from daskdedup.errors import DamageError, InputError, newer_format
 from daskdedup.kernels.arrays import Array
 from daskdedup.stages.embed import read_rows
 from daskdedup.stages.layout import Layout
@@ -137,10 +137,7 @@ def attributes(root: Folder) -> dict[str, Any] | None:
     if not isinstance(found, dict) or not isinstance(found.get(MARK), int):
         return None
     if found[MARK] > FORMAT:
-        raise InputError(
-            f"{root.path} has format {found[MARK]}, and this daskdedup reads up to {FORMAT}: "
-            "upgrade daskdedup"
-        )
+        raise newer_format(root.path, found[MARK], FORMAT)
     return found
 
 

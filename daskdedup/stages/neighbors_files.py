@@ -13,7 +13,7 @@ from dataclasses import asdict
 import numpy as np
 from numpy.typing import NDArray
 
-from daskdedup.errors import DamageError, InputError
+from daskdedup.errors import DamageError, InputError, newer_format
 from daskdedup.formats.locks import locked
 from daskdedup.stages.neighbors_options import PlanOptions
 from daskdedup.store.folder import Folder
@@ -49,9 +49,7 @@ def read_plan(folder: Folder, epoch: int, options: PlanOptions) -> NDArray[np.in
     except Exception:  # A zip file checks its own CRCs, and fails in many ways.
         raise damaged from None
     if batches is None:
-        raise InputError(
-            f"{path} has format {version}, and this version reads up to {FORMAT}: upgrade daskdedup"
-        )
+        raise newer_format(str(path), version, FORMAT)
     for name, value in asdict(options).items():
         if fields.get(name) != value:
             raise InputError(

@@ -14,10 +14,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 from daskdedup.errors import InputError
-from daskdedup.paths import absolute as absolute
-from daskdedup.paths import filesystem as filesystem
-from daskdedup.paths import is_url as is_url
-from daskdedup.paths import nearest_existing
+from daskdedup.paths import filesystem, is_url, nearest_existing
 
 #: Ends the name of a file that is still being written.
 PARTIAL = ".partial"
