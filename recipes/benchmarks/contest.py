@@ -1,5 +1,6 @@
 """Run daskdedup or a peer as a whole process, and read back what it removed."""
 
+import compileall
 import json
 import shutil
 import sys
@@ -75,7 +76,8 @@ def peer(name: str, path: Path, eps: float, *flags: object, repeats: int = 1) ->
 
 
 def compile_kernels() -> None:
-    """Fill numba's cache, which every timing assumes."""
+    """Fill the caches of numba and Python, as an install and a first run do."""
+    compileall.compile_dir(Path(daskdedup.__file__).parent, quiet=1)
     ours(corpora.synthetic(20_000), 0.1, "--search", "probe")
 
 
