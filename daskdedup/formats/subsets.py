@@ -73,12 +73,21 @@ def _tidy(name: str, root: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def _composed(ids: pa.Array) -> pa.Array:
+    """macOS spells accents apart in file names, and editors join them.
+
+    `pc.utf8_normalize` does not join them in pyarrow 21.
+    """
+    accented = pc.invert(pc.string_is_ascii(ids))
+    joined = [unicodedata.normalize("NFC", one) for one in ids.filter(accented).to_pylist()]
+    return pc.replace_with_mask(ids, accented, pa.array(joined, ids.type))
+
+
 def _fits(names: Sequence[str], ids: pa.Array, root: str) -> list[list[int]]:
     """The rows that each tidied name may mean."""
     if not names:
         return []
-    # macOS spells accents apart in file names, and editors join them.
-    ids = pc.utf8_normalize(ids, "NFC")
+    ids = _composed(ids)
     paths = _positions(names, ids)
     shorter = _positions([name.removeprefix(f"{os.path.basename(root)}/") for name in names], ids)
     paths = np.where(paths < 0, shorter, paths)
