@@ -10,12 +10,12 @@ from daskdedup.formats.source import Source
 from daskdedup.pipeline.references import Reference
 from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.steps import Against, Extend, Step
-from daskdedup.pipeline.summary import clusters_text
 from daskdedup.stages.budget import Shape
 from daskdedup.stages.layout import Layout, choose_layout
 from daskdedup.stages.merge import merge_spans
 from daskdedup.stages.options import Options, Pruning
 from daskdedup.stages.plan import Plan, estimate
+from daskdedup.wording import clusters_text
 
 # A row's state, with its match in a reference; and with its score and partner.
 _MATCH_BYTES, _SCORE_BYTES = 17, 13

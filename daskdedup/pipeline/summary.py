@@ -4,6 +4,7 @@ from typing import Any
 
 from daskdedup.pipeline.result import Result
 from daskdedup.stages.embed_notes import truncated_count
+from daskdedup.wording import clusters_text
 
 _DEDUP_FACTS = (
     "eps",
@@ -53,15 +54,6 @@ def _warnings(recall: dict[str, Any] | None) -> list[str]:
 def counted(count: int, rows: int) -> str:
     """A count with its share of the rows."""
     return f"{count:,} ({count / max(rows, 1):.1%})"
-
-
-def clusters_text(count: int) -> str:
-    """A number of clusters, in words.
-
-    >>> clusters_text(1), clusters_text(2000)
-    ('1 cluster', '2,000 clusters')
-    """
-    return f"{count:,} cluster" + "s" * (count != 1)
 
 
 def _recall(summary: dict[str, Any]) -> str:

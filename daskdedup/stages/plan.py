@@ -12,6 +12,7 @@ from daskdedup.stages.layout import choose_layout
 from daskdedup.stages.merge import merge_spans
 from daskdedup.stages.regroup import regroup_spans
 from daskdedup.store.folder import size_text
+from daskdedup.wording import clusters_text
 
 # A row's state (twice), cluster, distance, order, score and partner, and a short id.
 _RESULT_BYTES = 64
@@ -44,7 +45,7 @@ class Plan:
     def __str__(self) -> str:
         search = f", {self.search} search" if self.search else ""
         return (
-            f"Plan: {self.rows:,} rows x {self.width} {self.dtype}, {self.clusters:,} clusters"
+            f"Plan: {self.rows:,} rows x {self.width} {self.dtype}, {clusters_text(self.clusters)}"
             f"{search}, about {self.units:,} units and {self.files:,} files\n"
             f"  workers  {self.workers} x {self.threads} threads, memory "
             f"{size_text(self.memory)} a worker (limit {size_text(self.memory_limit)})\n"

@@ -1,0 +1,10 @@
+"""Amounts as plans and summaries word them."""
+
+
+def clusters_text(count: int) -> str:
+    """A number of clusters, in words.
+
+    >>> clusters_text(1), clusters_text(2000)
+    ('1 cluster', '2,000 clusters')
+    """
+    return f"{count:,} cluster" + "s" * (count != 1)
