@@ -70,8 +70,11 @@ def _decode(data: memoryview, bits: int, table: Array, out: Array) -> None:
 
 @compiled
 def _look_up(data: Array, size: int, bits: int, table: Array, out: Array) -> bool:
-    """Fill `out` from `table`, by indices in Parquet's hybrid of repeats and bit-packed runs."""
-    at, done, mask = 0, 0, (1 << bits) - 1
+    """Fill `out` from `table`, by indices in Parquet's hybrid of repeats and bit-packed runs.
+
+    False unless the runs end just where `data` and `out` do.
+    """
+    at, done = 0, 0
     while done < len(out):
         header, shift, more = 0, 0, True
         while more:
@@ -81,9 +84,11 @@ def _look_up(data: Array, size: int, bits: int, table: Array, out: Array) -> boo
             more, at, shift = data[at] >= 0x80, at + 1, shift + 7
         packed, length = header & 1, header >> 1
         run = out[done : done + (8 * length if packed else length)]
-        if at + (bits * (len(run) if packed else 1) + 7) // 8 > size:
+        end = at + (length * bits if packed else (bits + 7) // 8)
+        if end > size or not length or (not packed and length > len(run)):
             return False
-        source = data[at:]
+        # A repeated index fills whole bytes.
+        source, mask = data[at:], (1 << (bits if packed else 8 * (end - at))) - 1
         for n in range(len(run) if packed else 1):
             # Unsigned, which spares numba its test for an index from the end.
             byte = np.uint64(n * bits >> 3)
@@ -98,5 +103,5 @@ def _look_up(data: Array, size: int, bits: int, table: Array, out: Array) -> boo
                 run[n] = table[np.uint64(index)]
             else:
                 run[:] = table[index]
-        at, done = at + (length * bits if packed else (bits + 7) // 8), done + len(run)
-    return True
+        at, done = end, done + len(run)
+    return at == size

@@ -65,7 +65,19 @@ def _decompressed(body: memoryview, size: int, codec: str) -> memoryview:
     if codec == "UNCOMPRESSED":
         return body
     name = "lz4_raw" if codec == "LZ4" else codec
+    # pyarrow leaves the rest of a buffer unwritten if a page comes out short, and does not say so.
+    # Zstandard checks the size, and gzip its own checksum.
+    if codec not in ("ZSTD", "GZIP") and size and _fits(body, size - 1, name):
+        raise ValueError("a page is shorter than its header says")
     return memoryview(pa.decompress(body, size, name)).cast("B")
+
+
+def _fits(body: memoryview, size: int, codec: str) -> bool:
+    try:
+        pa.decompress(body, size, codec)
+    except (OSError, pa.ArrowException):
+        return False
+    return True
 
 
 def _prefixed(body: memoryview) -> tuple[memoryview, memoryview]:

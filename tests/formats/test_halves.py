@@ -98,6 +98,23 @@ def test_no_damaged_byte_of_a_file_with_checksums_gives_a_wrong_row(version):
     assert stopped > HALVES[:30].nbytes
 
 
+@pytest.mark.parametrize("codec", ["none", "snappy", "brotli", "lz4"])
+def test_with_no_checksums_no_damaged_byte_gives_rows_that_pyarrow_would_not(codec):
+    values = np.resize(HALVES.reshape(-1)[:40].repeat([1] * 38 + [30, 30]), (14, 7))
+    content = saved(arrow_table(values), compression=codec, write_statistics=False)
+    chunk = pq.ParquetFile(io.BytesIO(content)).metadata.row_group(0).column(0)
+    compared = 0
+    for bit in range(8 * chunk.total_compressed_size):
+        damaged = bytearray(content)
+        damaged[chunk.dictionary_page_offset + bit // 8] ^= 1 << bit % 8
+        rows = decoded(damaged, 7, content)
+        if len(rows) == len(values) and rows.tobytes() != values.tobytes():
+            theirs = pq.ParquetFile(io.BytesIO(damaged)).read(use_threads=False).column(0)
+            assert theirs.combine_chunks().flatten().to_numpy().tobytes() == rows.tobytes()
+            compared += 1
+    assert compared > 100
+
+
 def test_a_failed_checksum_is_refused(tmp_path):
     content = bytearray(saved(arrow_table(HALVES), compression="none", write_page_checksum=True))
     content[100] ^= 1
