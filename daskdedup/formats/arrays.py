@@ -163,6 +163,8 @@ def from_arrays(
                 f'{path} has {column.shape[0]:,} values of {column.dtype} in "{key}", '
                 f"and {part.rows:,} vectors"
             )
+        elif column.shape[1:] == (1,) and key != name and naming.folded(key) in ("id", "ids"):
+            raise InputError(f'{path}: "{key}" has shape {column.shape}: ids are a 1-D array')
     return part, ArrayTable(columns, path, part.rows)
 
 

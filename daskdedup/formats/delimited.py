@@ -86,6 +86,8 @@ class Delimited:
     names: tuple[str, ...]
     #: The decimal mark.
     point: str = "."
+    #: The header's cells, if a row that repeats them can be no record.
+    header: tuple[str, ...] = ()
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -95,9 +97,10 @@ class Delimited:
         """Where rows are known by number alone, a row of bare separators is a null record.
 
         pandas writes one so, and passing over it would shift the rest. In a table with ids, or
-        after the last record, it is a spreadsheet's padding.
+        after the last record, it is a spreadsheet's padding. Joining files, or appending to one,
+        repeats the header.
         """
-        count, name = len(self.names), self.splitter.name
+        count, name, header = len(self.names), self.splitter.name, list(self.header)
         numbered = not any(map(naming.is_id, self.names))
         held: list[Record] = []
         for record in self.splitter.rows(lines):
@@ -110,7 +113,7 @@ class Delimited:
                         like = held[-1] if held and held[-1][2] == line else record
                         held.append((number, offset, like[2], like[3]))
                     continue
-            elif text.is_blank(line):
+            elif text.is_blank(line) or row[:count] == header:
                 continue
             elif len(row) < count or (len(row) > count and any(row[count:])):
                 raise InputError(

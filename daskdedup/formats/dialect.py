@@ -37,10 +37,17 @@ def open_records(path: str, quoted: bool = True) -> Opened:
     used = [at for at, column in enumerate(columns) if any(column)]
     numeric = [at for at in used if _mostly_numbers(columns[at], point)]
     at = _first_row([row[3] for row in rows], used, numeric, point)
+    repeated: tuple[str, ...] = ()
+    bare = True
     if count == 1 and cells.is_spaced(rows[at][3][0]):
         names: tuple[str, ...] = ("embedding",)
     elif _is_header(rows[at][3], numeric, point):
-        names, at = _names(rows[at][3], used), at + 1
+        names, bare = _names(rows[at][3], used), False
+        # A record could be `0,1,2`, or the one word `text`.
+        counted = all(cell.isdecimal() for cell in rows[at][3] if cell)
+        if len(names) >= (_FEWEST_IDS if counted else 2):
+            repeated = tuple(rows[at][3][: len(names)])
+        at += 1
     else:
         whole = [row[3] for row in rows[at:] if len(row[3]) == count and any(row[3])]
         names = _invented(list(zip(*whole, strict=True))[: used[-1] + 1], point, path)
@@ -48,8 +55,8 @@ def open_records(path: str, quoted: bool = True) -> Opened:
     above = "".join(row[2] for row in rows[:at]).encode(file.encoding)
     first = 1 + len(re.findall(r"\r\n?|\n", above.decode(file.encoding)))
     header = file.mark + above
-    syntax = Delimited(splitter, names, point)
-    return Opened(file, syntax, header, first, len(header), tuple(filter(None, names)))
+    syntax = Delimited(splitter, names, point, repeated)
+    return Opened(file, syntax, header, first, len(header), tuple(filter(None, names)), bare)
 
 
 def _sample(file: text.Text, splitter: Splitter) -> list[Record]:

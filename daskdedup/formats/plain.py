@@ -34,4 +34,4 @@ class PlainLines:
 
 def open_records(path: str, column: str = "text", trimmed: bool = False) -> Opened:
     file = text.examine(path)
-    return Opened(file, PlainLines(column, trimmed), file.mark, names=(column,))
+    return Opened(file, PlainLines(column, trimmed), file.mark, names=(column,), bare=True)

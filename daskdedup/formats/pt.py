@@ -30,7 +30,11 @@ _STORAGES = {
     "torch IntStorage": "<i4",
     "torch LongStorage": "<i8",
     "torch BoolStorage": "|b1",
+    "torch.storage UntypedStorage": "|u1",
 }
+# Newer types have no storage of their own, so their maker takes the type too.
+_NEWER = "torch._utils _rebuild_tensor_v3"
+_NEWER_TYPES = {"torch uint16": "<u2", "torch uint32": "<u4", "torch uint64": "<u8"}
 _TENSOR, _PARAMETER = "torch._utils _rebuild_tensor_v2", "torch._utils _rebuild_parameter"
 _MAPPING = "collections OrderedDict"
 # A tensor with attributes, or of a subclass: its maker, its class and the maker's arguments.
@@ -183,7 +187,7 @@ def _follow(description: bytes, path: str) -> Any:
                 stack[-1].update(pair for pair in pairs if isinstance(pair[0], str | int))
             case "GLOBAL" | "STACK_GLOBAL":
                 name = str(argument or " ".join(take(-2)))
-                known = name in (*_STORAGES, _TENSOR, _PARAMETER, _MAPPING, _TYPED)
+                known = name in (*_STORAGES, _TENSOR, _NEWER, _PARAMETER, _MAPPING, _TYPED)
                 if not (known or _SETTINGS.fullmatch(name)):
                     raise _not_weights(path, name.replace(" ", "."))
                 stack.append(_Name(name))
@@ -201,6 +205,11 @@ def _follow(description: bytes, path: str) -> Any:
 
 
 def _built(maker: _Name, arguments: tuple[Any, ...]) -> Any:
+    if maker.text == _NEWER:
+        if (descr := _NEWER_TYPES.get(arguments[6].text)) is None:
+            raise ValueError(f"a tensor is of {arguments[6].text}, which is not supported")
+        typed = (arguments[0][0], descr), *arguments[1:6], *arguments[7:]
+        return _built(_Name(_TENSOR), typed)
     if maker.text == _TENSOR:
         (storage, descr), first, shape, strides = arguments[:4]
         if any(type(number) is not int for number in (first, *shape, *strides)):
@@ -208,7 +217,7 @@ def _built(maker: _Name, arguments: tuple[Any, ...]) -> Any:
         if any(arguments[6:]):
             raise ValueError("a tensor is a negated view: save tensor.resolve_neg()")
         return _Tensor(storage, descr, first, tuple(shape), tuple(strides))
-    if maker.text == _TYPED and arguments[0].text == _TENSOR:
+    if maker.text == _TYPED and arguments[0].text in (_TENSOR, _NEWER):
         return _built(arguments[0], arguments[2])
     return arguments[0] if maker.text == _PARAMETER else {}
 

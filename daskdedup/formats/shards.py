@@ -9,7 +9,7 @@ from typing import Any
 from daskdedup.errors import InputError
 from daskdedup.formats import arrays, files, npy, pt, safetensors, tables, text
 from daskdedup.formats.files import Found
-from daskdedup.formats.naming import NoVectorsError
+from daskdedup.formats.naming import NoVectorsError, folded, shown
 from daskdedup.formats.parts import TablePart, VectorPart
 
 _ARCHIVES: dict[str, Callable[[str], Mapping[str, Any]]] = {
@@ -100,7 +100,24 @@ def open_shards(shards: Sequence[Shard], hints: Hints) -> list[tuple[Shard, Part
         if isinstance(parts, NoVectorsError) and not beside:
             raise parts
     _require_one_copy([shard.found for shard in holding if shard.origin is not None])
-    return [(shard, parts) for shard, parts in opened if not isinstance(parts, NoVectorsError)]
+    sound = [(shard, parts) for shard, parts in opened if not isinstance(parts, NoVectorsError)]
+    _require_same_columns([parts[0] for _, parts in sound if parts])
+    return sound
+
+
+def _require_same_columns(parts: Sequence[Any]) -> None:
+    """Each table finds its vectors alone, and one may find others, or them in another order."""
+    filled = [part for part in parts if part.rows and getattr(part, "chosen", ())]
+    choices = {tuple(map(folded, part.chosen)): part for part in reversed(filled)}
+    for part in filled if len(choices) > 1 else ():
+        own = tuple(map(folded, part.chosen))
+        every = {*own, *map(folded, part.schema.names)}
+        for choice, other in choices.items():
+            if choice != own and every.issuperset(choice):
+                raise InputError(
+                    f"{part.name} has its vectors in {shown(part.chosen)}, and {other.name} in "
+                    f"{shown(other.chosen)}: name the columns with vectors= (--vectors)"
+                )
 
 
 def _format(found: Found) -> str:

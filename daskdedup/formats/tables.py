@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,7 @@ SUFFIXES = tuple(
 # In a folder these are usually notes or settings, so each counts only if nothing before it does.
 _LAST_RESORTS = ((".json",), (".txt", ".text"))
 _NOTES = ("readme", "license", "licence", "notice", "changelog")
+_DIGITS = re.compile(r"[0-9]+")
 _LONGEST_STATE = 1 << 26
 
 
@@ -48,13 +50,26 @@ def data_files(path: str, suffixes: Sequence[str], without: str | None = None) -
 
     def rank(one: Found) -> int:
         name = one.path.rpartition("/")[2].lower()
-        if name.partition(".")[0] in _NOTES:
+        if name.partition(".")[0] in _NOTES and name.endswith(sum(_LAST_RESORTS, ())):
             return len(_LAST_RESORTS) + 1
         return next((n for n, last in enumerate(_LAST_RESORTS, 1) if name.endswith(last)), 0)
 
     if (best := min(map(rank, found), default=math.inf)) > len(_LAST_RESORTS):
         raise InputError(f"{path} holds notes, but no file of data")
-    return [one for one in found if rank(one) == best]
+    # `part-0.json` beside `part-1.json.gz` is a shard, unless it is `part-0.json.gz` unpacked.
+    stems = {_stem(one.path) for one in found if rank(one) == best}
+    series = {(_DIGITS.sub("0", stem), kind) for stem, kind in stems}
+
+    def is_shard(one: Found) -> bool:
+        stem, kind = _stem(one.path)
+        return (stem, kind) not in stems and (_DIGITS.sub("0", stem), kind) in series
+
+    return [one for one in found if rank(one) == best or is_shard(one)]
+
+
+def _stem(path: str) -> tuple[str, str | None]:
+    """A path without its suffixes, and its format."""
+    return path[: path.lower().rindex(text.suffix(path))], format_of(path)
 
 
 def _as_saved(found: list[Found]) -> list[Found]:

@@ -26,6 +26,8 @@ _BATCH_CHARACTERS = 1 << 20
 _BATCH_ROWS = 1 << 13
 # Every unit carries its file's cuts, so they are thinned as the file grows.
 _MOST_CUTS = 1024
+# Fewer rows or columns than this could hold whole numbers by chance.
+_TELLING = 8
 
 
 class Syntax(Protocol):
@@ -105,6 +107,8 @@ class Opened:
     first: int = 1
     offset: int = 0
     names: tuple[str, ...] = ()
+    #: Whether the names are ours, since the file gives none.
+    bare: bool = False
 
     def batches(self) -> Iterator[list[Record]]:
         return batches(self.syntax.split(self.text.lines(self.first, self.offset)))
@@ -153,7 +157,25 @@ def scan_vectors(opened: Opened, wanted: str | None) -> TextPart:
     numbers, rows = zip(*sample, strict=True)
     require_width(width := len(rows[0]), name)
     values = cells.matrix(rows, width, name, numbers)
+    if opened.bare and (wanted is None or len(chosen) == 1):
+        _require_only_vectors(values, name, numbers[0])
     return replace(part, width=width, dtype=cells.precision(values[np.isfinite(values)]))
+
+
+def _require_only_vectors(values: Array, name: str, line: int) -> None:
+    """Column numbers, row numbers or labels among unnamed floats would outweigh the vectors."""
+    whole, width = values == np.rint(values), values.shape[1]
+    if len(values) < 2 or width < _TELLING or whole[1:, 1:-1].mean() > 0.5:
+        return
+    remedy = "save it as a .csv or .tsv file with a header, such as id,dim_0,dim_1"
+    if values[0, 0] in (0, 1) and (np.diff(values[0]) == 1).all():
+        raise InputError(f"{name}: line {line} seems to number the columns: delete it, or {remedy}")
+    for at, place in ((0, "first"), (-1, "last")):
+        if len(values) >= _TELLING and whole[:, at].all() and np.ptp(values[:, at]):
+            raise InputError(
+                f"{name} has no header, and the whole numbers in its {place} column could be ids, "
+                f"labels or values: {remedy}"
+            )
 
 
 def _telling(syntax: Syntax, batch: Sequence[Record]) -> pa.Schema:

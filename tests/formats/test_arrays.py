@@ -180,3 +180,10 @@ def test_ids_of_another_shape_are_read_or_refused_but_never_passed_over(tmp_path
     assert_reads(tmp_path / "a.npz", VECTORS, IDS)
     np.savez(tmp_path / "a.npz", VECTORS, ids=np.arange(11))
     assert_refused(tmp_path / "a.npz", '11 values of int64 in "ids", and 12 vectors')
+
+
+def test_a_zarr_groups_ids_of_two_dimensions_are_not_passed_over(tmp_path):
+    group = zarr.open_group(tmp_path / "a.zarr", mode="w")
+    group.create_array("x", data=VECTORS)
+    group.create_array("ids", data=np.arange(100, 112)[:, None])
+    assert_refused(tmp_path / "a.zarr", "ids are a 1-D array")

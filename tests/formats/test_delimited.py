@@ -231,3 +231,36 @@ def test_a_comma_in_a_list_is_a_decimal_mark_only_if_something_else_parts_it(
     tmp_path, cell, expected
 ):
     assert_reads(write(tmp_path / "a.csv", f'embedding\n"{cell}"\n'), [expected])
+
+
+WIDE = np.random.default_rng(0).normal(size=(12, 9)).astype(np.float32)
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("prefix", ["", "dim_"])
+def test_a_header_that_appending_repeats_is_no_record(tmp_path, prefix, index):
+    frame = pd.DataFrame(WIDE).add_prefix(prefix)
+    for piece in (frame[:5], frame[5:]):
+        piece.to_csv(tmp_path / "a.csv", index=index, mode="a")
+    assert_reads(tmp_path / "a.csv", WIDE)
+
+
+def test_a_record_may_equal_the_name_of_its_one_column(tmp_path):
+    assert table_of(write(tmp_path / "a.csv", "text\na\ntext\n")) == {"text": ["a", "text"]}
+
+
+@pytest.mark.parametrize(("name", "separator"), [("a.txt", "\t"), ("a.csv", " ")])
+def test_column_numbers_above_plain_lines_are_not_taken_for_a_vector(tmp_path, name, separator):
+    pd.DataFrame(WIDE).to_csv(tmp_path / name, sep=separator, index=False)
+    assert_refused(tmp_path / name, "line 1 seems to number the columns")
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+def test_unnamed_row_numbers_and_labels_are_not_taken_for_values(tmp_path, name):
+    path, rows = tmp_path / name, np.arange(12)
+    for place, table in (("first", np.c_[rows, WIDE]), ("last", np.c_[WIDE, rows % 3])):
+        np.savetxt(path, table, delimiter=",")
+        assert_refused(path, f"whole numbers in its {place} column")
+    for table in (np.c_[WIDE, 0 * rows], np.rint(30 * WIDE)):
+        np.savetxt(path, table, delimiter=",")
+        assert_reads(path, table)

@@ -179,3 +179,33 @@ def test_npy_is_read_without_loading_arrow_zarr_or_fsspec(tmp_path):
         "print(sorted({'pyarrow', 'zarr', 'fsspec', 'torch', 'orjson'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "[]\n"
+
+
+def test_a_shard_that_was_unpacked_is_read_once(tmp_path):
+    shards = [jsonl_text(VECTORS[n : n + 4], IDS[n : n + 4]).encode() for n in (0, 4, 8)]
+    write(tmp_path / "part-0.json", shards[0])
+    write(tmp_path / "part-1.json", shards[1])
+    write(tmp_path / "part-1.json.gz", gzip.compress(shards[1]))
+    write(tmp_path / "part-2.jsonl", shards[2])
+    write(tmp_path / "config.json", '{\n"model": "a"}')
+    assert_reads(tmp_path, VECTORS, IDS)
+
+
+def test_a_shard_named_like_a_note_is_read(tmp_path):
+    pq.write_table(arrow_table(VECTORS[:5]), tmp_path / "license.parquet")
+    pq.write_table(arrow_table(VECTORS[5:]), tmp_path / "medical.parquet")
+    assert_reads(tmp_path)
+
+
+def test_shards_that_find_their_vectors_in_other_columns_need_a_choice(tmp_path):
+    pq.write_table(arrow_table(-VECTORS[:5], clip=list(VECTORS[:5])), tmp_path / "0.parquet")
+    pq.write_table(pa.table({"clip": list(VECTORS[5:])}), tmp_path / "1.parquet")
+    assert_refused(tmp_path, "has its vectors in ['embedding']")
+    assert_reads(tmp_path, vectors="clip")
+
+
+def test_shards_with_their_columns_in_another_order_need_a_choice(tmp_path):
+    write(tmp_path / "0.csv", "x,y,z\n0.5,1.5,2.5\n")
+    write(tmp_path / "1.csv", "z,y,x\n2.5,1.5,0.5\n")
+    assert_refused(tmp_path, "has its vectors in ['x', 'y', 'z']")
+    assert_reads(tmp_path, [[0.5, 1.5, 2.5]] * 2, vectors="x,y,z")

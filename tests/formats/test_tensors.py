@@ -82,3 +82,10 @@ def test_listed_ids_beyond_int64_lose_no_digit(tmp_path, first, kind):
 def test_listed_ids_of_mixed_types_are_refused(tmp_path):
     torch.save({"embeddings": TENSOR, "ids": [1, *IDS[1:]]}, tmp_path / "a.pt")
     assert_refused(tmp_path / "a.pt", "all integers or all strings")
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32, np.uint64])
+def test_unsigned_ids_are_read_from_a_view(tmp_path, dtype):
+    ids = np.iinfo(dtype).max - np.arange(30, dtype=dtype)
+    torch.save({"embeddings": TENSOR, "ids": torch.from_numpy(ids)[3:27:2]}, tmp_path / "a.pt")
+    assert_reads(tmp_path / "a.pt", VECTORS, ids[3:27:2].tolist())
