@@ -291,8 +291,9 @@ def test_status_shows_progress_and_a_second_run_is_refused(source, client, tmp_p
     before_each_mark(action, monkeypatch.setattr)
     dedup(source, folder, client)
     assert seen[0]["state"] == "running"
-    assert seen[0]["stages"][-2:] == [
-        {"name": "priority", "done": 4, "units": 4},
+    assert seen[0]["stages"][-3:] == [
+        {"name": "assign", "done": 4, "units": 4},
+        {"name": "priority", "done": 1, "units": 1},
         {"name": "tune", "done": 0, "units": 1},
     ]
     assert status(folder, verifying=False)["state"] == "complete"
