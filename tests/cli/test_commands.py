@@ -146,7 +146,7 @@ def test_bad_input_leaves_a_finished_run_as_it_was(daskdedup, tmp_path, first):
 def test_a_dry_run_prints_the_plan_and_writes_nothing(daskdedup, tmp_path):
     code, out, _ = daskdedup("dedup good.npy --out run --dry-run")
     assert code == 0
-    assert all(word in out for word in ("300 rows", "clusters", "units", "memory", "scratch"))
+    assert all(word in out for word in ("300 rows", "1 cluster", "units", "memory", "scratch"))
     assert json.loads(daskdedup("dedup good.npy --out run --dry-run --json")[1])["rows"] == 300
     assert not (tmp_path / "run").exists()
 
@@ -167,3 +167,18 @@ def test_an_export_never_overwrites_the_centroids(daskdedup):
     assert daskdedup("dedup good.npy --centroids centroids.npy --out run")[0] == 0
     assert daskdedup("export run centroids.npy")[0] == 2
     assert np.load("centroids.npy").shape == (3, 32)
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ("--out run --eps 0.95", "for a cosine above 0.95, give --eps 0.05"),
+        ("--out run --against good.npy --against-eps 0.9", "give --against-eps 0.1"),
+        ("--out kept.parquet", "is a folder for the run"),
+        ("--out run --eps 0.3", None),
+    ],
+)
+def test_a_likely_slip_is_named_before_the_work(daskdedup, flags, warning):
+    code, _, err = daskdedup(f"dedup good.npy --dry-run {flags}")
+    assert code == 0
+    assert warning in err if warning else "warning" not in err
