@@ -39,7 +39,8 @@ def _clip_shards(folder):
 
 
 def _posts(path):
-    write_jsonl(path, body=sentences(30) + sentences(10), votes=range(40))
+    ids = [f"post-{number}" for number in range(40)]
+    write_jsonl(path, id=ids, body=sentences(30) + sentences(10), votes=range(40))
 
 
 def _photos(folder):
