@@ -40,6 +40,12 @@ def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
     return value
 
 
+def refuse_selection(name: str, value: Any) -> None:
+    """Refuse a run's selection, which is one call short of a stream."""
+    if callable(getattr(value, "stream", None)):
+        raise InputError(f"{name} is a {type(value).__name__}: give its .stream()")
+
+
 def vector(name: str, values: Any) -> NDArray[Any]:
     """A list, array, tensor (on any device) or Zarr array as a one-dimensional NumPy array."""
     if hasattr(values, "detach"):

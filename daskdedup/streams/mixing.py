@@ -12,7 +12,7 @@ import numpy as np
 
 from daskdedup.errors import InputError
 from daskdedup.streams import splits
-from daskdedup.streams.checks import LIMIT, one_of, seed_number, whole
+from daskdedup.streams.checks import LIMIT, one_of, refuse_selection, seed_number, whole
 from daskdedup.streams.draws import search
 from daskdedup.streams.hashing import Words, key, multiply_high, scramble, uniform
 from daskdedup.streams.nodes import (
@@ -64,6 +64,7 @@ def mix(
     if len(sources) != len(table):
         raise InputError(f"{len(table)} weights for {len(sources)} sources: give one for each")
     for number, (source, weight) in enumerate(zip(sources, table.weights.values, strict=True)):
+        refuse_selection(f"source {number}", source)
         if not isinstance(source, Stream):
             raise InputError(
                 f"source {number} is a {type(source).__name__}: make it a stream with streams.of"

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from daskdedup.errors import InputError
-from daskdedup.streams.checks import LIMIT, one_of, seed_number, vector, whole
+from daskdedup.streams.checks import LIMIT, one_of, refuse_selection, seed_number, vector, whole
 from daskdedup.streams.nodes import ABSENT, REMAINDERS, Indices, Listed, Node, Range
 from daskdedup.streams.tables import HeldTable
 from daskdedup.streams.views import Batch, Offset, Pinned, Repeat, Shard, Shuffle, Slice
@@ -212,6 +212,7 @@ def of(rows: Any) -> Stream:
         return arange(high + 1)[low:][:: rows.step]
     if isinstance(getattr(rows, "fingerprint", None), str) and hasattr(type(rows), "values"):
         return Stream(Listed(rows))
+    refuse_selection("rows", rows)
     array = vector("rows", rows)
     if len(array) and array.dtype.kind not in "iu":
         way = "np.flatnonzero(mask)" if array.dtype.kind == "b" else "integers"

@@ -14,7 +14,7 @@ from torch.utils.data import DistributedSampler
 
 from daskdedup.errors import InputError
 from daskdedup.streams import Stream
-from daskdedup.streams.checks import one_of, seed_number, whole
+from daskdedup.streams.checks import one_of, refuse_selection, seed_number, whole
 from daskdedup.streams.nodes import REMAINDERS, Node
 from daskdedup.streams.views import Shard
 from daskdedup.training.checkpoint import Checkpoint, read_checkpoint
@@ -47,6 +47,7 @@ class StreamSampler(DistributedSampler[Any]):
         seed: int = 0,
         remainder: str = "pad",
     ) -> None:
+        refuse_selection("stream", stream)
         if not isinstance(stream, Stream):
             raise InputError(
                 f"stream is a {type(stream).__name__}: give a stream, such as "

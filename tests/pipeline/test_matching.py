@@ -6,8 +6,10 @@ import pyarrow as pa
 import pytest
 
 import daskdedup
+from daskdedup import streams
 from daskdedup.errors import InputError
 from daskdedup.pipeline.matching import dataset_stream
+from daskdedup.training import StreamSampler
 from tests.cases import embeddings
 
 ROWS = 2500  # Three blocks.
@@ -75,3 +77,12 @@ def test_ids_on_one_side_only_are_not_matched_by_position(match):
         match(range(ROWS))
     with pytest.raises(InputError, match="has no ids to match"):
         match(Named(IDS), ids=None)
+
+
+@pytest.mark.parametrize(
+    "take", [streams.of, lambda rows: streams.mix([rows], [1], 5), StreamSampler]
+)
+def test_a_selection_in_place_of_its_stream_is_told_so(client, tmp_path, take):
+    run = daskdedup.read(embeddings(10)).run(tmp_path / "run", client=client, progress=False)
+    with pytest.raises(InputError, match=r"is a Selection: give its \.stream\(\)"):
+        take(run.select())
