@@ -14,6 +14,10 @@ from daskdedup.errors import InputError
 if TYPE_CHECKING:
     from daskdedup.pipeline.verbs import Pipeline
 
+# Other tools take the threshold itself. An eps this wide removes nearly every row.
+_LIKE_A_COSINE = 0.7
+_FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
+
 
 @click.command(context_settings={"show_default": True})
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
@@ -24,7 +28,8 @@ if TYPE_CHECKING:
 @click.option(
     "--keep",
     default="hard",
-    help="Which duplicate stays: hard, easy, random, first, or columns (quality:desc,date:asc).",
+    help="Which duplicate stays: hard, easy, random, first, or columns (quality:desc,date:asc). "
+    "Without :desc, the smallest value stays.",
 )
 @click.option("--rule", default="earlier", help="earlier, or greedy: only kept rows remove.")
 @click.option("--within", metavar="COLUMN", help="Compare only rows that agree in this column.")
@@ -68,7 +73,10 @@ def dedup(
     """
     if (where := take_cluster(flags, out, dry_run)) is None:
         return
+    doubts = _doubts(out, flags)
     pipeline = _with_steps(take_input(flags, inputs), flags)
+    for doubt in doubts:
+        click.echo(f"warning: {doubt}", err=True)
     if dry_run:
         from daskdedup.execute.cluster import Where
         from daskdedup.pipeline import driver
@@ -83,6 +91,21 @@ def dedup(
     for warning in summary["warnings"] if as_json else ():
         click.echo(f"warning: {warning}", err=True)
     click.echo(json.dumps(summary) if as_json else str(run))
+
+
+def _doubts(out: str, flags: dict[str, Any]) -> list[str]:
+    """Flags that are valid, but more likely a slip. They are named before the work starts."""
+    doubts = [
+        f"{flag} {eps:g} removes rows with a cosine above {1 - eps:.6g}; "
+        f"for a cosine above {eps:g}, give {flag} {1 - eps:.6g}"
+        for flag, eps in (("--eps", flags["eps"]), ("--against-eps", flags["against_eps"]))
+        if eps is not None and _LIKE_A_COSINE <= eps < 1
+    ]
+    if out.lower().endswith(_FILE_SUFFIXES):
+        doubts.append(
+            f"--out {out} is a folder for the run; `daskdedup export` then writes a file from it"
+        )
+    return doubts
 
 
 def _is_given(name: str) -> bool:

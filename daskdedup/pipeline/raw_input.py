@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 #: The precisions in which a model's vectors can be stored.
 DTYPES = ("float32", "float16")
 _ANY_TEXT = "a text"
+_ONLY_VECTORS = (".npy", ".npz", ".safetensors", ".pt", ".pth", ".zarr")
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,15 @@ class Raw:
         if not self.paths:
             return items.open_dataset(self.dataset, self.text)
         if self.text or not any(map(raw.is_image_folder, self.paths)):
-            return items.open_texts(self.paths, self.text)
+            try:
+                return items.open_texts(self.paths, self.text)
+            except InputError:
+                if not all(path.lower().endswith(_ONLY_VECTORS) for path in self.paths):
+                    raise
+            raise InputError(
+                f"{self.paths[0]} is of a format for vectors, so there is nothing to embed: "
+                "give it to dedup without --text and --model, or in Python to read"
+            )
         if len(self.paths) > 1:
             raise InputError(
                 f"{len(self.paths)} inputs were given, and an image folder comes alone: "

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from daskdedup.errors import InputError
+from daskdedup.formats.naming import NoVectorsError
+from daskdedup.formats.raw import looks_raw
 from daskdedup.formats.source import Source
 from daskdedup.paths import lies_in, real
 from daskdedup.pipeline.opening import Input
@@ -130,8 +132,15 @@ def _of_paths(given: tuple[str, ...], like: Input) -> Reference:
     try:
         return _of_input(replace(like, given=paths, ids=None, ids_file=None))
     except InputError:
-        with contextlib.suppress(InputError):
+        try:
             return _of_input(_plain(given, like))
+        except InputError as error:
+            unembedded = isinstance(error, NoVectorsError) or looks_raw(given)
+        if unembedded and not isinstance(like.given, Raw):
+            raise InputError(
+                f"no vectors were found in {', '.join(given)}, and it is embedded only where the "
+                "input is: run `daskdedup embed` on it with the input's model, and give that store"
+            ) from None
         raise
 
 

@@ -87,7 +87,9 @@ class Pipeline:
         still removes later ones; under "greedy" only kept rows do.
 
         `keep` is the priority: "hard", "easy", "random", "first", or columns such as
-        "quality:desc,date:asc". Only rows that agree in the column `within` are compared.
+        "quality:desc,date:asc", ascending unless they say. Only rows that agree in the column
+        `within` are compared.
+
         `search` is "exact", "probe" (which finds the share `recall`), "cluster" or "auto".
         `clusters` sets the k of k-means, and `centroids` replaces k-means. `on_invalid` replaces
         the setting of `read`.

@@ -184,13 +184,13 @@ def tidy_parents(path: str) -> Iterator[None]:
 def size_text(size: float) -> str:
     """Bytes in decimal units, as memory limits are written.
 
-    >>> size_text(1_530_000_000)
-    '1.5 GB'
+    >>> size_text(1_530_000_000), size_text(8)
+    ('1.5 GB', '8 B')
     """
     for power, unit in ((12, "TB"), (9, "GB"), (6, "MB")):
         if size >= 10**power:
             return f"{size / 10**power:.1f}".removesuffix(".0") + f" {unit}"
-    return f"{size / 1000:.0f} kB"
+    return f"{size / 1000:.0f} kB" if size >= 1000 else f"{size:.0f} B"
 
 
 def _link(source: str, target: str) -> None:

@@ -62,8 +62,19 @@ def test_greedy_then_pruning(dedup):
         ("--against missing.npy", "missing.npy"),
         ("--prune-method even", "--prune"),
         ("--extend old.npy", "not a daskdedup run"),
+        ("--text body", "nothing to embed: give it to dedup without --text"),
+        ("--memory-limit 8", "limit of 8 B is too small"),
     ],
 )
 def test_bad_flags_get_one_message_and_write_nothing(dedup, tmp_path, flags, message):
     code, said = dedup(f"old.npy --out run {flags}")
     assert (code, message in said, (tmp_path / "run").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("test.jsonl", '{"body": "a held-out text"}'), ("test.txt", "some prose")]
+)
+def test_a_reference_of_texts_beside_vectors_must_be_embedded_first(dedup, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    code, said = dedup(f"old.npy --out run --against {name}")
+    assert (code, "run `daskdedup embed` on it" in said, "--text" in said) == (2, True, False)
