@@ -26,6 +26,15 @@ class _Delivery:
     exhausted: bool = False
 
 
+def _require_batched_once(batch_size: int | None, sampler: Any, batch_sampler: Any) -> None:
+    """torch would stack batches of batches in silence, or fail on a row that is no batch."""
+    if isinstance(batch_sampler, StreamSampler) and batch_sampler._source.width is None:
+        raise InputError("batch_sampler yields single rows: give it as sampler=, with a batch_size")
+    batched = isinstance(sampler, StreamSampler) and sampler._source.width is not None
+    if batched and batch_sampler is None and batch_size is not None:
+        raise InputError("sampler yields batches: give it as batch_sampler=, with no batch_size")
+
+
 class EpochLoader(DataLoader[Any]):
     """A DataLoader whose every pass is the next epoch, unless `set_epoch` has chosen one.
 
@@ -71,6 +80,7 @@ class EpochLoader(DataLoader[Any]):
             StreamSampler(given, seed=seed) if isinstance(given, streams.Stream) else given
             for given in (sampler, batch_sampler)
         )
+        _require_batched_once(batch_size, sampler, batch_sampler)
         super().__init__(dataset, batch_size, shuffle, sampler, batch_sampler, *args, **options)
         if isinstance(batch_sampler, StreamSampler):
             # Lightning looks only here, both to set the epoch and to see that ranks are served.

@@ -161,3 +161,12 @@ def test_what_cannot_be_checkpointed_is_refused():
 def test_a_seed_that_could_have_no_effect_is_refused():
     with pytest.raises(InputError, match="give it to the sampler"):
         EpochLoader(range(6), sampler=StreamSampler(streams.arange(6).shuffle()), seed=3)
+
+
+def test_rows_are_batched_exactly_once():
+    with pytest.raises(InputError, match="give it as batch_sampler="):
+        EpochLoader(range(47), 4, sampler=STREAM.batch(4))
+    with pytest.raises(InputError, match="give it as sampler="):
+        EpochLoader(range(47), batch_sampler=STREAM)
+    whole = EpochLoader(np.arange(47), None, sampler=STREAM.batch(4))
+    assert next(iter(whole)).tolist() == list(STREAM[:4])
