@@ -97,12 +97,13 @@ def described(
 
     pandas saves an index of evenly spaced integers as a note in the schema, and not as a column.
     """
-    counters = {}
+    # Names are decoded only when asked for, and a damaged one must fail while the file is opened.
+    counters, names = {}, stored.names
     for index in (stored.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(index, dict) and isinstance(key := index.get("name"), str):
             counter = range(index["start"], index["stop"], index["step"])
             # The note is stale if another tool has since dropped rows; pandas then ignores it too.
-            if len(counter) == rows and key not in stored.names:
+            if len(counter) == rows and key not in names:
                 counters[key] = counter
     fields = [one.with_type(pa.string()) if _is_uuid(one.type) else one for one in stored]
     schema = pa.schema([*fields, *(pa.field(key, pa.int64()) for key in counters)])

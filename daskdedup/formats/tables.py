@@ -50,7 +50,7 @@ def data_files(path: str, suffixes: Sequence[str], without: str | None = None) -
 
     def rank(one: Found) -> int:
         name = one.path.rpartition("/")[2].lower()
-        if name.partition(".")[0] in _NOTES and name.endswith(sum(_LAST_RESORTS, ())):
+        if name.partition(".")[0] in _NOTES and text.suffix(name) in sum(_LAST_RESORTS, ()):
             return len(_LAST_RESORTS) + 1
         return next((n for n, last in enumerate(_LAST_RESORTS, 1) if name.endswith(last)), 0)
 

@@ -10,7 +10,7 @@ import pytest
 from daskdedup.errors import InputError
 from daskdedup.formats.source import open_source
 from daskdedup.formats.tables import open_tables
-from daskdedup.stages.columns import find_ids
+from daskdedup.stages.columns import _conformed, find_ids
 
 VECTORS = np.random.default_rng(0).normal(size=(12, 5)).astype(np.float32)
 IDS = [f"{n:03}" for n in range(12)]
@@ -24,19 +24,17 @@ def vectors_of(source, start=0, stop=None):
     stretches = source.vectors.stretches(start, source.rows if stop is None else stop)
     batches = [batch for s in stretches for batch in s.part.vectors(s.start, s.stop)]
     wide = [np.broadcast_to(batch, (len(batch), source.width)) for batch in batches]
-    return np.concatenate([np.empty((0, source.width)), *wide]).astype(source.dtype)
+    # Damaged text may spell a number beyond float32, which a run rescales.
+    with np.errstate(over="ignore"):
+        return np.concatenate([np.empty((0, source.width)), *wide]).astype(source.dtype)
 
 
 def ids_of(source):
     """The ids, of the type in which a run stores them; None if there are none."""
     if (wanted := find_ids(source)) is None:
         return None
-    found = []
-    for part in source.ids.chain.parts:
-        (name,) = [n for n in part.schema.names if n.lower() == source.id_column.lower()]
-        for table in part.records(0, part.rows, [name]):
-            found += table.column(0).cast(wanted.schema.types[0]).to_pylist()
-    return found
+    tables = _conformed(source.ids.chain.stretches(0, source.rows), wanted.schema, required=True)
+    return [one for table in tables for one in table.column(0).to_pylist()]
 
 
 def table_of(*paths):

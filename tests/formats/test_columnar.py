@@ -117,3 +117,9 @@ def test_ids_saved_as_bytes_or_uuids_are_text(tmp_path, name):
 def test_parquet_named_for_its_codec_is_found_in_a_folder(tmp_path):
     pq.write_table(arrow_table(), tmp_path / "a.parquet.gzip", compression="gzip")
     assert_reads(tmp_path)
+
+
+def test_a_damaged_column_name_is_refused(tmp_path):
+    path = write_arrow(tmp_path / "a.arrow", arrow_table())
+    path.write_bytes(path.read_bytes().replace(b"embedding", b"\x80mbedding"))
+    assert_refused(path, "not a readable Arrow file")

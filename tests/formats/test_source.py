@@ -149,8 +149,9 @@ def test_ids_of_different_types_are_stored_as_one(tmp_path, client, shards, expe
         (["a", None], "has no id in row 1"),
         ([1, 1.5], "ids are integers or strings"),
         (["a", "x" * 65_537], "over 65,536 bytes in row 1"),
+        (pa.array([b"a", b"\x80"]).view(pa.string()), "Invalid UTF8"),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_a_bad_id_is_refused(tmp_path, client, ids, cause):
     pq.write_table(arrow_table(VECTORS[:2], id=ids), tmp_path / "a.parquet")
@@ -194,6 +195,7 @@ def test_a_shard_that_was_unpacked_is_read_once(tmp_path):
 def test_a_shard_named_like_a_note_is_read(tmp_path):
     pq.write_table(arrow_table(VECTORS[:5]), tmp_path / "license.parquet")
     pq.write_table(arrow_table(VECTORS[5:]), tmp_path / "medical.parquet")
+    write(tmp_path / "README.txt.gz", gzip.compress(b"Two shards\n"))
     assert_reads(tmp_path)
 
 
