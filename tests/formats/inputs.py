@@ -24,8 +24,8 @@ def vectors_of(source, start=0, stop=None):
     stretches = source.vectors.stretches(start, source.rows if stop is None else stop)
     batches = [batch for s in stretches for batch in s.part.vectors(s.start, s.stop)]
     wide = [np.broadcast_to(batch, (len(batch), source.width)) for batch in batches]
-    # Damaged text may spell a number beyond float32, which a run rescales.
-    with np.errstate(over="ignore"):
+    # A damaged file may hold a signalling NaN, or spell a number beyond float32.
+    with np.errstate(over="ignore", invalid="ignore"):
         return np.concatenate([np.empty((0, source.width)), *wide]).astype(source.dtype)
 
 
