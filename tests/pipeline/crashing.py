@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from daskdedup import cli
-from daskdedup.stages import buckets, budget, fit
+from daskdedup.stages import buckets, budget, dataset, fit
 from daskdedup.store.units import Output
 
 OPTIONS = {"eps": 0.1, "search": "probe", "clusters": 40, "keep": "hard", "within": "label"}
@@ -24,6 +24,7 @@ def divide_finely(patch):
     patch(budget.Shape, "capacity", lambda *_: 900)
     patch(buckets, "_SMALL_BYTES", 0)
     patch(buckets, "_MOST_COPIES", 1)
+    patch(dataset, "_LIGHT_ROWS", 2048)
     patch(fit, "GROUP_ROWS", 2000)
     patch(fit, "ROUNDS", 2)
 
