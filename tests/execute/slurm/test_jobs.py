@@ -7,6 +7,7 @@ import re
 import shlex
 import signal
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -175,6 +176,8 @@ def test_a_submitted_driver_comes_back_when_killed_or_near_its_walltime(
 
     slurm.call("scancel", "--batch", "--signal=USR1", job)
     until(lambda: slurm.queue() == {job: "PENDING"}, log.read_text)
+    # This lifts SLURM's hold of two minutes. slurmd fails a job that starts in the second it ended.
+    time.sleep(1.1)
     slurm.call("scontrol", "update", f"job={job}", "StartTime=now")
     gate.open()
     until(lambda: not slurm.queue(), log.read_text)
