@@ -1,6 +1,6 @@
 """Time `daskdedup embed` beside a plain loop over the same model, input and cores.
 
-python embedding.py [text] [images] [--texts 10000] [--images 120] [--cores N]
+python embedding.py [text] [images] [--texts 10000] [--images 1000] [--cores N]
 
 Each figure is a whole process: imports, loading the model, reading the files and writing the
 vectors. The texts are all distinct, so that embedding repeats once gains nothing.
@@ -87,7 +87,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Time embedding beside a plain loop.")
     parser.add_argument("kinds", nargs="*", metavar="text|images", default=list(BATCH_SIZES))
     parser.add_argument("--texts", type=int, default=10_000)
-    parser.add_argument("--images", type=int, default=120)
+    parser.add_argument("--images", type=int, default=1000)
     parser.add_argument("--cores", type=int)
     parser.add_argument("--plain", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
