@@ -293,7 +293,7 @@ def test_status_shows_progress_and_a_second_run_is_refused(source, client, tmp_p
     assert seen[0]["state"] == "running"
     assert seen[0]["stages"][-3:] == [
         {"name": "assign", "done": 4, "units": 4},
-        {"name": "priority", "done": 1, "units": 1},
+        {"name": "priority", "done": 2, "units": 2},
         {"name": "tune", "done": 0, "units": 1},
     ]
     assert status(folder, verifying=False)["state"] == "complete"
