@@ -62,7 +62,6 @@ def test_synthetic_rows_follow_the_seed_and_keep_their_duplicate_share(script):
     ],
 )
 def test_peers_remove_duplicates_and_nothing_else(script, tmp_path, peer, least):
-    pytest.importorskip("semhash" if peer == "semhash" else "faiss")
     path, out = script("corpora").synthetic(3000), tmp_path / "result.npz"
     command = [sys.executable, FOLDER / "peers.py", *peer.split(), path, "--eps", 0.1, "--out", out]
     script("timing").run(command)
