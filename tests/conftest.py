@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from daskdedup.execute.local import local_client
 from daskdedup.execute.resources import Resources
+from tests.tuning import Tuning
 
 # A shell starts background jobs with Ctrl-C ignored, which the tests' programs would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -25,3 +26,10 @@ def client():
     """A real cluster of two threads in this process. It is not the default client."""
     with local_client(Resources(workers=1, threads=2, memory=4 * 10**9), processes=False) as local:
         yield local[0]
+
+
+@pytest.fixture
+def tune():
+    """Sets the knobs of `tests.tuning` by keyword. The test fails if one had no effect."""
+    with Tuning() as tuning:
+        yield tuning

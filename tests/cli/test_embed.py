@@ -119,11 +119,8 @@ def test_images_are_embedded_without_a_random_pooler_and_keep_their_labels(call)
     assert source("run")["records"]["root"] == os.path.abspath("images")
 
 
-def test_images_and_prose_need_no_flags_but_lines_of_numbers_are_vectors(call, monkeypatch):
-    from daskdedup.formats.models import DEFAULTS
-
-    monkeypatch.setitem(DEFAULTS, "text", "bert")
-    monkeypatch.setitem(DEFAULTS, "image", "vit")
+def test_images_and_prose_need_no_flags_but_lines_of_numbers_are_vectors(call, tune):
+    tune(default_models={"text": "bert", "image": "vit"})
     Path("images/labels.csv").write_text("name,label\n")
     Path("prose.txt").write_text("\n".join(TEXTS))
     Path("numbers.txt").write_text("[1.0, 0.0]\n[0.0, 1.0]\n[-1.0, 0.0]\n")

@@ -14,11 +14,11 @@ import pytest
 
 import daskdedup
 from daskdedup import cli
-from daskdedup.formats import models
 from tests.docs import files
 from tests.docs.manual import PAGES, ROOT, blocks
 from tests.execute.programs import until
 from tests.execute.slurm.sandbox import running_slurm
+from tests.tuning import current
 
 NOT_RUN = {
     r"pip install ": "changes the environment; tests/install does it in a clean one",
@@ -92,9 +92,9 @@ def test_every_block_says_its_language(page):
 
 
 @pytest.mark.parametrize("page", sorted({*PAGES} - WITH_MODELS - {CLUSTERS, MIGRATING}))
-def test_examples_run_with_no_model(page, run_here, monkeypatch):
-    for kind in models.DEFAULTS:
-        monkeypatch.setitem(models.DEFAULTS, kind, "./this page belongs in WITH_MODELS")
+def test_examples_run_with_no_model(page, run_here, tune):
+    tripwire = dict.fromkeys(current("default_models"), "./this page belongs in WITH_MODELS")
+    tune.unchecked(default_models=tripwire)
     if page == RUN_FOLDER:
         daskdedup.read(files.VECTORS).dedup().run("runs/a", progress=False)
     run_page(page, run_here)

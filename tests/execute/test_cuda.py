@@ -13,10 +13,9 @@ from tests.cases import assert_same, decisions
 
 
 @pytest.fixture
-def four_gpus(monkeypatch):
+def four_gpus(tune):
     """Enough of a machine with four GPUs and dask-cuda to plan a run on it."""
-    monkeypatch.setattr(cuda, "gpu_count", lambda: 4)
-    monkeypatch.setattr(cuda, "has_dask_cuda", lambda: True)
+    tune(cluster_gpu_count=lambda: 4, has_dask_cuda=lambda: True)
 
 
 @pytest.mark.parametrize(("where", "workers"), [({}, 4), ({"device": "cuda", "workers": 3}, 3)])
@@ -31,8 +30,8 @@ def test_more_workers_than_gpus_is_an_error_for_cuda_and_the_cpu_for_auto(four_g
     assert cuda.gpus_to_use("auto", 5)[0] == 0
 
 
-def test_several_gpus_without_dask_cuda_name_the_extra(four_gpus, monkeypatch):
-    monkeypatch.setattr(cuda, "has_dask_cuda", lambda: False)
+def test_several_gpus_without_dask_cuda_name_the_extra(tune):
+    tune(cluster_gpu_count=lambda: 4, has_dask_cuda=lambda: False)
     with pytest.raises(InputError, match="cuda12"):
         cuda.gpus_to_use("cuda", 2)
 
@@ -55,9 +54,9 @@ class TestOnGpus:
 
     @pytest.mark.parametrize("dask_cuda", [True, False])
     def test_a_run_equals_the_cpus(
-        self, dask_cuda, vectors_file, local_decisions, tmp_path, capsys, monkeypatch
+        self, dask_cuda, vectors_file, local_decisions, tmp_path, capsys, tune
     ):
-        monkeypatch.setattr(cuda, "has_dask_cuda", lambda: dask_cuda)
+        tune(has_dask_cuda=lambda: dask_cuda)
         run = daskdedup.read(vectors_file).dedup().run(tmp_path / "run", device="cuda")
         assert ":cuda" in capsys.readouterr().err
         assert_same(decisions(run), local_decisions)

@@ -9,7 +9,6 @@ import pytest
 import zarr
 
 from daskdedup.errors import InputError
-from daskdedup.formats import arrays
 from daskdedup.formats.source import open_source
 from tests.formats.inputs import (
     IDS,
@@ -119,8 +118,8 @@ def test_zarr_arrays_and_groups_are_read(tmp_path, version):
     np.testing.assert_array_equal(vectors_of(open_source(array)), VECTORS)
 
 
-def test_zarr_chunked_by_column_still_comes_in_bounded_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrays, "_LARGEST_BATCH", 100)
+def test_zarr_chunked_by_column_still_comes_in_bounded_batches(tmp_path, tune):
+    tune(array_batch_bytes=100)
     zarr.create_array(tmp_path / "a.zarr", data=VECTORS, chunks=(12, 1))
     (part,) = assert_reads(tmp_path / "a.zarr").vectors.parts
     assert [len(batch) for batch in part.vectors(0, 12)] == [5, 5, 2]

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from daskdedup.formats import delimited
 from tests.formats.inputs import (
     IDS,
     VECTORS,
@@ -192,8 +191,8 @@ def test_a_first_row_with_only_its_id_is_not_taken_for_a_title(tmp_path):
     assert_reads(write(tmp_path / "a.csv", content), expected, [f"a{n}" for n in range(1, 6)])
 
 
-def test_endless_bare_separators_are_padding_or_refused_but_never_all_held(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "MOST_NULL_RECORDS", 3)
+def test_endless_bare_separators_are_padding_or_refused_but_never_all_held(tmp_path, tune):
+    tune(most_null_records=3)
     content = "d0,d1\n1,2\n" + ",\n" * 9
     assert_reads(write(tmp_path / "a.csv", content), [[1, 2]])
     assert_refused(write(tmp_path / "a.csv", content + "3,4"), "line 3 starts over 3 rows of bare")

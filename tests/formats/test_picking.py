@@ -21,8 +21,8 @@ def test_finding_line_ends_gives_the_records_that_the_reader_does(tmp_path_facto
     assert picking.pick([str(path)], np.arange(50), ["text"]) == (dict(enumerate(lines)), part.rows)
 
 
-def test_rows_count_through_files_of_every_format(tmp_path, monkeypatch):
-    monkeypatch.setattr(picking, "_CHUNK_BYTES", 100)
+def test_rows_count_through_files_of_every_format(tmp_path, tune):
+    tune(picking_chunk_bytes=100)
     records = [{"id": f"{row:03}", "text": f'say "{row}"'} for row in range(200)]
     lines = [json.dumps(record) + "\n" for record in records]
     paths = [tmp_path / name for name in ("a.parquet", "b.jsonl", "c.jsonl", "d.jsonl.gz", "e.csv")]

@@ -38,9 +38,8 @@ def test_records_are_the_files_own_bytes(tmp_path, name, encoding, pack):
 
 
 @pytest.mark.parametrize(("name", "content"), [("a.jsonl", jsonl_text), ("a.csv", csv_text)])
-def test_a_long_file_has_few_cuts_and_is_read_from_any(tmp_path, monkeypatch, name, content):
-    monkeypatch.setattr(textual, "_BATCH_ROWS", 1)
-    monkeypatch.setattr(textual, "_MOST_CUTS", 4)
+def test_a_long_file_has_few_cuts_and_is_read_from_any(tmp_path, tune, name, content):
+    tune(text_batch_rows=1, text_most_cuts=4)
     source = opened(write(tmp_path / name, content(), "utf-16"))
     assert source.vectors.parts[0].cuts == (0, 4, 8)
     for start in range(12):
@@ -53,8 +52,8 @@ def test_a_columns_type_does_not_depend_on_how_rows_are_split_into_files(tmp_pat
     assert table_of(tmp_path) == {"key": ["1", "007"], "score": [2, 2.5], "flag": [None, True]}
 
 
-def test_a_column_that_first_appears_on_the_last_line_is_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(textual, "_BATCH_ROWS", 1)
+def test_a_column_that_first_appears_on_the_last_line_is_found(tmp_path, tune):
+    tune(text_batch_rows=1)
     path = write(tmp_path / "a.jsonl", '{"a": 1}\n{"a": 2}\n{"a": 0.5, "b": "x"}\n')
     assert table_of(path) == {"a": [1, 2, 0.5], "b": [None, None, "x"]}
 

@@ -1,10 +1,9 @@
-from unittest.mock import patch
-
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskdedup.kernels import ranking
+from tests.tuning import Tuning
 
 
 @settings(max_examples=60)
@@ -19,7 +18,8 @@ def test_limits_take_the_first_rows_of_each_group_however_few_can_be_held(seed, 
     def blocks(depth):
         return [(groups[at : at + 20], words[at : at + 20, :depth]) for at in range(0, 90, 20)]
 
-    with patch.multiple(ranking, _HELD=held, _COUNTERS=2048):
+    with Tuning() as tune:
+        tune(ranking_held=held, ranking_counters=2048)
         found = ranking.limits(blocks, counts, 3)
     taken = ranking.at_most(words, found[groups])
     for group in np.flatnonzero(counts):

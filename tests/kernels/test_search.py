@@ -12,6 +12,7 @@ from daskdedup.kernels import pairs, reference
 from daskdedup.kernels.search import match, triangular_max
 from daskdedup.kernels.sketch import CODE_SCALE, principal_axes, sketch
 from tests.cases import embeddings
+from tests.tuning import Tuning
 
 EPS = st.sampled_from([0, 1e-7, 1e-4, 0.01, 0.05, 0.1, 0.5, 1])
 
@@ -156,8 +157,8 @@ def test_visits_and_labels_give_the_maximum_over_exactly_those_pairs(seed, cells
     rows = sketch(vectors, principal_axes(vectors)[0], 7)
     keys = pairs.arrange(rows, order.astype(np.uint64), cell, cells, label_words=1)
     bits = np.packbits(visited, axis=1, bitorder="little").view(np.int64)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pairs, "_MOST_VISITS", 500)
+    with Tuning() as tune:
+        tune(most_visits=500)
         listed = pairs.visit_pairs(keys, pairs.place(keys, order.astype(np.uint64)), bits, 0)
         found = match(keys, rows, listed, 0.2)
     expected = {}

@@ -9,8 +9,7 @@ import sys
 from pathlib import Path
 
 from daskdedup import cli
-from daskdedup.stages import buckets, budget, dataset, fit
-from daskdedup.store.units import Output
+from tests.tuning import Tuning, current
 
 OPTIONS = {"eps": 0.1, "search": "probe", "clusters": 40, "keep": "hard", "within": "label"}
 STAGES = (
@@ -18,30 +17,29 @@ STAGES = (
     *("assign", "priority", "tune", "draw", "survey", "calibrate", "pack", "regroup", "search"),
     "merge",
 )
-
-
-def divide_finely(patch):
-    patch(budget.Shape, "capacity", lambda *_: 900)
-    patch(buckets, "_SMALL_BYTES", 0)
-    patch(buckets, "_MOST_COPIES", 1)
-    patch(dataset, "_LIGHT_ROWS", 2048)
-    patch(fit, "GROUP_ROWS", 2000)
-    patch(fit, "ROUNDS", 2)
+FINELY = {
+    "capacity": lambda *_: 900,
+    "small_bytes": 0,
+    "most_copies": 1,
+    "light_rows": 2048,
+    "kmeans_group_rows": 2000,
+    "kmeans_rounds": 2,
+}
 
 
 def stage_of(output):
     return Path(output.folder.path).name.rpartition("-")[0]
 
 
-def before_each_mark(action, patch=setattr):
+def before_each_mark(action, tune):
     """Call `action(output)` once a unit has written its data, and before it says so."""
-    finish = Output.finish
+    finish = current("finish_unit")
 
     def watched(output, facts):
         action(output)
         return finish(output, facts)
 
-    patch(Output, "finish", watched)
+    tune(finish_unit=watched)
 
 
 def _fill_disk(folder):
@@ -62,8 +60,10 @@ def main(source, folder, log, stage=None, fault=None):
             else:
                 os.kill(os.getpid(), getattr(signal, fault))
 
-    divide_finely(setattr)
-    before_each_mark(action)
+    # The program leaves by `os._exit` or a signal, so the caller checks that it crashed.
+    tune = Tuning()
+    tune.unchecked(**FINELY)
+    before_each_mark(action, tune)
     flags = [f"--{name}={value}" for name, value in OPTIONS.items()]
     sys.argv[1:] = ["dedup", source, "--out", folder, *flags]
     cli.main()

@@ -3,12 +3,6 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from daskdedup.stages import budget
-
-
-def hold_at_most(rows, monkeypatch):
-    monkeypatch.setattr(budget.Shape, "capacity", lambda *_: rows)
-
 
 @st.composite
 def lattices(draw, most=60):

@@ -7,7 +7,7 @@ import daskdedup
 from daskdedup import InputError
 from daskdedup.kernels import reference
 from tests.cases import brute_force, decisions, embeddings, snapshot, write_parquet
-from tests.pipeline.loops import hold_at_most, lattices
+from tests.pipeline.loops import lattices
 
 
 def assert_matched(found, expected):
@@ -30,8 +30,8 @@ def test_against_equals_a_loop(run, vectors, others, eps, dtype):
 
 
 @pytest.mark.parametrize(("rows", "capacity"), [(1000, 1024), (4000, 10**6), (4000, 200)])
-def test_either_side_may_be_the_larger_at_any_memory(run, monkeypatch, rows, capacity):
-    hold_at_most(capacity, monkeypatch)
+def test_either_side_may_be_the_larger_at_any_memory(run, tune, rows, capacity):
+    tune(capacity=lambda *_: capacity)
     vectors, others = np.split(embeddings(5500), [rows])
     found = decisions(run(daskdedup.read(vectors).against(others, 0.1)))
     assert_matched(found, reference.triangular_max(vectors, 0.1, others))
@@ -72,13 +72,13 @@ def test_a_run_counts_by_its_kept_rows_and_is_never_changed(run):
     assert snapshot(earlier.path) == before
 
 
-def test_another_width_or_model_is_refused_before_anything_is_written(run, tmp_path, monkeypatch):
+def test_another_width_or_model_is_refused_before_anything_is_written(run, tmp_path, tune):
     start = daskdedup.read(embeddings(50))
     with pytest.raises(InputError, match="has 8 values a row, and the input has 32"):
         run(start.against(embeddings(5, 8)), tmp_path / "run")
-    monkeypatch.setattr("daskdedup.pipeline.opening.Input.model", lambda *_: "one-model")
+    tune(input_model=lambda *_: "one-model")
     earlier = run(start)
-    monkeypatch.setattr("daskdedup.pipeline.opening.Input.model", lambda *_: "another")
+    tune(input_model=lambda *_: "another")
     with pytest.raises(InputError, match="with one-model, and the input with another"):
         run(start.against(earlier.path), tmp_path / "run")
     assert not (tmp_path / "run").exists()

@@ -15,7 +15,6 @@ from PIL import Image
 import daskdedup
 from daskdedup import InputError
 from daskdedup.formats import files, images, models, raw
-from daskdedup.stages import embed as stage
 from daskdedup.training.images import ImageFolder
 from tests.cases import decisions
 from tests.models import WIDTH, hashed, pixels, sentences, write_images, write_jsonl
@@ -79,8 +78,8 @@ def test_texts_are_batched_by_length_and_repeats_are_embedded_once(run):
     assert found.select().stream().to_numpy().tolist() == list(range(100))
 
 
-def test_batches_do_not_depend_on_how_the_input_is_split(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(stage, "_LEAD_IN", 1)
+def test_batches_do_not_depend_on_how_the_input_is_split(run, tmp_path, tune):
+    tune(embed_lead_in=1)
     texts, models = sentences(2200), [Recorder(), Recorder()]
     whole = tmp_path / "whole.jsonl.gz"
     whole.write_bytes(gzip.compress(write_jsonl(tmp_path / "a.jsonl", text=texts).read_bytes()))
@@ -288,8 +287,8 @@ def test_each_worker_process_makes_the_model_once(tmp_path):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch without CUDA")
-def test_a_gpu_that_torch_cannot_use_is_an_error_only_if_it_was_asked_for(monkeypatch):
-    monkeypatch.setattr("daskdedup.kernels.gpu.driver.gpu_count", lambda: 1)
+def test_a_gpu_that_torch_cannot_use_is_an_error_only_if_it_was_asked_for(tune):
+    tune(driver_gpu_count=lambda: 1)
     assert models.place("auto") == "cpu"
     with pytest.raises(InputError, match="cannot use CUDA on this worker"):
         models.place("cuda")

@@ -17,9 +17,9 @@ import pytest
 from daskdedup import InputError, embed, read
 from daskdedup.cli import run as cli
 from daskdedup.formats.images import list_images
-from daskdedup.stages import export_join, export_tables
 from tests.cases import command, decisions, embeddings, snapshot, write_parquet
 from tests.pipeline.exporting import IDS, ROWS, dedup, pick, pixels, write_images
+from tests.tuning import current
 
 CUTS = {"a/part-2.parquet": (0, 700), "a/part-10.parquet": (700, 700), "b/0.parquet": (700, ROWS)}
 LINES = [f'{{ "id": "{name}",  "n": 1.50, "text": "caf\\u00e9 é" }}\r\n'.encode() for name in IDS]
@@ -148,9 +148,8 @@ def test_arrow_files_stay_of_their_kind(made, export, tmp_path, kind):
     np.testing.assert_array_equal(out.read_all()["n"], np.flatnonzero(made[1]["keep"]))
 
 
-def test_named_records_in_another_order_are_matched_by_id(made, export, tmp_path, monkeypatch):
-    monkeypatch.setattr(export_join, "_BUCKET_ROWS", 600)
-    monkeypatch.setattr(export_join, "_BLOCK_ROWS", 512)
+def test_named_records_in_another_order_are_matched_by_id(made, export, tmp_path, tune):
+    tune(join_bucket_rows=600, join_block_rows=512)
     order = np.random.default_rng(0).permutation(ROWS)
     lines = [LINES[row] for row in order]
     (tmp_path / "in.jsonl").write_bytes(b"".join(lines))
@@ -226,9 +225,9 @@ def test_an_earlier_export_is_replaced_unless_it_was_touched(made, export, clien
         export(out)
 
 
-def test_after_a_full_disk_only_what_is_missing_is_written(export, tmp_path, monkeypatch):
+def test_after_a_full_disk_only_what_is_missing_is_written(export, tmp_path, tune):
     expected = [*snapshot(export(tmp_path / "whole")).items()]
-    copy, names, full = export_tables.copy_tables, [], ["b/0.parquet"]
+    copy, names, full = current("copy_tables"), [], ["b/0.parquet"]
 
     def failing(originals, file, name):
         names.append(name)
@@ -236,7 +235,7 @@ def test_after_a_full_disk_only_what_is_missing_is_written(export, tmp_path, mon
         if name in full:
             raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(export_tables, "copy_tables", failing)
+    tune(copy_tables=failing)
     with pytest.raises(OSError, match="No space"):
         export(tmp_path / "out")
     assert not (tmp_path / "out").exists()

@@ -8,8 +8,8 @@ import pytest
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from daskdedup import InputError
-from daskdedup.stages import export_join
 from tests.pipeline.exporting import dedup, pick, sample, write_tar
+from tests.tuning import Tuning
 
 ROWS = 1100  # Two blocks.
 # Some names are too long for a plain tar header.
@@ -31,14 +31,13 @@ def made(tmp_path_factory, client):
 
 
 @pytest.fixture
-def export(made, client, tmp_path, monkeypatch):
-    monkeypatch.setattr(export_join, "_BUCKET_ROWS", 400)
-    monkeypatch.setattr(export_join, "_BLOCK_ROWS", 128)
-
+def export(made, client, tmp_path):
     def call(source=made[2], run=made[0], **options):
         """Each new tar's samples, as the webdataset library reads them."""
         out, found = tmp_path / "out", {}
-        run.select().export(out, dataset=source, client=client, progress=False, **options)
+        with Tuning() as tune:
+            tune(join_bucket_rows=400, join_block_rows=128)
+            run.select().export(out, dataset=source, client=client, progress=False, **options)
         for path in sorted(out.glob("*.tar")):
             with open(path, "rb") as stream:
                 opened = [{"url": str(path), "stream": stream}]

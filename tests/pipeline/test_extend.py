@@ -12,7 +12,7 @@ import daskdedup
 from daskdedup import InputError
 from daskdedup.pipeline.status import status
 from tests.cases import assert_matches, assert_same, decisions, embeddings, snapshot, write_parquet
-from tests.pipeline.loops import by_loop, hold_at_most, same
+from tests.pipeline.loops import by_loop, same
 
 
 def part(found, rows):
@@ -69,8 +69,8 @@ def test_three_generations_where_the_third_repeats_rows_of_the_first(run, tmp_pa
         pytest.param("probe", 4500, 700, marks=pytest.mark.system),
     ],
 )
-def test_new_rows_meet_the_pairs_of_the_earlier_search(run, monkeypatch, search, new, capacity):
-    hold_at_most(capacity, monkeypatch)
+def test_new_rows_meet_the_pairs_of_the_earlier_search(run, tune, search, new, capacity):
+    tune(capacity=lambda *_: capacity)
     vectors = embeddings(3000 + new, 8)
     options = {"search": search, "clusters": 50, "keep": "first", "recall": 0.9}
     earlier = run(daskdedup.read(vectors[:3000]).dedup(0.05, **options))

@@ -29,8 +29,8 @@ def result(run):
 
 @pytest.mark.parametrize("mapped", [False, True])
 @pytest.mark.parametrize("choice", [{}, {"eps": 0.01}, {"count": 2000}])
-def test_each_survivor_stands_for_the_rows_that_lead_to_it(result, monkeypatch, mapped, choice):
-    monkeypatch.setattr(groups, "_HELD_ROWS", 0 if mapped else 10**6)
+def test_each_survivor_stands_for_the_rows_that_lead_to_it(result, tune, mapped, choice):
+    tune(groups_held_rows=0 if mapped else 10**6)
     selection, heads = result.select(**choice), followed(decisions(result, **choice))
     np.testing.assert_array_equal(groups.survivors(selection), heads)
     listed = [(head, rows.tolist()) for head, rows in selection.groups(min_size=2)]

@@ -14,10 +14,10 @@ import daskdedup
 from daskdedup.execute.local import local_client
 from daskdedup.execute.resources import Resources
 from daskdedup.pipeline.status import status
-from daskdedup.stages import stage as stage_module
 from daskdedup.store.units import Output
 from tests.cases import assert_same, decisions, embeddings, snapshot, write_parquet
-from tests.pipeline.crashing import OPTIONS, STAGES, before_each_mark, divide_finely, stage_of
+from tests.pipeline.crashing import FINELY, OPTIONS, STAGES, before_each_mark, stage_of
+from tests.tuning import Tuning
 
 ROWS = 4000
 
@@ -32,11 +32,10 @@ def dedup(source, folder, client, **changes):
     return pipeline.run(folder, client=client, progress=False)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def finely():
-    with pytest.MonkeyPatch.context() as patch:
-        divide_finely(patch.setattr)
-        yield
+@pytest.fixture(autouse=True)
+def finely(tune):
+    """A resumed run skips stages; `undisturbed` shows that each of these takes effect."""
+    tune.unchecked(**FINELY)
 
 
 @pytest.fixture(scope="module")
@@ -45,8 +44,10 @@ def source(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(source, client, finely):
-    run = dedup(source, source.parent / "run", client)
+def undisturbed(source, client):
+    with Tuning() as tune:
+        tune(**FINELY)
+        run = dedup(source, source.parent / "run", client)
     assert set(run.summary["seconds"]) >= set(STAGES)
     return run
 
@@ -62,19 +63,19 @@ def finished(undisturbed, tmp_path):
 
 
 @pytest.fixture
-def worked(monkeypatch):
+def worked(tune):
     """The stage of each unit that gets done."""
     stages = []
-    before_each_mark(lambda output: stages.append(stage_of(output)), monkeypatch.setattr)
+    before_each_mark(lambda output: stages.append(stage_of(output)), tune)
     return stages
 
 
-def stop_at(stage, monkeypatch):
+def stop_at(stage, tune):
     def action(output):
         if stage_of(output) == stage:
             raise daskdedup.DaskdedupError("stopped")
 
-    before_each_mark(action, monkeypatch.setattr)
+    before_each_mark(action, tune)
     return pytest.raises(daskdedup.DaskdedupError, match="stopped")
 
 
@@ -123,7 +124,7 @@ class DieOnceInEachStage(WorkerPlugin):
                 return
             os.kill(os.getpid(), 9)
 
-        before_each_mark(action)
+        before_each_mark(action, Tuning())
 
 
 @pytest.mark.system
@@ -157,14 +158,14 @@ def test_a_full_disk_is_one_message_and_the_run_goes_on_once_there_is_room(
     assert_same(decisions(daskdedup.open_run(tmp_path / "run")), expected)
 
 
-def test_every_unit_writes_the_same_bytes_twice(source, client, expected, tmp_path, monkeypatch):
+def test_every_unit_writes_the_same_bytes_twice(source, client, expected, tmp_path, tune):
     def twice(folder, unit, work, *needed):
         first, second = Output(folder, unit), Output(folder, unit)
         mark = first.finish(work(first, *needed))
         assert second.finish(work(second, *needed)) == mark
         return mark
 
-    monkeypatch.setattr(stage_module, "_ensure", twice)
+    tune(ensure_unit=twice)
     assert_same(decisions(dedup(source, tmp_path / "run", client)), expected)
 
 
@@ -209,21 +210,19 @@ def test_verify_names_each_damaged_chunk_and_a_rerun_rebuilds_it(
 
 @pytest.mark.parametrize("harm", HARMS)
 def test_damaged_scratch_and_marks_are_rebuilt_on_resume(source, client, expected, tmp_path, harm):
-    with pytest.MonkeyPatch.context() as patch, stop_at("merge", patch):
+    with Tuning() as tune, stop_at("merge", tune):
         dedup(source, tmp_path / "run", client)
     for path in one_file_of_each_kind(tmp_path / "run"):
         harm(path)
     assert_same(decisions(dedup(source, tmp_path / "run", client)), expected)
 
 
-def test_damage_during_a_run_is_an_error_that_names_the_chunk(
-    source, client, tmp_path, monkeypatch
-):
+def test_damage_during_a_run_is_an_error_that_names_the_chunk(source, client, tmp_path, tune):
     def action(output):
         if stage_of(output) == "pack":
             flip(next(tmp_path.glob("run/stages/ingest-*/vectors/c.1.0")))
 
-    before_each_mark(action, monkeypatch.setattr)
+    before_each_mark(action, tune)
     with pytest.raises(daskdedup.DamageError, match=r"vectors/c\.1\.0 fails its checksum"):
         dedup(source, tmp_path / "run", client)
 
@@ -272,14 +271,14 @@ def test_changed_input_is_noticed_even_with_its_size_and_date_kept(client, tmp_p
 
 
 def test_a_result_stays_readable_until_its_replacement_is_complete(
-    client, expected, finished, tmp_path, monkeypatch
+    client, expected, finished, tmp_path, tune
 ):
-    with stop_at("merge", monkeypatch):
+    with stop_at("merge", tune):
         dedup(write_input(tmp_path / "other.parquet", seed=1), finished, client)
     assert_same(decisions(daskdedup.open_run(finished)), expected)
 
 
-def test_status_shows_progress_and_a_second_run_is_refused(source, client, tmp_path, monkeypatch):
+def test_status_shows_progress_and_a_second_run_is_refused(source, client, tmp_path, tune):
     folder, seen = tmp_path / "run", []
 
     def action(output):
@@ -288,7 +287,7 @@ def test_status_shows_progress_and_a_second_run_is_refused(source, client, tmp_p
             with pytest.raises(daskdedup.InputError, match=f"in use by process {os.getpid()}"):
                 dedup(source, folder, client)
 
-    before_each_mark(action, monkeypatch.setattr)
+    before_each_mark(action, tune)
     dedup(source, folder, client)
     assert seen[0]["state"] == "running"
     assert seen[0]["stages"][-3:] == [
@@ -322,6 +321,8 @@ def test_a_folder_whose_top_files_are_emptied_is_still_resumed(source, client, f
         (finished / name).write_text("")
     assert dedup(source, finished, client).rows == ROWS
     assert worked == []
+    dedup(source, finished, client, eps=0.05)
+    assert "search" in worked
 
 
 def test_an_earlier_result_does_not_count_as_free_disk(client, finished, tmp_path, monkeypatch):

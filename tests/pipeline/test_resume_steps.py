@@ -8,7 +8,6 @@ import pytest
 import daskdedup
 from tests.cases import assert_same, decisions, embeddings, write_parquet
 from tests.pipeline.crashing import before_each_mark, stage_of
-from tests.pipeline.loops import hold_at_most
 
 STAGES = {
     "size": ["against-search", "against", "size-trial", "cut", "trim", "prune-limits", "prune"],
@@ -18,9 +17,7 @@ STAGES = {
 
 @pytest.mark.system
 @pytest.mark.parametrize("kind", STAGES)
-def test_a_stopped_run_resumes_with_other_memory_to_the_same_result(
-    run, tmp_path, monkeypatch, kind
-):
+def test_a_stopped_run_resumes_with_other_memory_to_the_same_result(run, tmp_path, tune, kind):
     vectors, ids = embeddings(3600, 6), np.arange(3600)
     old, new = (
         daskdedup.read(write_parquet(tmp_path / f"{n}.parquet", vectors[rows], id=ids[rows]))
@@ -37,9 +34,9 @@ def test_a_stopped_run_resumes_with_other_memory_to_the_same_result(
             raise daskdedup.DaskdedupError("stopped")
         worked.append((output.folder.path, output.unit))
 
-    before_each_mark(action, monkeypatch.setattr)
+    before_each_mark(action, tune)
     for stop, capacity in zip(STAGES[kind], itertools.cycle([1100, 10**6])):  # noqa: B007
-        hold_at_most(capacity, monkeypatch)
+        tune(capacity=lambda *_, most=capacity: most)
         with pytest.raises(daskdedup.DaskdedupError, match="stopped"):
             run(pipeline, tmp_path / "run")
     stop = None

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import daskdedup
-from daskdedup.stages import greedy
 from tests.cases import assert_matches, decisions, embeddings, hard_order, write_parquet
 from tests.pipeline.crashing import before_each_mark, stage_of
-from tests.pipeline.loops import by_loop, circle, hold_at_most, lattices, same
+from tests.pipeline.loops import by_loop, circle, lattices, same
+from tests.tuning import Tuning
 
 RULES = ("earlier", "greedy")
 
@@ -85,9 +85,8 @@ def visited(result, vectors, found):
         *(pytest.param(s, 300, marks=pytest.mark.system) for s in ("exact", "cluster", "probe")),
     ],
 )
-def test_greedy_is_over_the_pairs_compared_at_any_memory(run, monkeypatch, search, capacity):
-    hold_at_most(capacity, monkeypatch)
-    monkeypatch.setattr(greedy, "_LEAF_ROWS", 16)
+def test_greedy_is_over_the_pairs_compared_at_any_memory(run, tune, search, capacity):
+    tune(capacity=lambda *_: capacity, leaf_rows=16)
     vectors = embeddings(4000, 5)
     options = {"search": search, "clusters": 80, "recall": 0.8, "rule": "greedy"}
     result = run(daskdedup.read(vectors).dedup(0.02, **options))
@@ -122,9 +121,7 @@ def test_a_greedy_run_refuses_another_eps_or_size(run):
             result.select(**choice)
 
 
-def test_greedy_at_another_eps_reuses_nothing_that_a_stopped_run_settled(
-    run, tmp_path, monkeypatch
-):
+def test_greedy_at_another_eps_reuses_nothing_that_a_stopped_run_settled(run, tmp_path):
     # Both values of eps give the same scores; only the wider puts 64 degrees within reach of 40.
     source = daskdedup.read(circle(np.array([0, 20, 40, 52, 64])))
     narrow, wide = (source.dedup(eps, keep="first", rule="greedy") for eps in (0.07, 0.1))
@@ -133,8 +130,8 @@ def test_greedy_at_another_eps_reuses_nothing_that_a_stopped_run_settled(
         if stage_of(output) == "greedy":
             raise daskdedup.DaskdedupError("stopped")
 
-    with monkeypatch.context() as patch:
-        before_each_mark(stop, patch.setattr)
+    with Tuning() as tune:
+        before_each_mark(stop, tune)
         with pytest.raises(daskdedup.DaskdedupError, match="stopped"):
             run(narrow, tmp_path / "run")
     assert np.flatnonzero(decisions(run(wide, tmp_path / "run"))["keep"]).tolist() == [0, 2]

@@ -9,8 +9,6 @@ import pytest
 
 import daskdedup
 from daskdedup.kernels.search import triangular_max
-from daskdedup.stages import buckets, budget, costs, fit
-from daskdedup.stages.search import Search
 from tests.cases import (
     assert_matches,
     assert_same,
@@ -21,6 +19,7 @@ from tests.cases import (
     hard_order,
     write_parquet,
 )
+from tests.tuning import current
 
 
 @pytest.fixture
@@ -42,13 +41,12 @@ def flooded():
 @pytest.mark.parametrize(
     ("search", "clusters"), [("exact", 30), ("cluster", 4), ("probe", 4), ("probe", 700)]
 )
-def test_packing_and_splitting_clusters_loses_no_pair(dedup, monkeypatch, search, clusters):
+def test_packing_and_splitting_clusters_loses_no_pair(dedup, tune, search, clusters):
     vectors = flooded()
     expected = decisions(dedup(vectors, search=search, clusters=clusters))
-    monkeypatch.setattr(buckets, "_SMALL_BYTES", 0)
-    monkeypatch.setattr(buckets, "_MOST_COPIES", 0.4)
+    tune(small_bytes=0, most_copies=0.4)
     for capacity in (600, 3500):
-        monkeypatch.setattr(budget.Shape, "capacity", lambda *_, most=capacity: most)
+        tune(capacity=lambda *_, most=capacity: most)
         run = dedup(vectors, f"run{capacity}", search=search, clusters=clusters)
         assert_same(decisions(run), expected)
         assert capacity > 600 or ("regroup" in run.summary["seconds"]) == (search != "exact")
@@ -58,10 +56,9 @@ def test_packing_and_splitting_clusters_loses_no_pair(dedup, monkeypatch, search
 
 
 @pytest.mark.parametrize("low_rank", [False, True])
-def test_probe_finds_the_share_asked_for_and_nothing_else(dedup, monkeypatch, low_rank):
+def test_probe_finds_the_share_asked_for_and_nothing_else(dedup, tune, low_rank):
     if low_rank:
-        monkeypatch.setattr(costs, "_CHEAP", 0)
-        monkeypatch.setattr(fit, "GROUP_ROWS", 2000)
+        tune(cheap_operations=0, kmeans_group_rows=2000)
     vectors = embeddings(12_000, 128)
     run = dedup(vectors, search="probe", clusters=150, keep="first")
     found, recall = decisions(run), run.summary["recall"]
@@ -93,17 +90,18 @@ def test_the_audit_says_when_there_are_too_few_duplicates_to_tell(dedup):
     assert run.summary["removed"] >= exact.summary["removed"] - 1 > 20
 
 
-def test_a_missed_target_is_a_warning(dedup, monkeypatch):
-    monkeypatch.setattr("daskdedup.stages.dedup.Search", lambda *a: replace(Search(*a), margin=0.0))
+def test_a_missed_target_is_a_warning(dedup, tune):
+    task = current("search_task")
+    tune(search_task=lambda *a: replace(task(*a), margin=0.0))
     run = dedup(embeddings(6000), search="probe", clusters=100)
     assert "under the target of 99.00%" in run.summary["warnings"][0]
     assert run.summary["warnings"][0] in str(run)
 
 
-def test_auto_is_exact_for_small_inputs_and_probes_large_ones(dedup, monkeypatch):
+def test_auto_is_exact_for_small_inputs_and_probes_large_ones(dedup, tune):
     vectors = embeddings(6000)
     assert dedup(vectors, clusters=200).summary["search"] == "exact"
-    monkeypatch.setattr(costs, "exact_is_cheap", lambda *_: False)
+    tune(exact_is_cheap=lambda *_: False)
     assert dedup(vectors, clusters=200).summary["search"] == "probe"
     assert dedup(vectors, clusters=2).summary["search"] == "exact"
 

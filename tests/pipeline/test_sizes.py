@@ -3,7 +3,6 @@ import pytest
 
 import daskdedup
 from daskdedup import InputError
-from daskdedup.stages import sizing
 from tests.cases import brute_force, decisions, embeddings, hard_order, write_parquet
 
 
@@ -60,8 +59,8 @@ def test_dedup_finds_an_eps_for_a_size(run, rows, fraction):
     assert result.select(fraction=1).kept == rows
 
 
-def test_an_eps_that_falls_short_is_widened(run, monkeypatch):
-    monkeypatch.setattr(sizing, "wide_enough", lambda *_: 0.04)
+def test_an_eps_that_falls_short_is_widened(run, tune):
+    tune(wide_enough=lambda *_: 0.04)
     result = run(daskdedup.read(embeddings(600)).dedup(count=500))
     assert decisions(result)["keep"].sum() == 500
     assert result.summary["eps"] > 0.04

@@ -26,10 +26,9 @@ def warning(runner, ids, block=100):
 
 
 @pytest.fixture(params=["here", "in parts"])
-def way(request, monkeypatch):
+def way(request, tune):
     if request.param == "in parts":
-        monkeypatch.setattr(repeats, "_FEW_ROWS", 0)
-        monkeypatch.setattr(repeats, "_UNIT_ROWS", 200)
+        tune(repeats_few_rows=0, repeats_unit_rows=200)
 
 
 @pytest.mark.usefixtures("way")

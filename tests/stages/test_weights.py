@@ -12,7 +12,6 @@ from distributed import Client
 
 from daskdedup import streams
 from daskdedup.errors import DamageError, InputError
-from daskdedup.stages import weights as stage
 from daskdedup.stages.weights import weight_table
 from daskdedup.store.tables import open_weight_table
 from daskdedup.streams.weights import tabulate
@@ -21,9 +20,9 @@ WEIGHTS = np.random.default_rng(0).lognormal(size=300_001).astype(np.float32)
 WEIGHTS[60_000:140_000] = 0
 
 
-@pytest.fixture(autouse=True)
-def several_units(monkeypatch):
-    monkeypatch.setattr(stage, "UNIT_BLOCKS", 2)
+@pytest.fixture
+def several_units(tune):
+    tune(weights_unit_blocks=2)
 
 
 def stored(kind, folder):
@@ -38,6 +37,7 @@ def stored(kind, folder):
     }[kind]
 
 
+@pytest.mark.usefixtures("several_units")
 @pytest.mark.parametrize("kind", ["array", "zarr", "dask", "zarr path", "npy path"])
 def test_a_table_on_disk_is_the_table_in_memory_to_the_last_bit(tmp_path, kind):
     table = weight_table(stored(kind, tmp_path), tmp_path / "table")
@@ -49,6 +49,7 @@ def test_a_table_on_disk_is_the_table_in_memory_to_the_last_bit(tmp_path, kind):
         assert len(pickle.dumps(on_disk)) < 2000
 
 
+@pytest.mark.usefixtures("several_units")
 @pytest.mark.parametrize("current", [True, False])
 def test_the_given_or_current_client_does_the_work(tmp_path, current):
     local = {"processes": False, "n_workers": 1, "dashboard_address": None, "host": "127.0.0.1"}
@@ -78,6 +79,7 @@ def test_the_same_weights_reuse_a_table_and_others_leave_it_alone(tmp_path):
     assert (tmp_path / "cumulative.npy").stat().st_mtime_ns == written.st_mtime_ns
 
 
+@pytest.mark.usefixtures("several_units")
 def test_builders_that_race_all_get_the_table(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         tables = list(pool.map(lambda _: weight_table(WEIGHTS, tmp_path / "table"), range(4)))
@@ -92,6 +94,7 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
     assert (tmp_path / "weights.npy").read_text() == "mine"
 
 
+@pytest.mark.usefixtures("several_units")
 @pytest.mark.parametrize(
     ("weights", "message"),
     [

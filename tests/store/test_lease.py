@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from daskdedup.errors import DaskdedupError, InputError
-from daskdedup.store import lease
 from daskdedup.store.folder import Folder
 from daskdedup.store.lease import Lease, owner
 
@@ -15,8 +14,8 @@ ELSEWHERE = {"host": "node7", "machine": "node7", "pid": 1, "started": "0", "tok
 
 
 @pytest.fixture
-def root(tmp_path, monkeypatch):
-    monkeypatch.setattr(lease, "HEARTBEAT_SECONDS", 0.05)
+def root(tmp_path, tune):
+    tune(heartbeat_seconds=0.05)
     return Folder(str(tmp_path))
 
 
@@ -37,15 +36,15 @@ def test_a_killed_process_s_lease_is_taken_over_without_waiting(root):
     assert root.names() == []
 
 
-def test_another_host_s_lease_holds_while_it_beats(root, monkeypatch):
+def test_another_host_s_lease_holds_while_it_beats(root, tune):
     with Lease(root):
-        monkeypatch.setattr(lease, "_machine", lambda: "another host")
+        tune(machine=lambda: "another host")
         with pytest.raises(InputError, match="in use"), Lease(root):
             pass
 
 
-def test_another_host_s_lease_expires_without_a_heartbeat(root, monkeypatch):
-    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0.2)
+def test_another_host_s_lease_expires_without_a_heartbeat(root, tune):
+    tune(expiry_seconds=0.2)
     root.write_json("lease/4", ELSEWHERE)
     with Lease(root) as held:
         held.check(fresh=True)

@@ -12,7 +12,6 @@ from moto.server import ThreadedMotoServer
 
 import daskdedup
 from daskdedup.pipeline.status import status
-from daskdedup.stages import budget
 from daskdedup.store.folder import Folder
 from daskdedup.store.lease import Lease
 from tests.cases import decisions, embeddings, write_parquet
@@ -37,8 +36,8 @@ def s3(monkeypatch, tmp_path):
     server.stop()
 
 
-def test_input_run_folder_and_export_may_all_be_on_s3(s3, client, tmp_path, monkeypatch):
-    monkeypatch.setattr(budget.Shape, "capacity", lambda *_: 400)
+def test_input_run_folder_and_export_may_all_be_on_s3(s3, client, tmp_path, tune):
+    tune(capacity=lambda *_: 400)
     vectors = embeddings(1800)
     np.save(tmp_path / "1.npy", vectors[:1100])
     write_parquet(tmp_path / "2.parquet", vectors[1100:])

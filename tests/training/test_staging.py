@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from daskdedup.errors import DaskdedupError, InputError
-from daskdedup.training import stage_archive, staging
+from daskdedup.training import stage_archive
 from tests.formats.test_archives import packed
 
 STAGERS = Path(__file__).with_name("stagers.py")
@@ -75,7 +75,7 @@ def test_a_new_target_becomes_the_tree_and_an_existing_folder_holds_it(archive, 
     assert (tmp_path / "data/set/v1/3.bin").read_bytes() == b"x" * 120
 
 
-def test_the_default_target_is_the_jobs_folder_or_none(archive, tmp_path, monkeypatch):
+def test_the_default_target_is_the_jobs_folder_or_none(archive, tmp_path, monkeypatch, tune):
     for name in "tmp-4200", "tmp-42", "jobs/42", "named":
         (tmp_path / name).mkdir(parents=True)
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp-4200"))
@@ -84,7 +84,7 @@ def test_the_default_target_is_the_jobs_folder_or_none(archive, tmp_path, monkey
     assert stage_archive(archive) is None
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp-42"))
     assert stage_archive(archive) == tmp_path / "tmp-42/data"
-    monkeypatch.setattr(staging, "_JOB_FOLDERS", str(tmp_path / "jobs"))
+    tune(job_folders=str(tmp_path / "jobs"))
     assert stage_archive(archive) == tmp_path / "jobs/42/data"
     monkeypatch.setenv("SLURM_TMPDIR", str(tmp_path / "named"))
     assert stage_archive(archive) == tmp_path / "named/data"

@@ -104,7 +104,7 @@ def test_a_fused_kernel_that_cannot_launch_gives_way_to_torch_with_a_warning():
         assert choice.choose(True, {"torch:cpu": choice.STAND_INS["torch:cpu"]}).name == "torch:cpu"
 
 
-def test_a_fused_kernel_that_spoils_the_device_leaves_the_work_to_the_cpu(monkeypatch):
+def test_a_fused_kernel_that_spoils_the_device_leaves_the_work_to_the_cpu(tune):
     faults = []
 
     def put(values):
@@ -112,7 +112,7 @@ def test_a_fused_kernel_that_spoils_the_device_leaves_the_work_to_the_cpu(monkey
             raise RuntimeError("CUDA error: an illegal memory access was encountered")
         return np.asarray(values)
 
-    monkeypatch.setattr(choice, "fused", lambda device: faults.append(device) or [])
+    tune(fused_engines=lambda device: faults.append(device) or [])
     with pytest.warns(RuntimeWarning) as caught:
         assert choice.choose(True, {"torch": lambda: replace(numpy_device(), put=put)}) is CPU
     assert "illegal memory access" in str(caught[0].message)
@@ -132,18 +132,20 @@ def test_the_check_catches_a_faulty_kernel(change):
         trial.check(altered(change))
 
 
-def test_the_faster_kernel_is_chosen(monkeypatch):
-    monkeypatch.setattr(trial, "_TIMED_SHAPE", (64, 8))
+def test_the_faster_kernel_is_chosen(tune):
+    tune(timed_shape=(64, 8))
     slow = altered(lambda *peaks: time.sleep(0.1) or peaks)
     quick = Engine(numpy_device(), BATCHED)
     assert choice.fastest([slow, quick]) is quick
     assert choice.fastest([quick, slow]) is quick
 
 
-def test_threads_that_ask_at_once_share_one_check(monkeypatch):
+def test_threads_that_ask_at_once_share_one_check(tune):
     checks = []
-    monkeypatch.setattr(backends, "gpu_count", lambda: 1)
-    monkeypatch.setattr(choice, "choose", lambda needed: time.sleep(0.1) or checks.append(needed))
+    tune(
+        backend_gpu_count=lambda: 1,
+        choose_engine=lambda needed: time.sleep(0.1) or checks.append(needed),
+    )
     backends._started.cache_clear()
     try:
         with ThreadPoolExecutor(2) as pool:

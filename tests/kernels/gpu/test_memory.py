@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 
-from daskdedup.kernels import triangle
 from daskdedup.kernels.gpu.devices import numpy_device, out_of_memory
 from daskdedup.kernels.gpu.memory import Engine
 from daskdedup.kernels.gpu.tiles import BATCHED, Scorer
@@ -20,6 +19,7 @@ from tests.kernels.gpu.searches import (
     laid_out,
     sketched,
 )
+from tests.tuning import current
 
 
 def watched(free=1 << 29, before=lambda launch, room: None, **changes):
@@ -132,13 +132,13 @@ def test_a_flood_stays_within_the_free_memory():
     [(embeddings(4000), 0.01), (flood(4000, 1e-6), 0.3), (flood(4000, 3e-2), 0.3)],
     ids=["plain", "equal-scores", "flood"],
 )
-def test_the_cpu_is_left_few_of_the_pairs(monkeypatch, vectors, share):
-    compared, scan = [], triangle.scan
+def test_the_cpu_is_left_few_of_the_pairs(tune, vectors, share):
+    compared, scan = [], current("cpu_scan")
 
     def counted(keys, queries, pairs, best):
         compared.append((pairs.high - pairs.low).sum())
         scan(keys, queries, pairs, best)
 
-    monkeypatch.setattr(triangle, "scan", counted)
+    tune(cpu_scan=counted)
     assert_scans_alike(watched()[0], vectors)
     assert 0 < sum(compared) < share * len(vectors) ** 2 / 2

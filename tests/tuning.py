@@ -1,0 +1,140 @@
+"""Replaces the package's constants and functions for a test, and fails if that had no effect.
+
+    def test_small_leaves_change_nothing(tune):
+        tune(leaf_rows=16)
+
+Where a fixture will not do (Hypothesis, a wider scope), write `with Tuning() as tune`.
+"""
+
+import contextlib
+import functools
+import pkgutil
+import sys
+
+# A name that is imported with `from` is listed in the module whose use of it the tests replace.
+KNOBS = {
+    "array_batch_bytes": "daskdedup.formats.arrays._LARGEST_BATCH",
+    "backend_gpu_count": "daskdedup.kernels.backend.gpu_count",
+    "capacity": "daskdedup.stages.budget.Shape.capacity",
+    "cheap_operations": "daskdedup.stages.costs._CHEAP",
+    "choose_engine": "daskdedup.kernels.gpu.choice.choose",
+    "cluster_gpu_count": "daskdedup.execute.cuda.gpu_count",
+    "copy_tables": "daskdedup.stages.export_tables.copy_tables",
+    "cpu_scan": "daskdedup.kernels.triangle.scan",
+    "default_models": "daskdedup.formats.models.DEFAULTS",
+    "driver_gpu_count": "daskdedup.kernels.gpu.driver.gpu_count",
+    "embed_lead_in": "daskdedup.stages.embed._LEAD_IN",
+    "ensure_unit": "daskdedup.stages.stage._ensure",
+    "exact_is_cheap": "daskdedup.stages.costs.exact_is_cheap",
+    "expiry_seconds": "daskdedup.store.lease.EXPIRY_SECONDS",
+    "finish_unit": "daskdedup.store.units.Output.finish",
+    "fused_engines": "daskdedup.kernels.gpu.choice.fused",
+    "groups_held_rows": "daskdedup.pipeline.groups._HELD_ROWS",
+    "has_dask_cuda": "daskdedup.execute.cuda.has_dask_cuda",
+    "heartbeat_seconds": "daskdedup.store.lease.HEARTBEAT_SECONDS",
+    "input_model": "daskdedup.pipeline.opening.Input.model",
+    "job_folders": "daskdedup.training.staging._JOB_FOLDERS",
+    "join_block_rows": "daskdedup.stages.export_join._BLOCK_ROWS",
+    "join_bucket_rows": "daskdedup.stages.export_join._BUCKET_ROWS",
+    "kmeans_group_rows": "daskdedup.stages.fit.GROUP_ROWS",
+    "kmeans_rounds": "daskdedup.stages.fit.ROUNDS",
+    "leaf_rows": "daskdedup.stages.greedy._LEAF_ROWS",
+    "light_rows": "daskdedup.stages.dataset._LIGHT_ROWS",
+    "machine": "daskdedup.store.lease._machine",
+    "most_copies": "daskdedup.stages.buckets._MOST_COPIES",
+    "most_null_records": "daskdedup.formats.delimited.MOST_NULL_RECORDS",
+    "most_visits": "daskdedup.kernels.pairs._MOST_VISITS",
+    "picking_chunk_bytes": "daskdedup.formats.picking._CHUNK_BYTES",
+    "ranking_counters": "daskdedup.kernels.ranking._COUNTERS",
+    "ranking_held": "daskdedup.kernels.ranking._HELD",
+    "repeats_few_rows": "daskdedup.stages.repeats._FEW_ROWS",
+    "repeats_unit_rows": "daskdedup.stages.repeats._UNIT_ROWS",
+    "search_task": "daskdedup.stages.dedup.Search",
+    "small_bytes": "daskdedup.stages.buckets._SMALL_BYTES",
+    "text_batch_rows": "daskdedup.formats.textual._BATCH_ROWS",
+    "text_most_cuts": "daskdedup.formats.textual._MOST_CUTS",
+    "timed_shape": "daskdedup.kernels.gpu.trial._TIMED_SHAPE",
+    "weights_unit_blocks": "daskdedup.stages.weights.UNIT_BLOCKS",
+    "wide_enough": "daskdedup.stages.sizing.wide_enough",
+}
+
+
+def current(knob):
+    """What the knob holds now, for a replacement that calls the function it replaces."""
+    return pkgutil.resolve_name(KNOBS[knob])
+
+
+class Tuning(contextlib.ExitStack):
+    """Patches that are undone when the `with` block ends. By then each must have been used.
+
+    A constant is used when the package's code reads it, and a function when it is called, on any
+    thread of this process.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self._unused = {}
+
+    def __call__(self, **values):
+        for knob, value in values.items():
+            patch = object()
+            self._unused[patch] = f"{knob} ({KNOBS[knob]})"
+            self._replace(knob, value, functools.partial(self._unused.pop, patch, None))
+
+    def unchecked(self, **values):
+        """Patch with no demand for use: a tripwire, or a setting that a checked patch proves."""
+        for knob, value in values.items():
+            self._replace(knob, value, lambda: None)
+
+    def _replace(self, knob, value, used):
+        path, _, name = KNOBS[knob].rpartition(".")
+        owner = pkgutil.resolve_name(path)
+        original = vars(owner)[name]
+        if callable(original):
+            self.callback(setattr, owner, name, original)
+            setattr(owner, name, _watched(value, original, used))
+        else:
+            key = next(key for key in vars(owner) if key == name)
+            self.callback(_put, vars(owner), key, original)
+            _put(vars(owner), _WatchedName(name, path.partition(".")[0], used), value)
+
+    def __exit__(self, kind, *details):
+        super().__exit__(kind, *details)
+        if self._unused and kind is None:
+            raise AssertionError(f"patched to no effect: {', '.join(self._unused.values())}")
+
+
+def _watched(function, original, used):
+    # Under the original's name it is pickled by reference, so a task calls this very object.
+    @functools.wraps(original, updated=())
+    def call(*arguments, **keywords):
+        used()
+        return function(*arguments, **keywords)
+
+    return call
+
+
+class _WatchedName(str):
+    """A key of a module's namespace that sees each look-up, since the dict must call its `==`.
+
+    The value stays a plain one, so a number that goes straight to `range` or NumPy is seen too.
+    """
+
+    __hash__ = str.__hash__
+
+    def __new__(cls, name, package, used):
+        self = super().__new__(cls, name)
+        self._package, self._used = package, used
+        return self
+
+    def __eq__(self, other):
+        reader = sys._getframe(1).f_globals.get("__name__", "")
+        if reader.partition(".")[0] == self._package:
+            self._used()
+        return str.__eq__(self, other)
+
+
+def _put(namespace, key, value):
+    # Assigning alone would keep the key that is there.
+    del namespace[key]
+    namespace[key] = value
