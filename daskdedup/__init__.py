@@ -3,18 +3,19 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from daskdedup import moved as _moved  # noqa: F401
 from daskdedup.errors import DamageError, DaskdedupError, InputError
 from daskdedup.version import __version__
 
 if TYPE_CHECKING:
     from daskdedup import streams
-    from daskdedup.pipeline.reading import embed, read
+    from daskdedup.dedup.plan import Plan
+    from daskdedup.pipeline.chain import Pipeline
     from daskdedup.pipeline.run import Run, open_run
     from daskdedup.pipeline.selection import Selection
-    from daskdedup.pipeline.verbs import Pipeline
+    from daskdedup.pipeline.start import embed, read
     from daskdedup.report import write_report
-    from daskdedup.stages.plan import Plan
-    from daskdedup.stages.weights import weight_table
+    from daskdedup.sampling.weights import weight_table
     from daskdedup.store.tables import open_weight_table
     from daskdedup.streams.weights import WeightTable
 
@@ -39,16 +40,16 @@ __all__ = [
 
 # Imported on first use, so that `--help` and a loader's workers do not wait for Dask.
 _HOMES = {
-    "Pipeline": "pipeline.verbs",
-    "Plan": "stages.plan",
+    "Pipeline": "pipeline.chain",
+    "Plan": "dedup.plan",
     "Run": "pipeline.run",
     "Selection": "pipeline.selection",
     "WeightTable": "streams.weights",
-    "embed": "pipeline.reading",
+    "embed": "pipeline.start",
     "open_run": "pipeline.run",
     "open_weight_table": "store.tables",
-    "read": "pipeline.reading",
-    "weight_table": "stages.weights",
+    "read": "pipeline.start",
+    "weight_table": "sampling.weights",
     "write_report": "report",
 }
 

@@ -4,7 +4,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from daskdedup.execute.local import local_client
+from daskdedup.execute.clusters.local import local_client
 from daskdedup.execute.resources import Resources
 from tests.tuning import Tuning
 

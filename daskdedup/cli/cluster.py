@@ -10,7 +10,7 @@ from click.core import ParameterSource
 
 from daskdedup.cli.options import together
 from daskdedup.errors import InputError
-from daskdedup.pipeline.keywords import WhereKeywords
+from daskdedup.execute.keywords import WhereKeywords
 
 worker_options = together(
     click.option("--workers", type=int, metavar="N", help="Local worker processes."),
@@ -39,9 +39,9 @@ def take_cluster(flags: dict[str, Any], out: str, dry_run: bool) -> WhereKeyword
     if where["slurm"] is None or not (submit or dry_run):
         return where
 
-    from daskdedup.execute.cluster import Where
-    from daskdedup.execute.slurm import driver, scripts
-    from daskdedup.execute.slurm.settings import load
+    from daskdedup.execute.clusters.choice import Where
+    from daskdedup.execute.clusters.slurm import driver, scripts
+    from daskdedup.execute.clusters.slurm.settings import load
     from daskdedup.paths import absolute
     from daskdedup.store.folder import Folder
 

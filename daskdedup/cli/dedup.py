@@ -12,7 +12,7 @@ from daskdedup.cli.inputs import input_options, take_input
 from daskdedup.errors import InputError
 
 if TYPE_CHECKING:
-    from daskdedup.pipeline.verbs import Pipeline
+    from daskdedup.pipeline.chain import Pipeline
 
 # Other tools take the threshold itself. An eps this wide removes nearly every row.
 _LIKE_A_COSINE = 0.7
@@ -78,9 +78,9 @@ def dedup(
     for doubt in doubts:
         click.echo(f"warning: {doubt}", err=True)
     if dry_run:
-        from daskdedup.execute.cluster import Where
+        from daskdedup.dedup.plan import Plan
+        from daskdedup.execute.clusters.choice import Where
         from daskdedup.pipeline import driver
-        from daskdedup.stages.plan import Plan
 
         plan = driver.plan(pipeline._input, pipeline._steps, Where(**where), out)
         figures = {field.name: getattr(plan, field.name) for field in fields(Plan)}
@@ -114,7 +114,8 @@ def _is_given(name: str) -> bool:
 
 def _with_steps(pipeline: "Pipeline", flags: dict[str, Any]) -> "Pipeline":
     """`flags` holds those of the steps, and no others."""
-    from daskdedup.stages.options import DEFAULT_EPS, require_share
+    from daskdedup.arguments import require_share
+    from daskdedup.dedup.options import DEFAULT_EPS
 
     names = "against", "against_eps", "extend", "prune", "prune_method"
     references, reference_eps, earlier, prune, method = map(flags.pop, names)
@@ -135,8 +136,8 @@ def _with_steps(pipeline: "Pipeline", flags: dict[str, Any]) -> "Pipeline":
 
 def _earlier_eps(folder: str, flags: dict[str, Any]) -> float:
     """The eps of the run to extend. Any flag that is given must agree with that run."""
-    from daskdedup.pipeline.extending import earlier_options
     from daskdedup.pipeline.run import open_run
+    from daskdedup.verbs.extend.verb import earlier_options
 
     result = open_run(folder)._result
     options = earlier_options(result)

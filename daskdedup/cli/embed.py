@@ -23,8 +23,8 @@ def embed(sources: tuple[str, ...], out: str, dry_run: bool, as_json: bool, **fl
     """
     if (where := take_cluster(flags, out, dry_run)) is None:
         return
-    from daskdedup.execute.cluster import Where
-    from daskdedup.pipeline.storing import write_store
+    from daskdedup.embedding.write_store import write_store
+    from daskdedup.execute.clusters.choice import Where
 
     summary = write_store(raw_input(sources, **flags)._input, out, Where(**where), dry_run)
     for warning in summary.get("warnings", ()):

@@ -64,7 +64,7 @@ def export(
     Records keep their format: tables go to a file or a folder, images to a folder of links, and
     WebDataset tars to a folder of tars. The same command resumes an interrupted export.
     """
-    from daskdedup.pipeline.export import export as write
+    from daskdedup.export.decisions import export as write
     from daskdedup.pipeline.run import open_run
 
     selection = open_run(run).select(eps[0] if eps else None, count=count, fraction=fraction)

@@ -9,7 +9,7 @@ from daskdedup.cli.options import together
 from daskdedup.errors import InputError
 
 if TYPE_CHECKING:
-    from daskdedup.pipeline.verbs import Pipeline
+    from daskdedup.pipeline.chain import Pipeline
 
 raw_options = together(
     click.option("--ids", metavar="COLUMN", help="The column of ids."),
@@ -44,7 +44,7 @@ class _Named:
 
 
 def raw_input(inputs: tuple[str, ...], **flags: Any) -> "Pipeline":
-    from daskdedup.pipeline.reading import embed
+    from daskdedup.pipeline.start import embed
 
     return embed([_Named(path) for path in inputs], **flags)
 
@@ -53,7 +53,7 @@ def take_input(flags: dict[str, Any], inputs: tuple[str, ...]) -> "Pipeline":
     """Remove these flags from `flags`, and start a pipeline with them."""
     from daskdedup.formats.raw import looks_raw
     from daskdedup.paths import absolute
-    from daskdedup.pipeline.reading import read
+    from daskdedup.pipeline.start import read
 
     own = {name: flags.pop(name) for name in _FLAGS}
     vectors, raw = own.pop("vectors"), {name: own.pop(name) for name in _RAW_FLAGS}

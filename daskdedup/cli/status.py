@@ -11,8 +11,8 @@ import click
 @click.option("--json", "as_json", is_flag=True, help="Print the status as JSON.")
 def status(run: str, verify: bool, as_json: bool) -> int:
     """Show each stage of RUN, also while it runs."""
-    from daskdedup.pipeline.status import status as read_status
-    from daskdedup.pipeline.summary import describe
+    from daskdedup.results.status import status as read_status
+    from daskdedup.results.summary import describe
 
     found = read_status(run, verify)
     if as_json:

@@ -18,7 +18,7 @@ from dask.delayed import delayed
 from distributed import Future, KilledWorker, span
 
 from daskdedup.errors import DaskdedupError
-from daskdedup.execute.cluster import Cluster
+from daskdedup.execute.clusters.choice import Cluster
 from daskdedup.execute.resources import client_resources
 from daskdedup.kernels.gpu import fallbacks
 

@@ -8,12 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.formats import files, naming, npy, plain, tables, text, textual
-from daskdedup.formats.arrays import ArrayTable, to_arrow
-from daskdedup.formats.delimited import Delimited, Splitter
+from daskdedup.formats import files, naming, text
+from daskdedup.formats.arrays import npy
+from daskdedup.formats.arrays.parts import ArrayTable, to_arrow
+from daskdedup.formats.arrays.strided import Strided
 from daskdedup.formats.parts import TablePart
 from daskdedup.formats.shards import MEMMAP_SUFFIXES
-from daskdedup.formats.strided import Strided
+from daskdedup.formats.tables import opening as tables
+from daskdedup.formats.tables import plain, textual
+from daskdedup.formats.tables.delimited import Delimited, Splitter
 
 COLUMN = "id"
 _SAMPLE_BYTES = 1 << 20

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from daskdedup.errors import InputError
-from daskdedup.formats import files, tables, text
+from daskdedup.formats import files, text
+from daskdedup.formats.tables import opening as tables
 from daskdedup.paths import is_url
 
 # Those of `images.SUFFIXES`, whose module imports Arrow.

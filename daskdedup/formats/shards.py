@@ -7,10 +7,13 @@ from itertools import pairwise
 from typing import Any
 
 from daskdedup.errors import InputError
-from daskdedup.formats import arrays, files, npy, pt, safetensors, tables, text
+from daskdedup.formats import files, text
+from daskdedup.formats.arrays import npy, pt, safetensors
+from daskdedup.formats.arrays import parts as arrays
 from daskdedup.formats.files import Found
 from daskdedup.formats.naming import NoVectorsError, folded, shown
 from daskdedup.formats.parts import TablePart, VectorPart
+from daskdedup.formats.tables import opening as tables
 
 _ARCHIVES: dict[str, Callable[[str], Mapping[str, Any]]] = {
     ".npz": npy.open_archive,

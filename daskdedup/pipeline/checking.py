@@ -5,24 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from daskdedup.dedup.clustering.fit import given_centroids
+from daskdedup.dedup.options import Options, Pruning
+from daskdedup.dedup.plan import Plan
 from daskdedup.errors import InputError
 from daskdedup.execute.resources import Resources
-from daskdedup.formats.source import Source
+from daskdedup.ingest.source import Source
 from daskdedup.paths import Path, absolute, lies_in, nearest_existing
-from daskdedup.pipeline.opening import Input
 from daskdedup.pipeline.planning import plan_steps
-from daskdedup.pipeline.references import Reference, of_run, open_reference
-from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.run import open_run
 from daskdedup.pipeline.steps import Against, Extend, Map, Step
-from daskdedup.stages.fit import given_centroids
-from daskdedup.stages.options import Options, Pruning
-from daskdedup.stages.plan import Plan
+from daskdedup.results.result import Result
 from daskdedup.store import manifest
 from daskdedup.store.folder import Folder
+from daskdedup.verbs.against.reference import Reference, of_run, open_reference
+from daskdedup.verbs.read import Input
 
 if TYPE_CHECKING:
-    from daskdedup.stages.columns import Wanted
+    from daskdedup.ingest.columns import Wanted
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def check(given: Input, steps: Sequence[Step], resources: Resources) -> Checked:
             references[step] = open_reference(step, given)
             references[step].require_comparable(width, model)
         elif isinstance(step, Extend):
-            from daskdedup.pipeline.extending import earlier_options
+            from daskdedup.verbs.extend.verb import earlier_options
 
             selection = open_run(step.run).select()
             earlier, references[step] = selection._result, of_run(selection)
@@ -99,7 +99,7 @@ def check(given: Input, steps: Sequence[Step], resources: Resources) -> Checked:
     ids, keys = None, {}
     if source.rows and (source.ids or any(options.columns for options in dedups.values())):
         # Imported here: plain arrays need no Arrow, which takes a while to load.
-        from daskdedup.stages import columns
+        from daskdedup.ingest import columns
 
         ids = columns.find_ids(source)
         keys = {
@@ -108,7 +108,7 @@ def check(given: Input, steps: Sequence[Step], resources: Resources) -> Checked:
             if own.columns
         }
     if earlier is not None and source.rows and isinstance(last := steps[-1], Extend):
-        from daskdedup.pipeline.extending import require_alike
+        from daskdedup.verbs.extend.verb import require_alike
 
         label = label_type(dedups[last], keys.get(last))
         require_alike(earlier, ids is not None, label, given.on_invalid)

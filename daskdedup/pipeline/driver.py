@@ -7,29 +7,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from daskdedup.dedup.options import Options, Pruning, Size
+from daskdedup.dedup.plan import Plan
+from daskdedup.dedup.stages import Deduplicated, deduplicate
 from daskdedup.errors import InputError
-from daskdedup.execute.cluster import Where, choose
+from daskdedup.execute.clusters.choice import Where, choose
 from daskdedup.execute.progress import Progress
-from daskdedup.formats.source import Source
+from daskdedup.execute.stage import Done, Runner, watching
+from daskdedup.ingest.source import Source
+from daskdedup.ingest.vectors import source_layout
 from daskdedup.pipeline.checking import Checked, check, label_type
-from daskdedup.pipeline.opening import Input
 from daskdedup.pipeline.steps import Against, Extend, Filter, Map, Step
-from daskdedup.stages.dataset import Dataset
-from daskdedup.stages.dedup import Deduplicated, deduplicate
-from daskdedup.stages.ingest import source_layout
-from daskdedup.stages.options import Options, Pruning, Size
-from daskdedup.stages.plan import Plan
-from daskdedup.stages.stage import Done, Runner, watching
-from daskdedup.stages.transform import transform
 from daskdedup.store import manifest
 from daskdedup.store.arrays import StoredArray
+from daskdedup.store.dataset import Dataset
 from daskdedup.store.lease import Lease
+from daskdedup.verbs.map import transform
+from daskdedup.verbs.read import Input
 from daskdedup.version import __version__
 
 if TYPE_CHECKING:
-    from daskdedup.pipeline.extending import Arrival
-    from daskdedup.stages.against import Matched
-    from daskdedup.stages.columns import Wanted
+    from daskdedup.ingest.columns import Wanted
+    from daskdedup.verbs.against.search import Matched
+    from daskdedup.verbs.extend.verb import Arrival
 
 
 def plan(given: Input, steps: Sequence[Step], where: Where, folder: str | None = None) -> Plan:
@@ -81,7 +81,7 @@ def _store_columns(
 ) -> Done | None:
     if wanted is None or not source.rows:
         return None
-    from daskdedup.stages import columns
+    from daskdedup.ingest import columns
 
     if arrival is not None:
         wanted = replace(wanted, columns=arrival.columns(wanted.columns))
@@ -134,7 +134,7 @@ def _run_steps(
     source, arrival = checked.source, None
     ids = _store_columns(runner, "ids", checked.ids, source, None)
     if checked.earlier is not None:
-        from daskdedup.pipeline.extending import arrive
+        from daskdedup.verbs.extend.verb import arrive
 
         arrival = arrive(runner, checked.earlier, source, ids)
         if arrival.skipped:
@@ -186,7 +186,7 @@ def _map(chain: _Chain, step: Map) -> None:
 
 
 def _filter(chain: _Chain, step: Filter) -> None:
-    from daskdedup.stages.sift import sift
+    from daskdedup.verbs.filter import sift
 
     how = step.function, step.version, chain.keep_invalid
     chain.dataset, count = sift(chain.runner, chain.dataset, chain.source, chain.ids, *how)
@@ -218,7 +218,7 @@ def _require_width(chain: _Chain, step: Against | Extend) -> None:
 
 
 def _against(chain: _Chain, step: Against) -> None:
-    from daskdedup.stages.against import against
+    from daskdedup.verbs.against.search import against
 
     _require_width(chain, step)
     reference, listed = chain.checked.references[step], chain.notes["references"]
@@ -231,7 +231,7 @@ def _against(chain: _Chain, step: Against) -> None:
 
 
 def _prune(chain: _Chain, step: Pruning) -> None:
-    from daskdedup.stages.prune import prune
+    from daskdedup.verbs.prune import prune
 
     left, arrays = prune(chain.runner, chain.dataset, step)
     removed, chain.dataset = chain.dataset.alive - left.alive, left
@@ -243,7 +243,7 @@ def _prune(chain: _Chain, step: Pruning) -> None:
 
 
 def _extend(chain: _Chain, step: Extend) -> None:
-    from daskdedup.pipeline import extending
+    from daskdedup.verbs.extend import verb as extending
 
     assert chain.arrival is not None
     _require_width(chain, step)

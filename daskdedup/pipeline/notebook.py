@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING
 
-from daskdedup.pipeline.summary import counted, describe
+from daskdedup.results.summary import counted, describe
 
 if TYPE_CHECKING:
     from daskdedup.pipeline.run import Run

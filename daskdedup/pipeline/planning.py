@@ -5,16 +5,16 @@ from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
+from daskdedup.dedup.estimate.budget import Shape
+from daskdedup.dedup.options import Options, Pruning
+from daskdedup.dedup.plan import Plan, estimate
+from daskdedup.dedup.search.merge import merge_spans
 from daskdedup.execute.resources import Resources
-from daskdedup.formats.source import Source
-from daskdedup.pipeline.references import Reference
-from daskdedup.pipeline.result import Result
+from daskdedup.ingest.source import Source
 from daskdedup.pipeline.steps import Against, Extend, Step
-from daskdedup.stages.budget import Shape
-from daskdedup.stages.layout import Layout, choose_layout
-from daskdedup.stages.merge import merge_spans
-from daskdedup.stages.options import Options, Pruning
-from daskdedup.stages.plan import Plan, estimate
+from daskdedup.results.result import Result
+from daskdedup.store.layout import Layout, choose_layout
+from daskdedup.verbs.against.reference import Reference
 from daskdedup.wording import clusters_text
 
 # A row's state, with its match in a reference; and with its score and partner.
@@ -82,7 +82,7 @@ def plan_steps(
 
 
 def _against_units(layout: Layout, other: Reference, resources: Resources) -> int:
-    from daskdedup.stages.against import divide
+    from daskdedup.verbs.against.search import divide
 
     if not layout.rows or not other.rows:
         return 0
@@ -109,7 +109,7 @@ def _extension(
     plan: Plan, new: Plan, source: Source, earlier: Result, resources: Resources
 ) -> tuple[Plan, int]:
     """The plan with the union's work, and the bytes of the earlier run that it links to."""
-    from daskdedup.stages.append import union_layout
+    from daskdedup.verbs.extend.append import union_layout
 
     dedup, stored = earlier.manifest["dedups"][-1], earlier.array(earlier.manifest["vectors"])
     rows, width = earlier.layout.rows + source.rows, stored.shape[1]

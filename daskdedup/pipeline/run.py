@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from daskdedup.dedup.options import choose_size
 from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import Path, absolute
-from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.selection import Selection, select
-from daskdedup.pipeline.summary import describe, summarise
-from daskdedup.stages.options import choose_size
+from daskdedup.results.result import Result
+from daskdedup.results.summary import describe, summarise
 from daskdedup.store.folder import Folder
 from daskdedup.store.manifest import read_manifest
 

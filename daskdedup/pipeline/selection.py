@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from daskdedup.arguments import require_choice, require_share, require_whole
+from daskdedup.dedup.options import Size
 from daskdedup.errors import InputError
+from daskdedup.execute.keywords import WorkerKeywords
 from daskdedup.kernels.arrays import Array, threshold
 from daskdedup.paths import Path
-from daskdedup.pipeline import groups
-from daskdedup.pipeline.keywords import WorkerKeywords
-from daskdedup.pipeline.result import Result
-from daskdedup.stages.cuts import Cut, Scored, cut_at, eps_of
-from daskdedup.stages.dataset import is_kept
-from daskdedup.stages.options import Size, require_choice, require_share, require_whole
+from daskdedup.results import groups
+from daskdedup.results.cuts import Cut, Scored, cut_at, eps_of
+from daskdedup.results.result import Result
+from daskdedup.store.dataset import is_kept
 
 if TYPE_CHECKING:
     from daskdedup.streams import Stream
@@ -158,7 +159,7 @@ class Selection:
         With `dataset=True`, or a source, the original records are written instead, on workers
         chosen as for `Pipeline.run`, less its `device`; `shards` is the number of WebDataset tars.
         """
-        from daskdedup.pipeline.export import export
+        from daskdedup.export.decisions import export
 
         export(self, path, rows, eps, columns, dataset, shards, progress, where)
 
@@ -167,13 +168,13 @@ class Selection:
 
         With `dataset`, they are its indices, matched by its `ids` and checked against the run's.
         """
-        from daskdedup.pipeline.kept_rows import kept_table
+        from daskdedup.results.kept_rows import kept_table
         from daskdedup.streams import of
 
         with self._result.reading():
             if dataset is None:
                 return of(kept_table(self._result, self._masks))
-            from daskdedup.pipeline.matching import dataset_stream
+            from daskdedup.results.matching import dataset_stream
 
             return dataset_stream(self._result, self._masks, dataset)
 

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from daskdedup.pipeline.opening import Input
+from daskdedup.dedup.options import Options, Pruning
 from daskdedup.pipeline.selection import Selection
-from daskdedup.stages.options import Options, Pruning
+from daskdedup.verbs.read import Input
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from daskdedup.errors import InputError
-from daskdedup.formats import images, naming, picking
+from daskdedup.export.columns import id_block
+from daskdedup.export.originals import Originals, find_originals, image_places, recorded
+from daskdedup.formats import naming
+from daskdedup.formats.images import listing as images
+from daskdedup.formats.tables import picking
 from daskdedup.kernels.arrays import Array
-from daskdedup.pipeline.decision_columns import id_block
-from daskdedup.pipeline.originals import Originals, find_originals, image_places, recorded
-from daskdedup.pipeline.result import Result
+from daskdedup.results.result import Result
 
 # Where nothing was embedded, the first of these that a table has is shown.
 _TEXT_NAMES = ("text", "caption", "content", "sentence", "prompt", "question", "title")

@@ -13,19 +13,20 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
+from daskdedup.arguments import column_names
 from daskdedup.errors import InputError
-from daskdedup.formats import tables, text
+from daskdedup.export.originals import recorded
+from daskdedup.export.targets import new_file, require_harmless
+from daskdedup.formats import text
+from daskdedup.formats.tables import opening as tables
 from daskdedup.paths import Path, absolute, is_path, is_url
-from daskdedup.pipeline.keywords import column_names
-from daskdedup.pipeline.originals import recorded
-from daskdedup.pipeline.result import Result
 from daskdedup.pipeline.run import Run, open_run
-from daskdedup.pipeline.targets import new_file, require_harmless
 from daskdedup.report import charts, tallies
 from daskdedup.report.items import Item, Items, find_items
 from daskdedup.report.references import reference_items
 from daskdedup.report.thresholds import KEPT_SHOWN, REMOVED_SHOWN, Pair, Stop, Sweep, sweep
 from daskdedup.report.views import ROOM, Viewer
+from daskdedup.results.result import Result
 
 _MOST_COLUMNS = 16
 _FIXED_PAIRS = 8

@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from daskdedup.errors import DaskdedupError, InputError
-from daskdedup.formats import picking
-from daskdedup.pipeline.originals import modified_since, named_originals
-from daskdedup.pipeline.result import Result
+from daskdedup.export.originals import modified_since, named_originals
+from daskdedup.formats.tables import picking
 from daskdedup.pipeline.run import open_run
 from daskdedup.report.items import Item, find_items, listed_item, usual_columns
+from daskdedup.results.result import Result
 from daskdedup.store.manifest import MANIFEST
 
 

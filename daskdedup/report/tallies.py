@@ -6,10 +6,10 @@ from typing import TypeVar
 import numpy as np
 
 from daskdedup.kernels.arrays import Array
-from daskdedup.pipeline.groups import group_sizes, survivors
 from daskdedup.pipeline.selection import Selection
 from daskdedup.report.thresholds import Pair
-from daskdedup.stages.dataset import State
+from daskdedup.results.groups import group_sizes, survivors
+from daskdedup.store.dataset import State
 
 _GROUPS_SHOWN, _MEMBERS_SHOWN = 10, 5
 # Members are picked from a group's first rows, which is enough to see its range.

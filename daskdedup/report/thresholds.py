@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskdedup.kernels.arrays import Array, threshold
-from daskdedup.pipeline.result import Result
+from daskdedup.results.result import Result
 
 #: How many pairs are shown above a threshold, and below it.
 REMOVED_SHOWN, KEPT_SHOWN = 4, 2

@@ -47,7 +47,7 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
         allow_empty: bool = False,
     ) -> None:
         # Here and not above, so that a sampler's users do not wait for Arrow.
-        from daskdedup.formats.images import decode, list_images
+        from daskdedup.formats.images.listing import decode, list_images
 
         listing = list_images(_split_folder(root, split), cache=cache, allow_empty=allow_empty)
         if not listing.classes:
@@ -103,7 +103,7 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
         return np.split(np.argsort(self.targets, kind="stable"), ends[:-1])
 
     def _subset_rows(self, subset: Any) -> NDArray[np.int64]:
-        from daskdedup.formats.subsets import find_rows, read_subset
+        from daskdedup.formats.images.subsets import find_rows, read_subset
 
         if isinstance(subset, str | os.PathLike):
             return read_subset(self._listing, subset)

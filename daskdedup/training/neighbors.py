@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from daskdedup.errors import InputError
 from daskdedup.paths import absolute
-from daskdedup.stages.neighbors_files import read_plan, stored_plan
-from daskdedup.stages.neighbors_options import (
+from daskdedup.sampling.neighbors.files import read_plan, stored_plan
+from daskdedup.sampling.neighbors.options import (
     PlanOptions,
     as_sets,
     as_vectors,
@@ -91,7 +91,7 @@ class _Planned(Node):
 
     def _make(self, epoch: int) -> Indices:
         # Here and not above, so that ranks which only read a plan never load Numba or Dask.
-        from daskdedup.stages.neighbors import make_plan
+        from daskdedup.sampling.neighbors.plan import make_plan
 
         assert self.vectors is not None
         scratch = self.folder.path if self.folder and self.folder.local else None

@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from daskdedup.errors import DaskdedupError, InputError
-from daskdedup.formats.archives import unpack
-from daskdedup.formats.locks import locked
+from daskdedup.formats.tars.archives import unpack
 from daskdedup.paths import absolute, is_url, require_path
+from daskdedup.store.locks import locked
 
 # Written into the tree before it takes its name. It says which archive the tree came from.
 _MARK = ".daskdedup-staged.json"

@@ -24,9 +24,9 @@ from distributed import Client
 from timing import table
 
 import daskdedup
-from daskdedup.execute.local import local_client
+from daskdedup.execute.clusters.local import local_client
 from daskdedup.execute.resources import Resources
-from daskdedup.formats.source import open_source
+from daskdedup.ingest.source import open_source
 
 GOAL = 150  # MB of vectors a second, for Parquet and .npy.
 TEXT_SHARE = 10  # Text files get this fraction of the rows.

@@ -15,8 +15,8 @@ import numpy as np
 from generator import normalised
 from timing import table
 
-from daskdedup.stages.neighbors import anchor_rows
-from daskdedup.stages.neighbors_options import plan_options
+from daskdedup.sampling.neighbors.options import plan_options
+from daskdedup.sampling.neighbors.plan import anchor_rows
 from daskdedup.training import NeighborBatchSampler
 
 BATCH, CANDIDATES = 32, 64

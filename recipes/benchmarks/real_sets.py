@@ -24,7 +24,7 @@ from contest import goal
 from threadpoolctl import threadpool_limits
 
 import daskdedup
-from daskdedup.execute.local import local_client
+from daskdedup.execute.clusters.local import local_client
 from daskdedup.execute.resources import local_resources
 from daskdedup.kernels.search import triangular_max
 

@@ -21,7 +21,7 @@ from timing import table
 from torch.utils.data import ConcatDataset, DistributedSampler, WeightedRandomSampler
 
 from daskdedup import streams
-from daskdedup.stages.weights import weight_table
+from daskdedup.sampling.weights import weight_table
 from daskdedup.store.tables import MappedTable
 from daskdedup.training import (
     CostBalancedSampler,

@@ -11,7 +11,7 @@ import pytest
 
 import daskdedup
 from daskdedup import cli, streams, training
-from daskdedup.pipeline.keywords import WhereKeywords
+from daskdedup.execute.keywords import WhereKeywords
 from tests.docs.manual import PAGES, ROOT, anchors, blocks, code_spans, links
 
 FLAG = r"(?<![\w-])--[a-z][a-z-]*"

@@ -15,9 +15,9 @@ from distributed import Client, LocalCluster
 import daskdedup
 from daskdedup import DaskdedupError, InputError
 from daskdedup.cli import run
-from daskdedup.execute import preflight
-from daskdedup.execute.cluster import Cluster, Where, choose
-from daskdedup.execute.local import local_client
+from daskdedup.execute.clusters import preflight
+from daskdedup.execute.clusters.choice import Cluster, Where, choose
+from daskdedup.execute.clusters.local import local_client
 from daskdedup.execute.progress import Progress
 from daskdedup.execute.resources import Resources
 from daskdedup.execute.tasks import Unit, run_units

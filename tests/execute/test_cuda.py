@@ -4,8 +4,8 @@ import pytest
 
 import daskdedup
 from daskdedup import InputError
-from daskdedup.execute import cuda
-from daskdedup.execute.cluster import Where, choose
+from daskdedup.execute.clusters import cuda
+from daskdedup.execute.clusters.choice import Where, choose
 from daskdedup.execute.progress import Progress
 from daskdedup.kernels.backend import gpu_count
 from daskdedup.store.folder import Folder

@@ -5,7 +5,7 @@ from dask.utils import key_split
 from distributed import get_task_stream
 
 import daskdedup
-from daskdedup.execute.dashboard import directions
+from daskdedup.execute.clusters.dashboard import directions
 from tests.browser import browser, page  # noqa: F401
 from tests.cases import COMMAND
 from tests.execute.programs import Program

@@ -7,7 +7,7 @@ import urllib.request
 import psutil
 import pytest
 
-from daskdedup.execute.local import local_client
+from daskdedup.execute.clusters.local import local_client
 from daskdedup.execute.resources import Resources
 from tests.cases import COMMAND
 from tests.execute.programs import Program, until

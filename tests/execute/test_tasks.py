@@ -6,8 +6,8 @@ import dask.config
 import pytest
 
 from daskdedup.errors import DaskdedupError, InputError
-from daskdedup.execute.cluster import Cluster
-from daskdedup.execute.local import local_client, require_workers
+from daskdedup.execute.clusters.choice import Cluster
+from daskdedup.execute.clusters.local import local_client, require_workers
 from daskdedup.execute.resources import Resources
 from daskdedup.execute.tasks import Unit, run_units
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from daskdedup.errors import InputError
-from daskdedup.formats.source import open_source
-from daskdedup.formats.tables import open_tables
-from daskdedup.stages.columns import _conformed, find_ids
+from daskdedup.formats.tables.opening import open_tables
+from daskdedup.ingest.columns import _conformed, find_ids
+from daskdedup.ingest.source import open_source
 
 VECTORS = np.random.default_rng(0).normal(size=(12, 5)).astype(np.float32)
 IDS = [f"{n:03}" for n in range(12)]

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from daskdedup.errors import InputError
-from daskdedup.formats.archives import unpack
+from daskdedup.formats.tars.archives import unpack
 from tests.cases import snapshot
 
 FILES = {f"BZh/é {'long' * 40}/{n}.bin": random.Random(n).randbytes(700) for n in range(3)}

@@ -9,7 +9,7 @@ import pytest
 import zarr
 
 from daskdedup.errors import InputError
-from daskdedup.formats.source import open_source
+from daskdedup.ingest.source import open_source
 from tests.formats.inputs import (
     IDS,
     VECTORS,

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskdedup.formats.halves import regular_rows
+from daskdedup.formats.tables.halves import regular_rows
 from tests.formats.inputs import arrow_table, assert_reads, assert_refused, opened, vectors_of
 
 HALVES = np.random.default_rng(0).normal(size=(300, 7)).astype(np.float16)

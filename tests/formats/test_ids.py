@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from daskdedup.errors import InputError
-from daskdedup.formats.source import open_source
+from daskdedup.ingest.source import open_source
 from tests.formats.inputs import IDS, VECTORS, ids_of, write
 
 LINES = "\n".join(IDS)

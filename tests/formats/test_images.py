@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from daskdedup.errors import InputError
-from daskdedup.formats import images
-from daskdedup.formats.images import decode, list_images, visible
+from daskdedup.formats.images import listing as images
+from daskdedup.formats.images.listing import decode, list_images, visible
 
 AWKWARD = [
     "b/2.jpg", "b/10.jpg", "b/Z.JPEG", "b/a.png", "b/._a.png", "b/notes.txt", "b/moving.gif",

@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daskdedup.formats import picking, tables
+from daskdedup.formats.tables import opening as tables
+from daskdedup.formats.tables import picking
 
 PIECES = ["a", "é", " ", "\n", "\r", "\r\n", "\u3000", "\u2028", "\ufeff", "\x1c", "word"]
 

@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as arrays
 from safetensors.numpy import save_file
 
 from daskdedup.errors import InputError
-from daskdedup.formats.copy_text import open_text
+from daskdedup.formats.tables.copy_text import open_text
 from tests.formats.inputs import (
     IDS,
     VECTORS,

@@ -12,7 +12,7 @@ import zarr
 
 import daskdedup
 from daskdedup.errors import InputError
-from daskdedup.formats.source import open_source
+from daskdedup.ingest.source import open_source
 from tests.cases import assert_same, decisions, embeddings
 from tests.formats.inputs import (
     IDS,

@@ -1,8 +1,8 @@
 import pytest
 
 from daskdedup.errors import InputError
-from daskdedup.formats.images import list_images
-from daskdedup.formats.subsets import read_subset
+from daskdedup.formats.images.listing import list_images
+from daskdedup.formats.images.subsets import read_subset
 from tests.formats.test_images import touch
 
 NAMES = [

@@ -3,7 +3,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from daskdedup.formats.source import open_source
+from daskdedup.ingest.source import open_source
 from tests.formats.inputs import IDS, VECTORS, assert_reads, assert_refused, vectors_of
 from tests.formats.test_arrays import Trap
 

@@ -3,9 +3,9 @@ import gzip
 import numpy as np
 import pytest
 
-from daskdedup.formats import textual
-from daskdedup.formats.copy_text import open_text
-from daskdedup.formats.tables import open_table, open_tables
+from daskdedup.formats.tables import textual
+from daskdedup.formats.tables.copy_text import open_text
+from daskdedup.formats.tables.opening import open_table, open_tables
 from tests.formats.inputs import (
     IDS,
     VECTORS,

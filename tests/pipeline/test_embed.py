@@ -14,7 +14,9 @@ from PIL import Image
 
 import daskdedup
 from daskdedup import InputError
-from daskdedup.formats import files, images, models, raw
+from daskdedup.embedding import models
+from daskdedup.formats import files, raw
+from daskdedup.formats.images import listing as images
 from daskdedup.training.images import ImageFolder
 from tests.cases import decisions
 from tests.models import WIDTH, hashed, pixels, sentences, write_images, write_jsonl

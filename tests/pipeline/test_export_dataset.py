@@ -16,7 +16,7 @@ import pytest
 
 from daskdedup import InputError, embed, read
 from daskdedup.cli import run as cli
-from daskdedup.formats.images import list_images
+from daskdedup.formats.images.listing import list_images
 from tests.cases import command, decisions, embeddings, snapshot, write_parquet
 from tests.pipeline.exporting import IDS, ROWS, dedup, pick, pixels, write_images
 from tests.tuning import current

@@ -10,7 +10,7 @@ import zarr
 
 import daskdedup
 from daskdedup import InputError
-from daskdedup.pipeline.status import status
+from daskdedup.results.status import status
 from tests.cases import assert_matches, assert_same, decisions, embeddings, snapshot, write_parquet
 from tests.pipeline.loops import by_loop, same
 

@@ -5,7 +5,7 @@ import pytest
 
 import daskdedup
 from daskdedup import streams
-from daskdedup.pipeline import groups
+from daskdedup.results import groups
 from tests.cases import decisions, embeddings
 from tests.pipeline.loops import circle
 

@@ -8,7 +8,7 @@ import pytest
 import daskdedup
 from daskdedup import streams
 from daskdedup.errors import InputError
-from daskdedup.pipeline.matching import dataset_stream
+from daskdedup.results.matching import dataset_stream
 from daskdedup.training import StreamSampler
 from tests.cases import embeddings
 

@@ -11,9 +11,9 @@ import pytest
 from distributed import WorkerPlugin
 
 import daskdedup
-from daskdedup.execute.local import local_client
+from daskdedup.execute.clusters.local import local_client
 from daskdedup.execute.resources import Resources
-from daskdedup.pipeline.status import status
+from daskdedup.results.status import status
 from daskdedup.store.units import Output
 from tests.cases import assert_same, decisions, embeddings, snapshot, write_parquet
 from tests.pipeline.crashing import FINELY, OPTIONS, STAGES, before_each_mark, stage_of

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from daskdedup.errors import InputError
-from daskdedup.stages.neighbors import make_plan
-from daskdedup.stages.neighbors_options import as_sets, as_vectors, linked_sets, plan_options
-from daskdedup.stages.neighbors_workers import Workers
+from daskdedup.sampling.neighbors.options import as_sets, as_vectors, linked_sets, plan_options
+from daskdedup.sampling.neighbors.plan import make_plan
+from daskdedup.sampling.neighbors.workers import Workers
 from tests.cases import embeddings
 
 

@@ -3,13 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daskdedup.execute.cluster import Where, choose
+from daskdedup.execute.clusters.choice import Where, choose
 from daskdedup.execute.progress import Progress
-from daskdedup.formats.source import open_source
-from daskdedup.stages import columns, repeats
-from daskdedup.stages.layout import Layout
-from daskdedup.stages.stage import Runner
+from daskdedup.execute.stage import Runner
+from daskdedup.ingest import columns, repeats
+from daskdedup.ingest.source import open_source
 from daskdedup.store.folder import Folder
+from daskdedup.store.layout import Layout
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from distributed import Client
 
 from daskdedup import streams
 from daskdedup.errors import DamageError, InputError
-from daskdedup.stages.weights import weight_table
+from daskdedup.sampling.weights import weight_table
 from daskdedup.store.tables import open_weight_table
 from daskdedup.streams.weights import tabulate
 

@@ -11,7 +11,7 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 import daskdedup
-from daskdedup.pipeline.status import status
+from daskdedup.results.status import status
 from daskdedup.store.folder import Folder
 from daskdedup.store.lease import Lease
 from tests.cases import decisions, embeddings, write_parquet

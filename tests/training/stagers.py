@@ -18,7 +18,7 @@ import daskdedup
 # Staging needs no torch, whose import would be most of these tests' time.
 sys.modules["daskdedup.training"] = types.ModuleType("daskdedup.training")
 sys.modules["daskdedup.training"].__path__ = [f"{daskdedup.__path__[0]}/training"]
-from daskdedup.formats import archives  # noqa: E402
+from daskdedup.formats.tars import archives  # noqa: E402
 from daskdedup.training import staging  # noqa: E402
 
 RANKS = 4

@@ -7,7 +7,7 @@ from torch.utils.data import ConcatDataset
 
 from daskdedup import streams
 from daskdedup.errors import InputError
-from daskdedup.stages.weights import weight_table
+from daskdedup.sampling.weights import weight_table
 from daskdedup.training import DistributedWeightedSampler, MixtureSampler
 
 

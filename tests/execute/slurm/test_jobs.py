@@ -15,8 +15,8 @@ import pytest
 import yaml
 
 import daskdedup
-from daskdedup.execute.slurm.scripts import places
-from daskdedup.execute.slurm.settings import load
+from daskdedup.execute.clusters.slurm.scripts import places
+from daskdedup.execute.clusters.slurm.settings import load
 from daskdedup.store.folder import Folder
 from tests.cases import COMMAND, assert_same, decisions
 from tests.execute.programs import Program, until

@@ -10,8 +10,8 @@ import pytest
 
 from daskdedup import InputError
 from daskdedup.cli import run
-from daskdedup.execute.slurm import driver, scripts
-from daskdedup.execute.slurm.settings import load
+from daskdedup.execute.clusters.slurm import driver, scripts
+from daskdedup.execute.clusters.slurm.settings import load
 from daskdedup.store.folder import Folder
 
 AWKWARD = "a b 'c' \"d\" $(touch ran) `touch ran` $HOME; #&"

@@ -7,8 +7,8 @@ import dask.config
 import pytest
 
 from daskdedup import InputError
+from daskdedup.execute.clusters.slurm.settings import load
 from daskdedup.execute.resources import Resources
-from daskdedup.execute.slurm.settings import load
 
 SIZE = {"cores": 8, "memory": "16GB"}
 
@@ -128,6 +128,6 @@ def test_loading_leaves_ctrl_c_alone_and_works_off_the_main_thread():
     assert "dask_jobqueue" not in getattr(signal.getsignal(signal.SIGINT), "__module__", "")
     code = (
         "from concurrent.futures import ThreadPoolExecutor as Pool\n"
-        "Pool().submit(__import__, 'daskdedup.execute.slurm').result()"
+        "Pool().submit(__import__, 'daskdedup.execute.clusters.slurm').result()"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

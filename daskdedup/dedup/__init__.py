@@ -1,0 +1,1 @@
+"""The deduplication algorithm. `stages.deduplicate` lists its stages in order."""

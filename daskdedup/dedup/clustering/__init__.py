@@ -1,0 +1,1 @@
+"""Placing each row in a cluster, and in the order of priority."""

@@ -1,0 +1,179 @@
+"""Priority: each row's place in the total order, as words that `kernels.pairs` compares."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from daskdedup.dedup.clustering.assign import Clustering
+from daskdedup.dedup.options import Options, SortKey, sort_keys
+from daskdedup.errors import InputError
+from daskdedup.execute.stage import Done, Facts, Runner, fingerprint
+from daskdedup.kernels.arrays import Array
+from daskdedup.kernels.hashing import hashes
+from daskdedup.store.arrays import StoredArray
+from daskdedup.store.chunks import Record
+from daskdedup.store.dataset import Dataset, light_spans
+from daskdedup.store.folder import Folder
+from daskdedup.store.layout import Layout
+from daskdedup.store.records import read_table
+from daskdedup.store.units import Output, read_record
+
+#: A row's roles in a search, as bits: others are compared with a key, and a query gets a score.
+KEY, QUERY = 1, 2
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Each row's roles, and how many rows have each. No query comes before the row `first`."""
+
+    role: StoredArray
+    keys: int
+    queries: int
+    first: int
+    units: int
+
+
+def acting(record: Record, role: int) -> Array:
+    """Which of a corpus's rows have a role."""
+    found: Array = record["role"] & role > 0 if "role" in record else record["cluster"] >= 0
+    return found
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """All that a search needs to know of each row. `key` fingerprints it.
+
+    Without `roles`, every living row is both a key and a query.
+    """
+
+    dataset: Dataset
+    clustering: Clustering
+    order: StoredArray
+    label_words: int
+    key: str
+    roles: Roles | None = None
+
+    @property
+    def keys(self) -> int:
+        return self.dataset.alive if self.roles is None else self.roles.keys
+
+    @property
+    def queries(self) -> int:
+        return self.dataset.alive if self.roles is None else self.roles.queries
+
+    def sizes(self, role: int) -> Array:
+        """By cluster, the rows that have a role."""
+        if self.roles is None:
+            return self.clustering.sizes()
+        sizes = np.zeros(self.clustering.model.clusters, np.int64)
+        for unit in range(self.roles.units):
+            sizes += read_record(self.roles.role.folder, unit)["sizes"][role - 1]
+        return sizes
+
+    def having(self, role: int, block: int) -> Array:
+        """Which of a block's rows have a role."""
+        if self.roles is None:
+            return acting({"cluster": self.clustering.cluster.read(block)}, role)
+        return acting({"role": self.roles.role.read(block)}, role)
+
+    def records(self, role: int, blocks: Iterable[int]) -> Iterator[Record]:
+        """Those blocks, less any in which `roles` gives no row that role."""
+        return (self.read(b) for b in blocks if self.roles is None or self.having(role, b).any())
+
+    @property
+    def arrays(self) -> dict[str, StoredArray]:
+        return {
+            "vectors": self.dataset.vectors,
+            "order": self.order,
+            "cluster": self.clustering.cluster,
+            "distance": self.clustering.distance,
+            **({} if self.roles is None else {"role": self.roles.role}),
+        }
+
+    def read(self, block: int) -> Record:
+        """A block's rows. Those that are not alive have cluster -1."""
+        arrays = {name: array.read(block) for name, array in self.arrays.items()}
+        return {"row": self.dataset.layout.numbers(block), **arrays}
+
+
+@dataclass(frozen=True)
+class _Order:
+    layout: Layout
+    keep: str
+    seed: int
+    distance: StoredArray
+    #: The label first, if any; each with the length of its longest string.
+    keys: tuple[tuple[SortKey, int], ...]
+    columns: Folder | None
+    first: int
+
+
+def _sized(keys: list[SortKey], columns: Done) -> list[tuple[SortKey, int, int]]:
+    """Each key with its longest string and its number of words."""
+    from daskdedup.ingest.sort_keys import LONGEST_KEY, word_count
+
+    sized = []
+    for key in keys:
+        longest = max(facts["longest"][key.column] for facts in columns.facts)
+        if longest > LONGEST_KEY:
+            raise InputError(
+                f'column "{key.column}" holds a value of {longest:,} bytes: '
+                f"one that orders or groups rows may have up to {LONGEST_KEY:,}"
+            )
+        sized.append((key, longest, word_count(longest)))
+    return sized
+
+
+def _keys(options: Options, columns: Done | None) -> list[tuple[SortKey, int, int]]:
+    label = [] if options.within is None else [SortKey(options.within, False)]
+    return _sized(label + sort_keys(options.keep), columns) if columns else []
+
+
+def order_words(options: Options, columns: Done | None) -> int:
+    """How many words a row's place in the order takes."""
+    own = 2 if options.keep in ("hard", "easy") else 1
+    return own + sum(count for _, _, count in _keys(options, columns))
+
+
+def prioritise(
+    runner: Runner,
+    dataset: Dataset,
+    clustering: Clustering,
+    options: Options,
+    columns: Done | None,
+    first: int = 0,
+) -> Corpus:
+    """`columns` holds the metadata that the options name. Rows count from `first`."""
+    sized, words = _keys(options, columns), order_words(options, columns)
+    keys = tuple((key, longest) for key, longest, _ in sized)
+    seen = options.keep, options.seed, options.within, columns and columns.digest, first
+    stage = runner.stage("priority", dataset.key, clustering.digest, seen)
+    layout, folder = dataset.layout, columns.folder if columns else None
+    order = stage.array("order", layout, "uint64", words)
+    task = _Order(layout, options.keep, options.seed, clustering.distance, keys, folder, first)
+    done = stage.run([partial(_prioritise, task, order, span) for span in light_spans(layout)])
+    label_words = sized[0][2] if sized and options.within is not None else 0
+    key = fingerprint(dataset.key, clustering.digest, done.digest, label_words)
+    return Corpus(dataset, clustering, order, label_words, key)
+
+
+def _prioritise(task: _Order, order: StoredArray, span: range, output: Output) -> Facts:
+    for block in span:
+        output.block(order, block, np.column_stack(_words(task, block)))
+    return {}
+
+
+def _words(task: _Order, block: int) -> list[Array]:
+    rows, words = (task.first + task.layout.numbers(block)).astype(np.uint64), []
+    if task.columns is not None:
+        from daskdedup.ingest import sort_keys
+
+        table = read_table(task.columns, block)
+        words = [sort_keys.words(table[key.column], n, key.descending) for key, n in task.keys]
+    if task.keep in ("hard", "easy"):
+        # Floats that are not negative sort as their bits do.
+        distance = task.distance.read(block).view(np.uint64)
+        return words + ([~distance, rows] if task.keep == "hard" else [distance, ~rows])
+    return [*words, hashes(rows, task.seed, "priority") if task.keep == "random" else rows]

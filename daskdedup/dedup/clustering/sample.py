@@ -1,0 +1,51 @@
+"""Samples: the living rows whose hash falls in an interval, gathered span by span."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from daskdedup.execute.stage import Facts, Stage
+from daskdedup.kernels.arrays import Array
+from daskdedup.store.arrays import StoredArray
+from daskdedup.store.chunks import Record, join
+from daskdedup.store.dataset import Dataset
+from daskdedup.store.folder import Folder
+from daskdedup.store.units import Output, read_record
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One record a unit, with `row` and the arrays asked for, in row order."""
+
+    folder: Folder
+    sizes: tuple[int, ...]
+    digest: str
+
+    def records(self, units: range | None = None) -> Iterator[Record]:
+        for unit in range(len(self.sizes)) if units is None else units:
+            yield read_record(self.folder, unit)
+
+
+def draw(
+    stage: Stage, dataset: Dataset, arrays: dict[str, StoredArray], pick: Callable[[Array], Array]
+) -> Sample:
+    """`pick` says, from row numbers, which rows to take."""
+    done = stage.run([partial(_draw, dataset, arrays, pick, s) for s in dataset.layout.spans()])
+    return Sample(stage.folder, tuple(facts["rows"] for facts in done.facts), done.digest)
+
+
+def _draw(
+    dataset: Dataset,
+    arrays: dict[str, StoredArray],
+    pick: Callable[[Array], Array],
+    span: range,
+    output: Output,
+) -> Facts:
+    def picked(block: int) -> Record:
+        start, living = dataset.layout.bounds(block)[0], dataset.living(block)
+        taken = living[pick(start + living)]
+        return {"row": start + taken, **{name: a.read(block)[taken] for name, a in arrays.items()}}
+
+    record = join(map(picked, span))
+    output.record(record)
+    return {"rows": len(record["row"])}

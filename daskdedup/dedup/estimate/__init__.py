@@ -1,0 +1,1 @@
+"""What stages cost in time and memory, worked out from shapes alone."""

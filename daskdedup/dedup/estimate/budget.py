@@ -1,0 +1,95 @@
+"""How much memory units take, and so how many rows one may hold."""
+
+import math
+from dataclasses import dataclass
+
+from daskdedup.dedup.clustering import fit
+from daskdedup.dedup.estimate import costs
+from daskdedup.dedup.recall import survey
+from daskdedup.errors import InputError
+from daskdedup.execute.resources import Resources
+from daskdedup.kernels.sketch import MOST_AXES
+from daskdedup.store.folder import size_text
+from daskdedup.store.layout import Layout
+
+# A worker with its libraries and compiled kernels loaded, before any data.
+_IDLE_BYTES = 260_000_000
+# Dask's nanny ends a worker at 95% of its limit; the allocator holds some freed memory.
+_USABLE = 0.85
+# Lists of visits, kernel scratch and a Parquet reader's pages.
+_SCRATCH_BYTES = 40_000_000
+# A searched row's ranks, places, visit bits and the like.
+_BOOKKEEPING_BYTES = 200
+# Larger units gain nothing and lose more to a crash.
+_LARGEST_UNIT_BYTES = 4_000_000_000
+
+#: A search unit streams up to this many queries for each key that it could hold.
+QUERIES_A_KEY = 8
+#: A regroup unit takes this share of the rows that a search unit holds.
+REGROUP_SHARE = 0.25
+#: A merge unit reads a piece from every search unit, so there are few, of up to this many rows.
+MERGE_ROWS = 1 << 21
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What memory depends on. Before the data is seen, sketches are taken to be the widest."""
+
+    layout: Layout
+    width: int
+    row_bytes: int
+    clusters: int
+    words: int = 2
+    sketch_width: int = MOST_AXES
+    rank: int = 0
+
+    @property
+    def _sketched_row(self) -> int:
+        # Coordinates, then the codes twice: by row and as panels.
+        sketches = min(self.width, max(self.sketch_width, self.rank)) + 2
+        sketches += min(self.width, self.sketch_width)
+        return self.row_bytes + 4 * sketches + 24 * self.words + _BOOKKEEPING_BYTES
+
+    @property
+    def key_bytes(self) -> float:
+        """For each key of a search unit: itself, a piece being read, and matches found."""
+        matches = QUERIES_A_KEY * (28 + 8 * self.words)
+        return self._sketched_row + REGROUP_SHARE * self.row_bytes + matches
+
+    @property
+    def streaming_bytes(self) -> int:
+        """For a block that passes through a unit, with its copy."""
+        return self.layout.block * (self._sketched_row + self.row_bytes) + _SCRATCH_BYTES
+
+    @property
+    def shared_bytes(self) -> int:
+        """What a worker loads once: the centroids in three forms, and a survey's sample."""
+        centroids = 4 * self.clusters * (self.width + 2 * (self.rank or self.width))
+        sample = min(self.layout.rows, 2 * survey.MOST_ROWS) * (self.row_bytes + 4 * MOST_AXES)
+        return _IDLE_BYTES + centroids + sample
+
+    @property
+    def fitting_bytes(self) -> int:
+        rows = costs.training_rows(self.layout.rows, self.clusters)
+        group = min(fit.GROUP_BYTES, 4 * self.width * min(rows, fit.GROUP_ROWS))
+        seeds = min(rows, max(fit.AXES_ROWS, 2 * self.clusters)) * (self.row_bytes + 8 * self.width)
+        return max(3 * group + 16 * self.clusters * self.width, seeds) + _SCRATCH_BYTES
+
+    def worker_bytes(self, threads: int, keys: int) -> int:
+        """The limit that a worker needs if each of its threads holds `keys` keys."""
+        search = self.streaming_bytes + keys * self.key_bytes
+        merging = min(self.layout.rows, MERGE_ROWS) * 2 * (16 + 8 * self.words)
+        unit = max(search, merging, self.fitting_bytes / (1 if self.clusters > 2048 else threads))
+        return math.ceil((self.shared_bytes + threads * unit) / _USABLE)
+
+    def capacity(self, resources: Resources) -> int:
+        """The most keys that a search unit may hold. Raises if the limit cannot work."""
+        if resources.memory < (needed := self.worker_bytes(resources.threads, self.layout.block)):
+            raise InputError(
+                f"a memory limit of {size_text(resources.memory)} is too small for a worker "
+                f"with {resources.threads} thread{'s' * (resources.threads > 1)} on this input: "
+                f"give at least {math.ceil(needed / 1e7) * 10}MB"
+            )
+        free = (_USABLE * resources.memory - self.shared_bytes) / resources.threads
+        free = min(free - self.streaming_bytes, _LARGEST_UNIT_BYTES)
+        return max(self.layout.block, int(free / self.key_bytes))

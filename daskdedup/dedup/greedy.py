@@ -1,0 +1,150 @@
+"""The greedy rule: only kept rows remove.
+
+A row with no earlier row within eps is kept, and a row within eps of an earlier kept row goes.
+That leaves a few *open* rows, further along chains. A search among them alone keeps those that
+now come first, but it follows a chain one link a round. So once such rounds stop paying, one
+unit takes the earliest open rows, as many as it can hold, and settles them in sequence.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from daskdedup.dedup.clustering.priority import KEY, QUERY, Corpus
+from daskdedup.dedup.recall.calibrate import Calibration, all_visits
+from daskdedup.dedup.search.compare import Search, capacity_for, hold, search, sketched
+from daskdedup.dedup.search.merge import Found, Merge
+from daskdedup.dedup.search.roles import Casting, cast
+from daskdedup.execute.stage import Facts, Runner, fingerprint
+from daskdedup.kernels.arrays import Array
+from daskdedup.kernels.greedy import survive
+from daskdedup.kernels.pairs import by_priority
+from daskdedup.kernels.ranking import at_most, limits
+from daskdedup.store.arrays import StoredArray
+from daskdedup.store.chunks import Record, join, take
+from daskdedup.store.dataset import State
+from daskdedup.store.folder import Folder
+from daskdedup.store.units import Output, read_record
+
+# Rows that are compared pair by pair, where laying out keys would cost more.
+_LEAF_ROWS = 256
+# One core settles this many open rows in about the time that a round takes to organise.
+_FEW_ROWS = 1 << 15
+# A round pays if it leaves at most this share of the open rows.
+_PAYING = 0.75
+
+
+@dataclass(frozen=True)
+class _Open:
+    """The corpus's queries that `state` leaves alive."""
+
+    corpus: Corpus
+    state: StoredArray
+
+    def __call__(self, block: int) -> Array:
+        alive: Array = self.state.read(block) == State.ALIVE
+        return alive & self.corpus.having(QUERY, block)
+
+
+def against_survivors(
+    runner: Runner, task: Search, calibration: Calibration | None, state: StoredArray, key: str
+) -> list[Found]:
+    """The matches of removed rows with kept ones. `state` is the result of the rule `earlier`."""
+    pairs = task.eps, task.exact, task.margin
+
+    def compare(corpus: Corpus) -> list[Found]:
+        own = fingerprint(corpus.key, *pairs)
+        return search(runner, own, replace(task, corpus=corpus), calibration)
+
+    def merged(corpus: Corpus, found: list[Found]) -> tuple[_Open, int, str]:
+        stage = runner.stage("round", corpus.key, key, pairs, scratch=True)
+        scores, done = Merge(corpus, task.eps).run(stage, lambda: found)
+        return _Open(corpus, scores.state), corpus.queries - done.total("found"), done.digest
+
+    room, before = max(1, capacity_for(runner, task) // 2), np.inf
+    corpus = cast(runner, task.corpus, partial(_first_roles, _Open(task.corpus, state)), key)
+    found = compare(corpus)
+    while True:
+        still, count, digest = merged(corpus, found)
+        if not count:
+            return found
+        casting: Casting
+        if min(room, _FEW_ROWS) < count <= _PAYING * before:
+            among = cast(runner, corpus, partial(_open_roles, still), ("open", digest))
+            leading, _, digest = merged(among, compare(among))
+            casting, before = partial(_leading_roles, corpus, leading), count
+        else:
+            held = min(room, count)
+            stage = runner.stage("settle", corpus.key, digest, pairs, held, scratch=True)
+            digest = stage.run([partial(_settle, task, still, held)]).digest
+            casting = partial(_settled_roles, corpus, stage.folder)
+        corpus = cast(runner, corpus, casting, digest)
+        found = found + compare(corpus)
+
+
+def _first_roles(leading: _Open, block: int) -> tuple[Array, Array]:
+    """Rows that are sure to be kept are keys, and the others are queries."""
+    doubtful = leading.corpus.having(QUERY, block) & ~leading(block)
+    return leading.corpus.having(KEY, block) & ~doubtful, doubtful
+
+
+def _open_roles(still: _Open, block: int) -> tuple[Array, Array]:
+    return (rows := still(block)), rows
+
+
+def _leading_roles(corpus: Corpus, leading: _Open, block: int) -> tuple[Array, Array]:
+    return (kept := leading(block)), corpus.having(QUERY, block) & ~kept
+
+
+def _settled_roles(corpus: Corpus, settled: Folder, block: int) -> tuple[Array, Array]:
+    rows, (start, stop) = read_record(settled)["kept"], corpus.dataset.layout.bounds(block)
+    kept = np.zeros(stop - start, bool)
+    kept[rows[slice(*np.searchsorted(rows, [start, stop]))] - start] = True
+    return kept, corpus.having(QUERY, block) & ~kept
+
+
+def _settle(task: Search, still: _Open, count: int, output: Output) -> Facts:
+    """Decide the first `count` open rows."""
+    corpus, blocks = task.corpus, range(task.corpus.dataset.layout.blocks)
+
+    def words(depth: int) -> Iterator[tuple[Array, Array]]:
+        for block in blocks:
+            own = corpus.order.read(block)[still(block), :depth]
+            yield np.zeros(len(own), np.int64), own
+
+    limit, pieces = limits(words, np.array([count]), corpus.order.shape[1])[0], []
+    for block in blocks:
+        if len(index := np.flatnonzero(still(block) & at_most(corpus.order.read(block), limit))):
+            pieces.append(take(corpus.read(block), index))
+    record = join(pieces)
+    del pieces
+    kept = _survivors(task, record, by_priority(record["order"]))
+    output.record({"kept": np.sort(record["row"][kept])})
+    return {}
+
+
+def _survivors(task: Search, record: Record, index: Array) -> Array:
+    """Of the rows `index`, which are in priority order, those that the rule keeps."""
+    if len(index) <= _LEAF_ROWS:
+        return index[survive(record["vectors"][index], _compared(task, record, index), task.eps)]
+    early, late = _survivors(task, record, index[: len(index) // 2]), index[len(index) // 2 :]
+    keys = sketched(task, record, early, visiting=False)
+    resident = hold(task, record, keys, np.unique(record["cluster"][early]))
+    gone = resident.compare(sketched(task, record, late), record)["row"]
+    del keys, resident
+    late = late[~np.isin(record["row"][late], gone)]
+    return np.concatenate([early, _survivors(task, record, late)]) if len(late) else early
+
+
+def _compared(task: Search, record: Record, index: Array) -> Array:
+    """Whether the search compares each of those rows, as a query, with each as a key."""
+    labels, cluster = record["order"][index, : task.corpus.label_words], record["cluster"][index]
+    pairs: Array = (labels[:, None] == labels).all(axis=2)
+    if task.margin is not None:
+        bits = all_visits(task.corpus.clustering.model, record, index, task.margin).view(np.uint8)
+        pairs &= (bits[:, cluster // 8] >> (cluster % 8).astype(np.uint8)) & 1 > 0
+    elif not task.exact:
+        pairs &= cluster[:, None] == cluster
+    return pairs

@@ -1,0 +1,1 @@
+"""How far a search must reach to find its share of duplicates, and whether it did."""

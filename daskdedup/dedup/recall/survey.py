@@ -1,0 +1,144 @@
+"""Survey: score sampled rows against all rows, to calibrate the margin and to audit the search.
+
+The two samples are drawn independently, so the audit knows nothing of how the margin was chosen.
+A sampled duplicate's *need* is the least margin with which it meets an earlier row within eps.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+
+from daskdedup.dedup.clustering.fit import Model
+from daskdedup.dedup.clustering.priority import KEY, Corpus, acting
+from daskdedup.dedup.clustering.sample import Sample, draw
+from daskdedup.dedup.estimate import costs
+from daskdedup.dedup.options import Options
+from daskdedup.execute.stage import Facts, Runner
+from daskdedup.kernels.arrays import Array
+from daskdedup.kernels.backend import backend
+from daskdedup.kernels.hashing import uniform
+from daskdedup.kernels.pairs import arrange, home_pairs, place
+from daskdedup.kernels.products import unit_rows
+from daskdedup.kernels.search import Matches, match
+from daskdedup.kernels.sketch import Sketched, sketch
+from daskdedup.store.chunks import Record, join
+from daskdedup.store.folder import Folder
+from daskdedup.store.units import Output, read_record
+
+PURPOSES = CALIBRATION, AUDIT = "calibration", "audit"
+#: Rows of each sample in one round, which a worker holds at once.
+MOST_ROWS = 8192
+_MOST_ROUNDS = 5
+# With this many misses expected at the target, the margin need not overshoot it by much.
+_EXPECTED_MISSES = 8
+
+
+@dataclass(frozen=True)
+class Round:
+    """The rows whose hash for either purpose lies from `low` to `high`, and in no earlier round."""
+
+    low: float
+    high: float
+    seed: int
+    first: int
+
+    def __call__(self, rows: Array) -> Array:
+        least = np.minimum(*(uniform(rows, self.seed, purpose) for purpose in PURPOSES))
+        picked: Array = (self.low <= least) & (least < self.high) & (rows >= self.first)
+        return picked
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Each sample is the share `rate` of all rows. `needs` is infinite for a unique row."""
+
+    samples: tuple[Sample, ...]
+    rate: float
+    seed: int
+    rows: Array
+    needs: Array
+
+    def duplicates(self, purpose: str) -> Array:
+        """Which surveyed rows are duplicates, and in that purpose's sample."""
+        found: Array = np.isfinite(self.needs) & (
+            uniform(self.rows, self.seed, purpose) < self.rate
+        )
+        return found
+
+
+def survey(runner: Runner, corpus: Corpus, options: Options, width: int) -> Survey:
+    """Survey in rounds, until there are enough duplicates to go by or the cost is too high."""
+    dataset, seed = corpus.dataset, options.seed
+    wanted = _EXPECTED_MISSES / max(1 - options.recall, 1e-9)
+    result = Survey((), 0.0, seed, np.empty(0, np.int64), np.empty(0, np.float32))
+    more, first = costs.SURVEY_ROWS // 2, 0 if corpus.roles is None else corpus.roles.first
+    for _ in range(_MOST_ROUNDS):
+        this = Round(result.rate, min(1.0, result.rate + more / corpus.queries), seed, first)
+        key = corpus.key, this.low, this.high, seed
+        sample = draw(runner.stage("draw", *key, scratch=True), dataset, corpus.arrays, this)
+        stage, spans = (
+            runner.stage("survey", *key, options.eps, scratch=True),
+            dataset.layout.spans(),
+        )
+        work = partial(_survey, corpus, sample, options.eps, width, runner.cluster.device)
+        stage.run([partial(work, span) for span in spans])
+        rows, needs = _least_needs(stage.folder, len(spans))
+        rows, needs = np.append(result.rows, rows), np.append(result.needs, needs)
+        result = Survey((*result.samples, sample), this.high, seed, rows, needs)
+        found = int(result.duplicates(CALIBRATION).sum())
+        if found >= wanted or result.rate == 1:
+            break
+        lacking = 1.1 * wanted / max(found, 1) - 1
+        more = min(MOST_ROWS, math.ceil(lacking * result.rate * corpus.queries))
+    return result
+
+
+def _least_needs(folder: Folder, units: int) -> tuple[Array, Array]:
+    first = read_record(folder)
+    needs = first["needs"].copy()
+    for unit in range(1, units):
+        np.minimum(needs, read_record(folder, unit)["needs"], out=needs)
+    return first["row"], needs
+
+
+@lru_cache(maxsize=1)
+def _queries(sample: Sample, model: Model, width: int) -> tuple[Record, Sketched]:
+    record = join(sample.records())
+    return record, sketch(record["vectors"], model.load()[0], width)
+
+
+def block_matches(
+    corpus: Corpus, sample: Sample, eps: float, width: int, device: str, span: range
+) -> Iterator[tuple[Matches, Array]]:
+    """For each block, the sample's rows that it makes duplicates, and their partners' clusters."""
+    model = corpus.clustering.model
+    record, queries = _queries(sample, model, width)
+    for rows in map(corpus.read, span):
+        living = np.flatnonzero(acting(rows, KEY))
+        sketches = sketch(rows["vectors"], model.load()[0], width, living)
+        keys = arrange(sketches, rows["order"][living], label_words=corpus.label_words)
+        pairs = home_pairs(keys, place(keys, record["order"]))
+        found = match(keys, queries, [pairs], eps, backend(device))
+        yield found, rows["cluster"][keys.index[found.ranks]]
+
+
+def _survey(
+    corpus: Corpus, sample: Sample, eps: float, width: int, device: str, span: range, output: Output
+) -> Facts:
+    model = corpus.clustering.model
+    centroids, record = model.load()[1], _queries(sample, model, width)[0]
+    needs = np.full(len(record["row"]), np.inf, np.float32)
+    # Only each block's nearest row counts, which can overstate a need and never understates it.
+    for found, clusters in block_matches(corpus, sample, eps, width, device, span):
+        asked = found.queries
+        abroad = clusters != record["cluster"][asked]
+        needs[asked[~abroad]] = 0
+        asked, clusters = asked[abroad], clusters[abroad]
+        units = unit_rows(record["vectors"], asked), unit_rows(centroids.vectors, clusters)
+        gaps = 1 - record["distance"][asked] - np.einsum("ij,ij->i", *units)
+        needs[asked] = np.minimum(needs[asked], np.maximum(gaps, 0))
+    output.record({"needs": needs} | ({"row": record["row"]} if output.unit == 0 else {}))
+    return {}

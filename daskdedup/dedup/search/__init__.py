@@ -1,0 +1,1 @@
+"""Comparing rows, and keeping each row's best match."""

@@ -1,0 +1,281 @@
+"""Raw input, opened: the texts or images that a model will embed, and their other columns."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from daskdedup.errors import InputError
+from daskdedup.formats import files, naming
+from daskdedup.formats.arrays.parts import ArrayTable
+from daskdedup.formats.files import Found
+from daskdedup.formats.images import listing as images
+from daskdedup.formats.parts import Chain, Columns, Part, TablePart
+from daskdedup.formats.tables import arrow
+from daskdedup.formats.tables import opening as tables
+from daskdedup.formats.tables.textual import as_text
+
+#: An image's columns: its path from the root, its class's name and that class's number.
+PATH, LABEL, TARGET = "id", "label", "target"
+# A unit is sent the parts that it reads, so none holds a whole large listing.
+_PART_IMAGES = 4096
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for an item that could not be read. `reason` names it."""
+
+    reason: str
+
+
+class ItemPart(Part, Protocol):
+    def items(self, start: int, stop: int) -> Iterator[Sequence[Any] | Unreadable]:
+        """Each of those rows, as one value for each embedded column."""
+
+    def where(self, row: int) -> str:
+        """A row, for messages."""
+
+
+@dataclass(frozen=True)
+class Items:
+    """`identity` is None where nothing tells whether the items have changed.
+
+    `kind` is "table", "images" or "dataset". `text` names the embedded columns, if any are named.
+    """
+
+    kind: str
+    chain: Chain[ItemPart]
+    identity: Any
+    table: Columns | None = None
+    found: tuple[Found, ...] = ()
+    stamps: tuple[str, ...] = ()
+    text: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def records(self) -> dict[str, Any] | None:
+        """Where the original records are, as the manifest and a store keep it."""
+        if self.kind == "dataset":
+            return None
+        listed = file_records(self.found, self.stamps)
+        if self.kind == "images":
+            return {"kind": self.kind, "files": [], "root": listed[0]["path"], "text": []}
+        return {"kind": self.kind, "files": listed, "root": None, "text": list(self.text)}
+
+
+def file_records(found: Sequence[Found], stamps: Sequence[str]) -> list[dict[str, str]]:
+    return [{"path": one.path, "stamp": stamp} for one, stamp in zip(found, stamps, strict=True)]
+
+
+@dataclass(frozen=True)
+class _Texts:
+    table: TablePart
+    columns: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.table.name
+
+    @property
+    def rows(self) -> int:
+        return self.table.rows
+
+    @property
+    def cuts(self) -> Sequence[int] | None:
+        return self.table.cuts
+
+    def items(self, start: int, stop: int) -> Iterator[Sequence[Any]]:
+        for table in self.table.records(start, stop, self.columns):
+            # As bytes, since Parquet does not check that its strings are UTF-8.
+            cells = [table[name].cast(pa.large_binary()).to_pylist() for name in self.columns]
+            for row in zip(*cells, strict=True):
+                yield [None if cell is None else cell.decode(errors="replace") for cell in row]
+
+    def where(self, row: int) -> str:
+        return f"{self.name}: row {row}"
+
+
+def open_texts(paths: Sequence[str], text: Sequence[str]) -> Items:
+    """Tables or plain lines. With no `text`, their one clear column of text is embedded."""
+    found, table = tables.open_tables(paths)
+    parts = table.chain.parts
+    names = tuple(text) or ((_text_column(parts[0]),) if parts else ())
+    chain: Chain[ItemPart] = Chain(tuple(_texts(part, names) for part in parts))
+    if parts:
+        names = tuple(naming.find_column(parts[0].schema.names, n, parts[0].name) for n in names)
+    stamps = tuple(table.identity["stamps"])
+    return Items("table", chain, [stamps, names], table, found, stamps, names)
+
+
+def _holds_text(kind: pa.DataType) -> bool:
+    return arrow.is_text(arrow.plain_type(kind))
+
+
+def _text_column(part: TablePart) -> str:
+    strings = [field.name for field in part.schema if _holds_text(field.type)]
+    named = [name for name in part.schema.names if naming.folded(name) == "text"]
+    found = named or [name for name in strings if not naming.is_familiar(name)]
+    if len(found) != 1:
+        raise InputError(
+            f"{part.name} has no one clear column of text: "
+            f"choose with text= (--text) from {naming.shown(part.schema.names)}"
+        )
+    return str(found[0])
+
+
+def _texts(part: TablePart, wanted: Sequence[str]) -> _Texts:
+    names = tuple(naming.find_column(part.schema.names, name, part.name) for name in wanted)
+    if len(set(names)) < len(names):
+        raise InputError(f"a column is named twice in {naming.shown(wanted)}: give each once")
+    part = as_text(part, names)
+    for name in names:
+        kind = part.schema.field(name).type
+        if not _holds_text(kind) and kind != pa.null():
+            raise InputError(f'{part.name}: column "{name}" holds {kind}, not text')
+    return _Texts(part, names)
+
+
+@dataclass(frozen=True)
+class _Images:
+    listing: images.Listing
+    cuts: None = None
+
+    @property
+    def name(self) -> str:
+        return self.listing.root
+
+    @property
+    def rows(self) -> int:
+        return len(self.listing)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._table(0, 0).schema
+
+    def _table(self, start: int, stop: int) -> pa.Table:
+        ids = {PATH: self.listing.ids(start, stop)}
+        classes = self.listing.classes
+        return pa.table(
+            ids | (_labels(self.listing.labels(start, stop), classes) if classes else {})
+        )
+
+    def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
+        yield self._table(start, stop).select(list(columns))
+
+    def items(self, start: int, stop: int) -> Iterator[Sequence[Any] | Unreadable]:
+        for row in range(start, stop):
+            try:
+                yield [images.decode(self.listing.path(row), images.visible)]
+            except InputError as error:
+                yield Unreadable(_spelled(str(error)))
+
+    def where(self, row: int) -> str:
+        return _spelled(self.listing.path(row))
+
+    def stamp(self) -> str:
+        """What changes whenever one of the images does."""
+        digest = xxhash.xxh3_128()
+        for row in range(self.rows):
+            try:
+                state = os.stat(self.listing.path(row))
+                digest.update(b"%d %d %d," % (state.st_size, state.st_mtime_ns, state.st_ctime_ns))
+            except OSError:
+                digest.update(b",")
+        return digest.hexdigest()
+
+
+def _spelled(name: str) -> str:
+    """A file name that is not UTF-8, as its id spells it."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _labels(targets: Any, classes: Sequence[str]) -> dict[str, pa.Array]:
+    names = pa.array([_spelled(str(name)) for name in classes], pa.large_string())
+    return {LABEL: names.take(targets), TARGET: pa.array(targets)}
+
+
+def open_images(root: str) -> Items:
+    """An image folder, in `ImageFolder`'s order."""
+    stamp = files.digest(Found(root))
+    listing = images.list_images(root, allow_empty=True)
+    parts = tuple(
+        _Images(listing.take(np.arange(start, min(start + _PART_IMAGES, len(listing)))))
+        for start in range(0, len(listing), _PART_IMAGES)
+    )
+    identity = [root, listing.fingerprint, files.each(_Images.stamp, parts)]
+    loose = f"{listing.loose:,} images in {root} itself are in no class folder, and were left out"
+    table = Columns(Chain(parts), listing.fingerprint)
+    warnings = (loose,) * bool(listing.loose)
+    return Items("images", Chain(parts), identity, table, (Found(root),), (stamp,), (), warnings)
+
+
+@dataclass(frozen=True, eq=False)
+class _Indexed:
+    dataset: Any
+    rows: int
+    keys: tuple[str, ...]
+    name: str = "the dataset"
+    cuts: None = None
+
+    def items(self, start: int, stop: int) -> Iterator[Sequence[Any] | Unreadable]:
+        for row in range(start, stop):
+            try:
+                item = self.dataset[row]
+            except (InputError, OSError) as error:
+                # Pillow's complaints have no number. One with a number may pass.
+                if getattr(error, "errno", None) and not isinstance(error, FileNotFoundError):
+                    raise
+                yield Unreadable(f"{self.where(row)} cannot be read: {error}")
+            else:
+                yield self._cells(item, row) if self.keys else [item]
+
+    def _cells(self, item: Any, row: int) -> list[str | None]:
+        if not isinstance(item, Mapping):
+            raise InputError(
+                f"{self.where(row)} is a {type(item).__name__}, and text= names the keys of a dict"
+            )
+        for key in self.keys:
+            if key not in item or not isinstance(item[key], str | None):
+                shown = naming.shown([str(name) for name in item])
+                raise InputError(
+                    f'{self.where(row)} has no text under "{key}"; its keys are {shown}'
+                )
+        return [item[key] for key in self.keys]
+
+    def where(self, row: int) -> str:
+        return f"item {row} of the dataset"
+
+
+def open_dataset(dataset: Any, text: Sequence[str]) -> Items:
+    """Anything with a length and items by number. Its `targets` and `classes` become columns."""
+    rows, identity, table = len(dataset), None, None
+    if isinstance(dataset, list | tuple) and all(isinstance(one, str | None) for one in dataset):
+        digest = xxhash.xxh3_128()
+        for one in dataset:
+            digest.update(ascii(one).encode())
+        identity = digest.hexdigest()
+    targets = getattr(dataset, "targets", None)
+    if hasattr(targets, "__len__") and rows and len(targets) == rows:  # type: ignore[arg-type]
+        table = _target_columns(np.asarray(targets), getattr(dataset, "classes", ()))
+    part = _Indexed(dataset, rows, tuple(text))
+    return Items("dataset", Chain((part,) * bool(rows)), identity, table, text=tuple(text))
+
+
+def _target_columns(targets: Any, classes: Sequence[str]) -> Columns | None:
+    if targets.ndim != 1 or targets.dtype.kind not in "iu":
+        return None
+    targets = targets.astype(np.int64)
+    named = targets.min() >= 0 and targets.max() < len(classes)
+    columns = _labels(targets, classes) if named else dict.fromkeys((LABEL, TARGET), targets)
+    identity = [xxhash.xxh3_128_hexdigest(targets.tobytes()), list(map(str, classes))]
+    return Columns(Chain((ArrayTable(columns, "the dataset", len(targets)),)), identity, here=True)
+
+
+def with_version(items: Items, version: str | None) -> Items:
+    """The items, with the user's word that they have not changed where nothing else tells."""
+    known = items.identity is not None or version is None
+    return items if known else replace(items, identity=[version, items.chain.rows, items.text])

@@ -1,0 +1,254 @@
+"""Embedding models behind one face: by name, in a folder, or the user's own callable.
+
+Named models load from safetensors, or from PyTorch files with `weights_only`. No code of theirs
+is run.
+"""
+
+import contextlib
+import copy
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from daskdedup.errors import InputError
+from daskdedup.extras import how_to_install
+from daskdedup.formats import files
+from daskdedup.formats.files import Found
+from daskdedup.formats.parts import WIDEST
+from daskdedup.kernels.arrays import Array
+from daskdedup.paths import absolute
+
+DEFAULTS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
+_CONFIGS = ("modules.json", "config.json")
+
+
+def _as_given(item: Any) -> Any:
+    return item
+
+
+def _by_characters(texts: list[str]) -> tuple[list[str], list[int]]:
+    return texts, [len(text) for text in texts]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A loaded model. `encode` takes a list of texts, or of what `prepare` made of other items.
+
+    `measure` gives texts' lengths, with the texts less any tail that the model would not read.
+    The model reads no further than the length `limit`.
+    """
+
+    encode: Callable[[list[Any]], Any]
+    prepare: Callable[[Any], Any] = _as_given
+    measure: Callable[[list[str]], tuple[list[str], list[int]]] = _by_characters
+    limit: int | None = None
+
+    def __call__(self, batch: list[Any]) -> Array:
+        result = self.encode(batch)
+        if hasattr(result, "detach"):
+            result = result.detach().float().cpu().numpy()
+        try:
+            vectors = np.asarray(result, np.float32)
+            shape = f"shape {vectors.shape}"
+        except (TypeError, ValueError):
+            vectors, shape = np.empty(0, np.float32), f"a {type(result).__name__}"
+        if vectors.ndim != 2 or len(vectors) != len(batch) or not 0 < vectors.shape[1] <= WIDEST:
+            raise InputError(
+                f"the model returned {shape} for {len(batch)} items: "
+                "it must return one vector for each"
+            )
+        return vectors
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A model that each process loads when it first needs it.
+
+    `name` is what a store records. `identity` changes when the weights do, and is None where
+    nothing tells.
+    """
+
+    name: str
+    identity: Any
+    load: Callable[[str], Encoder]
+    _loaded: dict[str, Encoder] = field(default_factory=dict, init=False)
+    _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.name, self.identity, self.load)
+
+    def encoder(self, device: str) -> Encoder:
+        """The model on "cpu" or "cuda"."""
+        with self._lock:
+            if device not in self._loaded:
+                self._loaded.clear()
+                self._loaded[device] = self.load(device)
+            return self._loaded[device]
+
+    def unload(self) -> None:
+        with self._lock:
+            self._loaded.clear()
+
+
+def find_model(given: Any, modality: str | None, version: str | None) -> Model:
+    """`modality` is "text", "image", or None for items that only a callable can take."""
+    if callable(given):
+        name = getattr(given, "__qualname__", type(given).__qualname__)
+        return Model(name, None if version is None else [name, version], partial(_own, given))
+    if modality is None:
+        raise InputError(
+            "a named model takes strings or Pillow images, and the dataset's items are neither: "
+            "give it no transform, name a dict's text with text=, or give a callable as the model"
+        )
+    name = os.fspath(DEFAULTS[modality] if given is None else given)
+    with _loading(name):
+        if os.path.exists(folder := absolute(name)) or name.startswith(("/", ".", "~")):
+            configs = [c for c in _CONFIGS if os.path.isfile(os.path.join(folder, c))]
+            if not configs:
+                raise InputError(f"the model {folder} is not a folder with a config.json")
+            name, revision, config = folder, None, configs[0]
+            identity = files.digest(Found(folder, zarr=True))
+        else:
+            name, revision, config = _on_hub(name)
+            identity = revision
+    whole = modality == "text" or config == "modules.json"
+    return Model(name, [name, identity], partial(_named, name, revision, whole))
+
+
+def _on_hub(name: str) -> tuple[str, str, str]:
+    """A model's full name, its present commit, and which configuration it has."""
+    from huggingface_hub import hf_hub_download
+
+    failure = None
+    # sentence-transformers lets its own models go by a short name.
+    for full in [name] if "/" in name else [f"sentence-transformers/{name}", name]:
+        for config in _CONFIGS:
+            try:
+                return (
+                    full,
+                    os.path.basename(os.path.dirname(hf_hub_download(full, config))),
+                    config,
+                )
+            except Exception as error:  # The hub's client and its HTTP library have many kinds.
+                failure = error
+    raise InputError(
+        f'the model "{name}" is no folder here, and cannot be had from the Hugging Face Hub '
+        f"({_brief(failure)}): check its name, or give a folder that holds it"
+    )
+
+
+def _brief(error: BaseException | None) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())[:300]
+
+
+@contextlib.contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        ours = ("torch", "transformers", "sentence_transformers", "huggingface_hub")
+        if isinstance(error, ModuleNotFoundError) and error.name in ours:
+            remedy = how_to_install("embed")
+            raise InputError(f"embedding with {name} needs {error.name}: {remedy}") from None
+        raise InputError(f"the model {name} cannot be loaded ({_brief(error)})") from None
+
+
+def _named(name: str, revision: str | None, whole: bool, device: str) -> Encoder:
+    with _loading(name):
+        from daskdedup.embedding import pretrained
+
+        load = pretrained.sentence_model if whole else pretrained.image_model
+        return load(name, revision, device)
+
+
+def first_field(item: Any) -> Any:
+    """The input of a dataset's `(input, target)`."""
+    return item[0] if isinstance(item, tuple) and item else item
+
+
+def _own(given: Any, device: str) -> Encoder:
+    model = given() if isinstance(given, type) else given
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(model, torch.nn.Module):
+        return Encoder(model)
+    # The user's own module keeps its mode and its device.
+    module = (copy.deepcopy(model) if model is given else model).to(device).eval()
+    if (library := sys.modules.get("sentence_transformers")) and isinstance(
+        module, library.SentenceTransformer
+    ):
+        from daskdedup.embedding import pretrained
+
+        return pretrained.sentence_encoder(module)
+    return replace(Encoder(partial(_forward, module, device)), prepare=first_field)
+
+
+def _forward(module: Any, device: str, batch: Sequence[Any]) -> Any:
+    import torch
+
+    if not isinstance(batch[0], torch.Tensor | np.ndarray):
+        return module(batch)
+    inputs = torch.stack([torch.as_tensor(item) for item in batch]).to(device)
+    weights = next((p for p in module.parameters() if p.is_floating_point()), inputs)
+    return module(inputs.to(weights.dtype) if inputs.is_floating_point() else inputs)
+
+
+def place(device: str) -> str:
+    """Where this worker's model goes, "cpu" or "cuda", for a cluster's `device`."""
+    if device != "auto" and not device.endswith("cuda"):
+        return "cpu"
+    from daskdedup.kernels.gpu.driver import gpu_count
+
+    if device == "auto" and not gpu_count():
+        return "cpu"
+    with contextlib.suppress(ImportError):
+        import torch
+
+        if not torch.cuda.is_available():
+            if device == "auto":
+                return "cpu"
+            raise InputError(
+                f"device is {device!r}, and torch {torch.__version__} cannot use CUDA on this "
+                "worker: install a CUDA build of torch, or choose cpu or auto"
+            )
+    return "cuda"
+
+
+class _Inference:
+    """Run torch on one thread and without gradients, for the length of a `with` block.
+
+    A worker runs a unit on each core. One thread a unit is faster than sharing a pool, and makes
+    the vectors the same on any number of cores.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._before = threading.Lock(), 0, 1
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[None]:
+        if (torch := sys.modules.get("torch")) is None:
+            yield
+            return
+        with self._lock:
+            # The setting is each thread's own, but a new thread starts from the latest.
+            count = torch.get_num_threads()
+            self._before = self._before if self._inside else count
+            self._inside += 1
+            torch.set_num_threads(1)
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            with self._lock:
+                self._inside -= 1
+                torch.set_num_threads(self._before)
+
+
+inference = _Inference()

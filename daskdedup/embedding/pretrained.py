@@ -1,0 +1,132 @@
+"""Models of sentence-transformers and transformers, as encoders. Importing this imports torch."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+
+from daskdedup.embedding.models import Encoder, first_field
+from daskdedup.errors import InputError
+from daskdedup.formats.images.listing import visible
+
+# A text's head of this many characters a token is tried before the whole is tokenised.
+_HEAD_CHARACTERS = 10
+# Cutting a text can change its last word's tokens, so the head must pass the limit by this many.
+_SPARE_TOKENS = 128
+# Tokenizers with no limit report a huge one.
+_NO_LIMIT = 10**9
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """No bar or table from each worker as it loads weights."""
+    logging: Any = transformers.utils.logging
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _placed(model: Any, device: str) -> Any:
+    """Half precision is slow on a CPU, and coarse."""
+    return (model.float() if device == "cpu" else model.to(device)).eval()
+
+
+def sentence_model(name: str, revision: str | None, device: str) -> Encoder:
+    """A plain transformers model gets the mean of its tokens."""
+    from sentence_transformers import SentenceTransformer
+
+    with _quiet():
+        model = SentenceTransformer(name, device=device, revision=revision, trust_remote_code=False)
+    return sentence_encoder(_placed(model, device))
+
+
+def sentence_encoder(model: Any) -> Encoder:
+    def encode(batch: list[Any]) -> Any:
+        options = {"batch_size": len(batch), "show_progress_bar": False, "convert_to_tensor": True}
+        try:
+            return model.encode(batch, **options)
+        except ValueError as error:
+            raise InputError(f"the model cannot embed these items: {error!s:.300}") from None
+
+    tokenizer, limit = getattr(model, "tokenizer", None), model.max_seq_length
+    if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase) or not limit:
+        return Encoder(encode, first_field)
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    # A tokenizer's first call sets its options, which two threads must not do at once.
+    prompt = model.prompts.get(model.default_prompt_name) or ""
+    measure = partial(_measure, copy.deepcopy(tokenizer), prompt, min(limit, _NO_LIMIT))
+    measure(["a"])
+    with contextlib.suppress(InputError):
+        encode(["a"])
+    return Encoder(encode, first_field, measure, limit if limit < _NO_LIMIT else None)
+
+
+def _measure(
+    tokenizer: Any, prompt: str, limit: int, texts: list[str]
+) -> tuple[list[str], list[int]]:
+    def count(some: list[str]) -> list[int]:
+        bare = {"return_attention_mask": False, "return_token_type_ids": False, "verbose": False}
+        return list(map(len, tokenizer([prompt + text for text in some], **bare)["input_ids"]))
+
+    enough = limit + _SPARE_TOKENS
+    reach = enough * _HEAD_CHARACTERS if tokenizer.truncation_side == "right" else None
+    heads = [text[:reach] for text in texts]
+    lengths = count(heads)
+    for at, text in enumerate(texts):
+        if len(heads[at]) < len(text) and lengths[at] < enough:
+            heads[at], lengths[at] = text, count([text])[0]
+    return heads, lengths
+
+
+def image_model(name: str, revision: str | None, device: str) -> Encoder:
+    options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
+    library: Any = transformers
+    with _quiet():
+        try:
+            processor = library.AutoImageProcessor.from_pretrained(name, **options)
+        except OSError:
+            raise InputError(
+                f"the model {name} has no image processor: give a model for images"
+            ) from None
+        model, report = library.AutoModel.from_pretrained(
+            name, weights_only=True, output_loading_info=True, **options
+        )
+    # A classifier's file often lacks the pooler, which would then be random, and new each time.
+    missing = sorted(report["missing_keys"])
+    if lacking := [key for key in missing if "pooler" not in key and "mask_token" not in key]:
+        raise InputError(f"the model {name} lacks weights, such as {lacking[0]}")
+    pooled = not any("pooler" in key for key in missing)
+    if getattr(model.config, "mask_ratio", 0):
+        model.config.mask_ratio = 0.0
+    encode = partial(_image_features, _placed(model, device), pooled)
+    return Encoder(encode, partial(_pixels, processor))
+
+
+def _pixels(processor: Any, item: Any) -> Any:
+    """Each image is shrunk as it is read, so that a batch of photographs stays small."""
+    return processor(images=[visible(first_field(item))], return_tensors="pt")
+
+
+def _image_features(model: Any, pooled: bool, batch: list[Any]) -> Any:
+    if len({one["pixel_values"].shape for one in batch}) > 1:
+        return torch.cat([_image_features(model, pooled, [one]) for one in batch])
+    inputs = {key: torch.cat([one[key] for one in batch]).to(model.device) for key in batch[0]}
+    inputs["pixel_values"] = inputs["pixel_values"].to(model.dtype)
+    output = getattr(model, "get_image_features", model)(**inputs)
+    if isinstance(output, torch.Tensor):
+        return output
+    if pooled and getattr(output, "pooler_output", None) is not None:
+        return output.pooler_output.flatten(1)
+    hidden = output.last_hidden_state
+    return hidden[:, 0] if hidden.ndim == 3 else hidden.flatten(2).mean(2)

@@ -1,0 +1,104 @@
+"""Reading the stores that `daskdedup embed` wrote, and through them their records."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from daskdedup.embedding.origin import Embedded
+from daskdedup.embedding.store import IDS, VECTORS, Store, StoreColumns, attributes
+from daskdedup.errors import InputError
+from daskdedup.formats import files
+from daskdedup.formats.files import Found
+from daskdedup.formats.parts import Chain, Columns, TablePart
+from daskdedup.formats.tables import opening as tables
+from daskdedup.store.folder import Folder
+
+
+class _Records(Columns):
+    """Files of records, opened only if a column is wanted: text files take a pass to open."""
+
+    def __init__(self, **fields: Any) -> None:
+        vars(self).update(fields)
+
+    @cached_property
+    def chain(self) -> Chain[TablePart]:
+        return tables.open_tables([file["path"] for file in self.identity])[1].chain
+
+
+def open_stores(found: Sequence[Found], vectors: str | None) -> Embedded | None:
+    """The input as one source, if it is nothing but stores."""
+    marked = {one: attributes(Folder(one.path)) for one in found if one.zarr}
+    facts = {one: own for one, own in marked.items() if own is not None}
+    for one, own in facts.items():
+        if "arrays" not in own:
+            raise InputError(f"the store {one.path} is unfinished: run its embed command again")
+        if own["model"] != (first := next(iter(facts.values())))["model"]:
+            raise InputError(
+                f"{one.path} was embedded with {own['model']}, earlier stores with "
+                f"{first['model']}: their vectors cannot be compared"
+            )
+    if not facts or not all(one in facts for one in found) or vectors not in (None, VECTORS):
+        return None
+    stamps = files.each(files.digest, found)
+    every = [(Store(Folder(one.path), **facts[one]["arrays"]), facts[one]) for one in found]
+    stores, each = zip(*([pair for pair in every if pair[0].rows] or every[:1]), strict=True)
+    for store in stores:
+        if store.width != stores[0].width:
+            raise InputError(
+                f"{store.name} has {store.width} values a row, earlier stores {stores[0].width}"
+            )
+    identity, records = {"stamps": stamps, "store": True}, _joined([own["records"] for own in each])
+    warnings = [warning for own in each for warning in own["warnings"]]
+    id_column = each[0]["ids"] if all(own["ids"] for own in each) else None
+    names = {id_column: IDS} if id_column else {}
+    names |= {n: n for n in stores[0].columns if n != IDS and all(n in s.columns for s in stores)}
+    note = ""
+    if stale := _stale(records):
+        note = f" (whose records in {stale} have moved or changed since it was embedded)"
+        warnings.append(
+            f"{stale} has moved or changed since it was embedded, so its columns and records "
+            "cannot be reached: to use them, embed it again"
+        )
+    parts = tuple(StoreColumns(store, names, store.name + note) for store in stores if store.rows)
+    own_columns = Columns(Chain(parts), identity)
+    reachable = records is not None and records["kind"] == "table" and not stale
+    return Embedded(
+        Chain(tuple(store for store in stores if store.rows)),
+        stores[0].width,
+        np.result_type(*(store.dtype for store in stores)).name,
+        identity,
+        tuple(found),
+        table=_Records(identity=records["files"]) if records and reachable else own_columns,
+        ids=own_columns if id_column else None,
+        id_column=id_column,
+        model=each[0]["model"],
+        records=records,
+        warnings=tuple(warnings),
+        fault=next((own["fault"] for own in each if own["fault"]), None),
+        invalid=sum(own["invalid"] for own in each),
+    )
+
+
+def _joined(each: Sequence[dict[str, Any] | None]) -> dict[str, Any] | None:
+    """Several stores' records as one, where they are tables with the same embedded columns."""
+    first = each[0]
+    if len(each) == 1 or first is None:
+        return first
+    alike = [own for own in each if own and own["kind"] == "table" and own["text"] == first["text"]]
+    if len(alike) < len(each):
+        return None
+    return {**first, "files": [file for own in alike for file in own["files"]]}
+
+
+def _stale(records: dict[str, Any] | None) -> str | None:
+    """The first file of records that is not as it was."""
+
+    def changed(file: dict[str, str]) -> str | None:
+        try:
+            return file["path"] if files.digest(Found(file["path"])) != file["stamp"] else None
+        except (InputError, OSError):
+            return file["path"]
+
+    return next(filter(None, files.each(changed, records["files"] if records else [])), None)

@@ -1,0 +1,192 @@
+"""A store of embeddings: a Zarr group with `vectors`, `id`, and for images `label` and `target`.
+
+Its attributes say which model made it and where the records are. Chunks are read and written
+here, with their checksums, as a run's are.
+"""
+
+import contextlib
+import struct
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from daskdedup.embedding.stage import read_rows
+from daskdedup.errors import DamageError, InputError, newer_format
+from daskdedup.execute.stage import Facts, Runner
+from daskdedup.kernels.arrays import Array
+from daskdedup.store import chunks
+from daskdedup.store.arrays import METADATA, StoredArray, group_metadata
+from daskdedup.store.folder import Folder
+from daskdedup.store.layout import Layout
+from daskdedup.store.records import read_table
+from daskdedup.store.units import Output
+
+FORMAT = 1
+#: The attribute that marks a store, and holds its format.
+MARK = "daskdedup_store"
+VECTORS, IDS = "vectors", "id"
+_STRING = "string"
+_COUNT = struct.Struct("<I")
+
+
+@dataclass(frozen=True)
+class Store:
+    """A finished store. `columns` gives each 1-D array's type."""
+
+    root: Folder
+    rows: int
+    block: int
+    width: int
+    dtype: str
+    columns: dict[str, str]
+
+    @property
+    def name(self) -> str:
+        return self.root.path
+
+    @property
+    def cuts(self) -> range:
+        return range(0, self.rows, self.block)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.rows, self.block)
+
+    def array(self, name: str) -> StoredArray:
+        if name == VECTORS:
+            return StoredArray(self.root, name, (self.rows, self.width), self.dtype, self.block)
+        kind = _Strings if self.columns[name] == _STRING else StoredArray
+        return kind(self.root, name, (self.rows,), self.columns[name], self.block)
+
+    @property
+    def arrays(self) -> list[StoredArray]:
+        return [self.array(name) for name in (VECTORS, *self.columns)]
+
+    def vectors(self, start: int, stop: int) -> Iterator[Array]:
+        with self._reading():
+            yield from read_rows(self.array(VECTORS), start, stop)
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except DamageError as error:
+            fault = str(error).rpartition("; ")[0]
+            raise InputError(f"{fault}; run the store's embed command again to mend it") from None
+
+
+@dataclass(frozen=True)
+class StoreColumns:
+    """A store's 1-D arrays as a table. `names` gives the array behind each column."""
+
+    store: Store
+    names: dict[str, str]
+    name: str
+
+    @property
+    def rows(self) -> int:
+        return self.store.rows
+
+    @property
+    def cuts(self) -> range:
+        return self.store.cuts
+
+    @property
+    def schema(self) -> pa.Schema:
+        kinds = {name: self.store.columns[array] for name, array in self.names.items()}
+        return pa.schema({n: "large_string" if k == _STRING else k for n, k in kinds.items()})
+
+    def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
+        schema = pa.schema([self.schema.field(name) for name in columns])
+        parts = [read_rows(self.store.array(self.names[name]), start, stop) for name in columns]
+        with self.store._reading():
+            for values in zip(*parts, strict=True):
+                yield pa.table(list(values), schema=schema)
+
+
+class _Strings(StoredArray):
+    """Zarr's `vlen-utf8`: a count, then each string after its length."""
+
+    def metadata(self) -> dict[str, Any]:
+        codecs = [{"name": "vlen-utf8", "configuration": {}}, {"name": "crc32c"}]
+        return {**super().metadata(), "fill_value": "", "codecs": codecs}
+
+    def encode(self, values: Array) -> list[Any]:
+        cells = [value.encode() for value in values] + [b""] * (self.block - len(values))
+        return [_COUNT.pack(self.block), b"".join(_COUNT.pack(len(c)) + c for c in cells)]
+
+    def read(self, block: int = 0) -> Array:
+        data, at = chunks.read(self.folder, self.chunk_name(block)), _COUNT.size
+        values = np.empty(min(self.block, self.shape[0] - block * self.block), object)
+        for row in range(len(values)):
+            start = at + _COUNT.size
+            at = start + _COUNT.unpack_from(data, at)[0]
+            values[row] = str(data[start:at], "utf-8")
+        return values
+
+
+def attributes(root: Folder) -> dict[str, Any] | None:
+    """A store's attributes, finished or not; None for any other folder."""
+    metadata = root.read_json(METADATA)
+    found = metadata.get("attributes") if isinstance(metadata, dict) else None
+    if not isinstance(found, dict) or not isinstance(found.get(MARK), int):
+        return None
+    if found[MARK] > FORMAT:
+        raise newer_format(root.path, found[MARK], FORMAT)
+    return found
+
+
+def describe(root: Folder, **facts: Any) -> None:
+    """Set the attributes. Those of a finished store hold its `arrays`."""
+    root.write_json(METADATA, group_metadata(**{MARK: FORMAT}, **facts))
+
+
+def stored_type(kind: pa.DataType) -> str:
+    return str(kind) if pa.types.is_integer(kind) else _STRING
+
+
+def write(runner: Runner, store: Store, pieces: StoredArray, tables: dict[str, Folder]) -> None:
+    """Fill the arrays from the embedded pieces and, by column, from stages of `columns.store`."""
+    for array in store.arrays:
+        store.root.remove(array.name)
+        store.root.write_json(f"{array.name}/{METADATA}", array.metadata())
+    works = [partial(_write, store, pieces, tables, span) for span in store.layout.spans()]
+    # Quick beside embedding, and so done anew by each attempt.
+    runner.stage("store", uuid.uuid4().hex, scratch=True).run(works)
+
+
+def _write(
+    store: Store, pieces: StoredArray, tables: dict[str, Folder], span: range, output: Output
+) -> Facts:
+    for block in span:
+        for array in store.arrays:
+            if array.name == VECTORS:
+                values = np.concatenate([*read_rows(pieces, *store.layout.bounds(block))])
+            elif array.name in tables:
+                values = read_table(tables[array.name], block).column(0).to_numpy()
+            else:
+                values = store.layout.numbers(block)
+            chunks.write(store.root, array.chunk_name(block), array.encode(values))
+    return {}
+
+
+def is_whole(runner: Runner, store: Store) -> bool:
+    if any(store.root.read_json(f"{a.name}/{METADATA}") != a.metadata() for a in store.arrays):
+        return False
+    works = [partial(_check, store, span) for span in store.layout.spans()]
+    return not runner.stage("verify", uuid.uuid4().hex, scratch=True).run(works).total("damaged")
+
+
+def _check(store: Store, span: range, output: Output) -> Facts:
+    try:
+        for block in span:
+            for array in store.arrays:
+                chunks.read(store.root, array.chunk_name(block))
+    except DamageError:
+        return {"damaged": 1}
+    return {"damaged": 0}

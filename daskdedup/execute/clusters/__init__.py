@@ -1,0 +1,1 @@
+"""Starting or joining a cluster: local, CUDA or SLURM."""

@@ -1,0 +1,164 @@
+"""A Dask cluster on this machine, reachable from loopback only."""
+
+import contextlib
+import importlib.machinery
+import logging
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from multiprocessing import resource_tracker
+from typing import Any
+
+import dask.config
+from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
+from distributed.comm import inproc
+from distributed.core import Status
+
+from daskdedup.errors import DaskdedupError
+from daskdedup.execute.clusters.dashboard import LOOPBACK, PRIVATE_ADDRESS, OnDemand, link
+from daskdedup.execute.resources import Resources
+
+
+def worker_config(profile: bool = False) -> dict[str, Any]:
+    """Dask settings for workers that run nothing but units."""
+    return {
+        # Units hand back nothing that could be spilled, and a paused worker would never resume.
+        "distributed.worker.memory.target": False,
+        "distributed.worker.memory.spill": False,
+        "distributed.worker.memory.pause": False,
+        "distributed.worker.profile.enabled": profile,
+        # Every death is reported to the driver, which keeps the count by unit.
+        "distributed.scheduler.allowed-failures": 0,
+    }
+
+
+@contextlib.contextmanager
+def _children_skip_main() -> Iterator[None]:
+    """Keep spawned workers from running the user's script, which may have no `__main__` guard.
+
+    multiprocessing does not import a main module whose spec is named "__main__". Functions
+    defined in the script still reach workers, since Dask sends those by value.
+    """
+    main = sys.modules["__main__"]
+    spec = getattr(main, "__spec__", None)
+    main.__spec__ = importlib.machinery.ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        main.__spec__ = spec
+
+
+@contextlib.contextmanager
+def _environment_restored() -> Iterator[None]:
+    """A nanny sets its workers' variables, such as OMP_NUM_THREADS=1, in this process."""
+    names = dask.config.get("distributed.nanny.pre-spawn-environ")
+    before = {name: os.environ.get(name) for name in [*names, "PYTHONHASHSEED"]}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
+
+
+@contextlib.contextmanager
+def _interrupt_postponed() -> Iterator[None]:
+    """A cluster that is half made cannot be closed. A second Ctrl-C does not wait."""
+    usual, heard = signal.getsignal(signal.SIGINT), list[int]()
+    if threading.current_thread() is not threading.main_thread() or not callable(usual):
+        yield
+        return
+
+    def hear(number: int, _: Any) -> None:
+        heard.append(number)
+        signal.signal(number, usual)
+
+    signal.signal(signal.SIGINT, hear)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    if heard:
+        usual(signal.SIGINT, None)
+
+
+@contextlib.contextmanager
+def deaf_to_interrupts() -> Iterator[None]:
+    """Keep Ctrl-C from the workers of a cluster that is made in the block; the driver stops them.
+
+    A terminal signals its whole process group. The cluster's threads inherit this thread's signal
+    mask, and pass it to each process that they start, now or later, before it runs a line.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # Its first start unblocks the signal.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    with _interrupt_postponed():
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextlib.contextmanager
+def local_setting(processes: bool, profile: bool) -> Iterator[str]:
+    """Ready this process to start workers; give a scratch folder for them."""
+    with contextlib.ExitStack() as stack:
+        # A nanny restarts its worker. Dask would close it for good if that worker were away, even
+        # for another restart, 15 seconds after a death.
+        patience = {"distributed.deploy.lost-worker-timeout": "3650d"}
+        stack.enter_context(dask.config.set(worker_config(profile) | patience))
+        if processes:
+            stack.enter_context(_children_skip_main())
+            stack.enter_context(_environment_restored())
+        yield stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+
+
+def require_workers(client: Client) -> None:
+    """Raise once every worker of a local cluster is gone for good, which Dask would wait out."""
+    assert client.cluster is not None
+    gone = Status.closed, Status.failed
+    if all(worker.status in gone for worker in list(client.cluster.workers.values())):
+        raise DaskdedupError("the local workers could not be restarted: run again to go on")
+
+
+@contextlib.contextmanager
+def local_client(
+    resources: Resources, processes: bool, profile: bool = False
+) -> Iterator[tuple[Client, str]]:
+    """Start a cluster; give its client and its dashboard's address."""
+    network: dict[str, Any] = {"protocol": "inproc://"}
+    if processes:
+        # Other users of this machine reach loopback too, and a scheduler runs what it is sent.
+        network = {"host": LOOPBACK, "protocol": "tls://", "security": Security.temporary()}
+    # In-process addresses hold a host only as a label, for which Dask would look up a route.
+    inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK
+    pages = {"dashboard": False, "dashboard_address": PRIVATE_ADDRESS}
+    with contextlib.ExitStack() as stack:
+        enter = stack.enter_context
+        worker = {
+            **network,
+            **pages,
+            "nthreads": resources.threads,
+            "memory_limit": resources.memory if processes else 0,
+            "local_directory": enter(local_setting(processes, profile)),
+            "silence_logs": logging.CRITICAL,
+        }
+        specification = {"cls": Nanny if processes else Worker, "options": worker}
+        with deaf_to_interrupts() if processes else contextlib.nullcontext():
+            cluster = SpecCluster(
+                scheduler={"cls": Scheduler, "options": {**network, **pages, "port": 0}},
+                workers=dict.fromkeys(range(resources.workers), specification),
+                security=network.get("security"),
+                silence_logs=logging.CRITICAL,
+            )
+            scheduler = enter(cluster).scheduler
+        scheduler.http_application.add_application(OnDemand(scheduler))
+        client = Client(cluster, set_as_default=False)
+        stack.callback(client.close)
+        yield client, link(scheduler)

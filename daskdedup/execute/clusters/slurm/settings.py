@@ -1,0 +1,190 @@
+"""The SLURM file: `jobs`, `gpus`, `driver` and the keywords of dask-jobqueue's `SLURMCluster`."""
+
+import difflib
+import inspect
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import dask.config
+import yaml
+from dask_jobqueue.core import Job
+from dask_jobqueue.slurm import SLURMJob
+from distributed import Security
+
+from daskdedup.errors import InputError
+from daskdedup.execute.clusters.dashboard import PRIVATE_ADDRESS
+from daskdedup.execute.resources import GPU_THREADS, Resources, memory_bytes
+from daskdedup.kernels.backend import backend
+
+Given = str | os.PathLike[str] | Mapping[str, Any]
+
+# An sbatch option that asks for GPUs, then a card's type and a count if it has them.
+_ASKS_FOR_GPUS = re.compile(
+    r"(?<!\S)(?:--gres[= ]\S*?gpu|--gpus(?:-per-\w+)?(?![\w-])|-G)"
+    r"(?:[=: ]?(?:[\w.-]+:)?(\d+)(?![\w.]))?"
+)
+_NEEDS_GPUS = re.compile(r"(?<!\S)(--gres|--gpu|--\w+-per-gpu|-G)")
+_OWN = {"jobs", "gpus", "driver"}
+_CLUSTER = {"name", "scheduler_options", "scheduler_cls", "silence_logs", "n_workers"}
+_SCHEDULER = {"host", "dashboard_address"}
+_JOB = {
+    *inspect.signature(Job.__init__).parameters,
+    *inspect.signature(SLURMJob.__init__).parameters,
+    "shared_temp_directory",
+} - {"self", "scheduler", "name", "base_class_kwargs"}
+_LISTS = ("job_extra_directives", "job_script_prologue", "worker_extra_args", "job_directives_skip")
+_RENAMED = dict(zip(("job_extra", "env_extra", "extra", "header_skip"), _LISTS, strict=True))
+_RENAMED["project"] = "account"
+_LINES = ("queue", "account", "walltime", "job_name", "job_mem", "interface", "shebang", "python")
+_FOLDERS = ("log_directory", "local_directory", "shared_temp_directory")
+# What the driver's job asks for, unless `driver` says otherwise.
+_DRIVER_SIZE = {"cores": 1, "memory": "4GB", "job_cpu": None, "job_mem": None}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`job` and `driver` hold a job's keywords, with the defaults of Dask's configuration."""
+
+    jobs: int
+    gpus: int
+    #: Workers in each job.
+    processes: int
+    job: Mapping[str, Any]
+    driver: Mapping[str, Any]
+    #: Keywords for `SLURMCluster` that no job sees.
+    cluster: Mapping[str, Any]
+    #: True asks for temporary keys.
+    security: Security | bool
+
+    def device(self, asked: str) -> str:
+        """What workers are told. A job must not use a GPU of its node that it was not given."""
+        if asked not in ("auto", "cuda"):
+            backend(asked)
+        elif not self.gpus:
+            if asked == "cuda":
+                raise InputError('device is cuda, and the jobs have no GPU: give them "gpus: 1"')
+            return "cpu"
+        return asked
+
+    def resources(self, device: str) -> Resources:
+        on_gpu = self.gpus and device != "cpu"
+        threads = GPU_THREADS if on_gpu else max(1, self.job["cores"] // self.processes)
+        return Resources(self.jobs * self.processes, threads, self.job["memory"] // self.processes)
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads 12:00:00 as text. YAML's own reading is 43200, which SLURM takes as minutes."""
+
+
+def _integer(loader: Any, node: Any) -> Any:
+    return node.value if ":" in node.value else loader.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
+
+
+def load(given: Given) -> Settings:
+    """Read and check a YAML file, or a mapping with the same keys."""
+    if not isinstance(given, str | os.PathLike | Mapping):
+        raise InputError(f"slurm is {given!r}: give the path of a YAML file, or a mapping")
+    try:
+        if isinstance(given, Mapping):
+            return _settings(given)
+        with open(os.path.expanduser(given), "rb") as file:
+            return _settings(yaml.load(file, _Loader))
+    except (OSError, yaml.YAMLError, InputError) as error:
+        source = "the SLURM settings" if isinstance(given, Mapping) else os.fspath(given)
+        raise InputError(f"{source}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _keywords(name: str, given: Any, known: set[str]) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise InputError(f'{name} must be lines of "key: value", such as "cores: 8"')
+    keywords = {}
+    for key, value in given.items():
+        word = str(key).replace("-", "_")
+        if word not in known:
+            close = difflib.get_close_matches(word, known, 1)
+            hint = f'did you mean "{close[0]}"?' if close else f"choose from {sorted(known)}"
+            raise InputError(f'"{key}" is not a setting here: {hint}')
+        if value is not None:
+            keywords[_RENAMED.get(word, word)] = value
+    return keywords
+
+
+def _count(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise InputError(f"{name} is {value!r}: give a whole number of at least {least}")
+    return value
+
+
+def _job(given: Mapping[str, Any]) -> dict[str, Any]:
+    section = dask.config.get(f"jobqueue.{given.get('config_name', 'slurm')}", {})
+    defaults = {key.replace("-", "_"): value for key, value in section.items()}
+    job = {key: defaults[key] for key in _JOB - {*_RENAMED} if defaults.get(key) is not None}
+    job.update(given)
+    if "cores" not in job or "memory" not in job:
+        raise InputError('give the size of a job, such as "cores: 8" and "memory: 64GB"')
+    _count("cores", job["cores"], 1)
+    _count("job_cpu", job.get("job_cpu") or 1, 1)
+    job["memory"] = memory_bytes(job["memory"], "memory")
+    for key in _LISTS:
+        lines = job.get(key, [])
+        lines = [lines] if isinstance(lines, str) else lines
+        if not isinstance(lines, list | tuple) or any(isinstance(x, dict | list) for x in lines):
+            raise InputError(f"{key} is {lines!r}: give a list of lines, each in quotes")
+        job[key] = list(map(str, lines))
+    for key in (*_LINES, *_FOLDERS):
+        if job.get(key) is not None:
+            if isinstance(job[key], dict | list) or not str(job[key]).isprintable():
+                raise InputError(f"{key} is {job[key]!r}: give one line of text")
+            job[key] = str(job[key])
+    if not job.get("nanny", True):
+        raise InputError("nanny is false, and such workers outlive their jobs: leave it out")
+    return job
+
+
+def _security(given: Any, protocol: str | None) -> Security | bool:
+    if isinstance(given, Mapping):
+        try:
+            given = Security(**given)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"security: {error}") from None
+    if not isinstance(given, Security | bool):
+        raise InputError(f"security is {given!r}: give true, false or the keywords of Security")
+    if protocol is not None and bool(given) != str(protocol).startswith(("tls", "wss")):
+        raise InputError(f'protocol is {protocol!r}: give "security: {str(not given).lower()}" too')
+    return given
+
+
+def _settings(given: Any) -> Settings:
+    keywords = _keywords("the settings", given, _OWN | _CLUSTER | _SCHEDULER | _JOB)
+    security = _security(keywords.pop("security", True), keywords.get("protocol"))
+    own = {key: value for key, value in keywords.items() if key in _JOB}
+    job = _job(own)
+
+    directives = job["job_extra_directives"]
+    asked = [found for line in directives if (found := _ASKS_FOR_GPUS.search(line))]
+    gpus = _count("gpus", keywords.get("gpus", int(asked[-1][1] or 1) if asked else 0), 0)
+    processes = _count("processes", own.get("processes", gpus or job.get("processes", 1)), 1)
+    if gpus and processes != gpus:
+        raise InputError(f"processes is {processes}, and each GPU gets one worker: leave it out")
+    workers = _count("n_workers", keywords.pop("n_workers", 1), 0)
+    jobs = _count("jobs", keywords.get("jobs", -(-workers // processes) or 1), 1)
+
+    plain = [line for line in directives if not _NEEDS_GPUS.search(line)]
+    driver = {**own, **_DRIVER_SIZE, "job_extra_directives": plain}
+    driver.update(_keywords("driver", keywords.get("driver", {}), _JOB))
+    if gpus and not asked:
+        job["job_extra_directives"] = [f"--gres=gpu:{gpus}", *directives]
+
+    cluster = {key: value for key, value in keywords.items() if key in _CLUSTER}
+    options = cluster.get("scheduler_options", dask.config.get("jobqueue.slurm.scheduler-options"))
+    if not isinstance(options, Mapping):
+        raise InputError(f'scheduler_options is {options!r}: give lines such as "host: login1"')
+    short = {key: keywords[key] for key in _SCHEDULER & keywords.keys()}
+    cluster["scheduler_options"] = {"dashboard_address": PRIVATE_ADDRESS, **options, **short}
+    return Settings(jobs, gpus, processes, job, _job(driver), cluster, security)

@@ -1,0 +1,158 @@
+"""Running a stage: file it under a fingerprint, keep the units that are whole, do the rest."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import xxhash
+
+from daskdedup.execute.clusters.choice import Cluster
+from daskdedup.execute.progress import Progress
+from daskdedup.execute.tasks import Unit, run_here, run_units
+from daskdedup.store import units
+from daskdedup.store.arrays import METADATA, StoredArray, group_metadata
+from daskdedup.store.folder import Folder
+from daskdedup.store.layout import Layout
+from daskdedup.store.manifest import ATTEMPT, STAGES
+from daskdedup.store.units import Mark, Output
+from daskdedup.version import __version__
+
+Facts = Mapping[str, Any]
+#: One unit: writes through the `Output` that it is given, and returns facts for its mark.
+Work = Callable[..., Facts]
+
+
+def fingerprint(*values: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True).encode())[:20]
+
+
+@dataclass(frozen=True)
+class Done:
+    """A finished stage. `digest` comes from the checksums of all that it wrote."""
+
+    folder: Folder
+    facts: list[Facts]
+    digest: str
+
+    def total(self, fact: str) -> int:
+        return sum(facts[fact] for facts in self.facts)
+
+
+@dataclass(frozen=True)
+class Runner:
+    """One attempt at a run: where it writes, where it computes, and the stages so far."""
+
+    root: Folder
+    cluster: Cluster
+    progress: Progress
+    #: By path: the stage's name, units, Zarr metadata, and whether it is scratch.
+    stages: dict[str, dict[str, Any]] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    #: The results that an earlier attempt began.
+    inherited: set[str] = field(default_factory=set)
+
+    def stage(self, name: str, *key: Any, scratch: bool = False) -> "Stage":
+        """`key` holds everything on which the stage's output depends."""
+        return Stage(self, name, f"{STAGES}/{name}-{fingerprint(__version__, *key)}", scratch)
+
+
+@dataclass(frozen=True)
+class Stage:
+    runner: Runner
+    name: str
+    path: str
+    scratch: bool
+    _metadata: dict[str, Any] = field(default_factory=lambda: {METADATA: group_metadata()})
+    _sizes: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Folder:
+        return self.runner.root / self.path
+
+    def array(self, name: str, layout: Layout, dtype: str, *tail: int) -> StoredArray:
+        """Declare an array with one entry a row."""
+        array = StoredArray(self.folder, name, (layout.rows, *tail), dtype, layout.block)
+        self._metadata[f"{name}/{METADATA}"] = array.metadata()
+        self._sizes[name] = layout.rows * array.row_bytes
+        return array
+
+    def run(self, works: Sequence[Work], here: bool = False, needs: Iterable[Any] = ()) -> Done:
+        """Do each unit that is missing or damaged. `needs` gives each one a Dask collection."""
+        needed = list(needs) or [None] * len(works)
+        calls = [partial(_ensure, self.folder, n, work) for n, work in enumerate(works)]
+        done = self._finish(self._marks(list(map(Unit, range(len(works)), calls, needed)), here))
+        assert done is not None
+        return done
+
+    def reuse(self, count: int) -> Done | None:
+        """The stage, if all its `count` units are whole: what fed it is then not needed."""
+        if not units.marked(self.folder) >= set(range(count)):
+            return None
+        checks = [Unit(n, partial(_checked, self.folder, n)) for n in range(count)]
+        return self._finish(self._marks(checks, here=False))
+
+    def discard(self) -> None:
+        """Delete scratch, or a result that this attempt began. An earlier one may be in use."""
+        self.runner.stages.pop(self.path, None)
+        if self.path not in self.runner.inherited:
+            self.runner.root.remove(self.path)
+
+    def _marks(self, todo: list[Unit], here: bool) -> list[Mark | None]:
+        runner, start = self.runner, time.monotonic()
+        if not self.scratch and self.path not in runner.stages and self.folder.names():
+            runner.inherited.add(self.path)
+        self.folder.require_room(sum(self._sizes.values()))
+        runner.stages[self.path] = {
+            "name": self.name,
+            "path": self.path,
+            "units": len(todo),
+            "scratch": self.scratch,
+            "metadata": self._metadata,
+        }
+        runner.root.write_json(ATTEMPT, {"stages": list(runner.stages.values())})
+        self.folder.sweep()
+        for name, value in self._metadata.items():
+            if self.folder.read_json(name) != value:
+                self.folder.write_json(name, value)
+        results = (
+            run_here(todo, runner.cluster.resources.slots)
+            if here
+            else run_units(runner.cluster, self.name, todo)
+        )
+        marks: list[Mark | None] = [None] * len(todo)
+        with runner.progress.stage(self.name, len(todo)) as advance:
+            for number, marks[number] in results:  # noqa: B007
+                advance(1)
+        runner.seconds[self.name] = runner.seconds.get(self.name, 0) + time.monotonic() - start
+        return marks
+
+    def _finish(self, marks: list[Mark | None]) -> Done | None:
+        whole = [mark for mark in marks if mark is not None]
+        if len(whole) < len(marks):
+            return None
+        # Not by unit: how files are shared among units may depend on how the input is split.
+        files = sorted(entry for mark in whole for entry in mark["files"].items())
+        digest = fingerprint(files, self._metadata)
+        return Done(self.folder, [mark["facts"] for mark in whole], digest)
+
+
+def watching(cluster: Cluster, check: Callable[[], None]) -> Cluster:
+    """The cluster, with one more thing to look at while units run."""
+
+    def watch() -> None:
+        cluster.watch()
+        check()
+
+    return replace(cluster, watch=watch)
+
+
+def _checked(folder: Folder, unit: int) -> Mark | None:
+    return units.check(folder, unit)[0]
+
+
+def _ensure(folder: Folder, unit: int, work: Work, *needed: Any) -> Mark:
+    output = Output(folder, unit)
+    return _checked(folder, unit) or output.finish(work(output, *needed))

@@ -1,0 +1,1 @@
+"""A selection, written out as decisions or as the original records."""

@@ -1,0 +1,258 @@
+"""A selection's original records, written on the workers and resumably."""
+
+import contextlib
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import xxhash
+
+from daskdedup.arguments import require_whole
+from daskdedup.errors import InputError
+from daskdedup.execute.clusters.choice import Where, choose
+from daskdedup.execute.keywords import WorkerKeywords
+from daskdedup.execute.progress import Progress
+from daskdedup.execute.stage import Runner, watching
+from daskdedup.export.chosen import Chosen, has_written, store_chosen
+from daskdedup.export.columns import PARTNER_ID, Decisions, id_block, rows_of
+from daskdedup.export.destination import Destination
+from daskdedup.export.join import Ids
+from daskdedup.export.links import PATH, export_links
+from daskdedup.export.originals import Originals, find_originals, image_places
+from daskdedup.export.tables import ById, export_tables
+from daskdedup.export.targets import require_harmless, require_unsought
+from daskdedup.export.tars import export_tars
+from daskdedup.export.writers import writer_for
+from daskdedup.formats.images.listing import Listing
+from daskdedup.formats.tables import opening as tables
+from daskdedup.formats.tars import webdataset
+from daskdedup.kernels.arrays import Array
+from daskdedup.pipeline.selection import Selection
+from daskdedup.results.result import Result
+from daskdedup.store.folder import Folder, tidy_parents, writing
+from daskdedup.store.lease import Lease
+
+_LINKED_DECISIONS = "decisions.csv"
+# A folder whose name is a column and its value, as Hive, Spark and pyarrow write them.
+_PARTITION = re.compile(r"(?:^|/)([^/=]+)=[^/]*/")
+
+
+@dataclass(frozen=True)
+class _Job:
+    selection: Selection
+    rows: str
+    originals: Originals
+
+    @property
+    def result(self) -> Result:
+        return self.selection._result
+
+    @property
+    def added(self) -> list[str]:
+        """The columns that records gain: none if they are the kept ones."""
+        matched = [name for name in self.result.columns if name not in ("cluster", "distance")]
+        matched.insert(matched.index("duplicate_of") + 1, PARTNER_ID)
+        if not self.result.manifest["ids"]:
+            matched.remove(PARTNER_ID)
+        names = ["row", *["keep"] * (self.rows == "all"), "reason", *matched]
+        return [] if self.rows == "kept" else names
+
+    @property
+    def ids(self) -> Folder | None:
+        return (
+            self.result.root / self.result.manifest["ids"] if self.result.manifest["ids"] else None
+        )
+
+    def tables(self, names: list[str]) -> Iterator[pa.Table]:
+        """Those columns of the rows to write, block by block."""
+        decisions = Decisions(self.result)
+        for block, state, kept in self.selection._blocks():
+            yield decisions.table(names, block, state, kept, rows_of(self.rows, kept))
+
+    def choose(
+        self, runner: Runner, names: list[str], more: Callable[[pa.Table], pa.Table]
+    ) -> Chosen:
+        """Store the rows to write, with the columns named and whatever `more` appends."""
+        content = xxhash.xxh3_128()
+        for _, state, _ in self.selection._blocks():
+            content.update(state.tobytes())
+        stages = [stage["path"] for stage in self.result.manifest["stages"]]
+        manifest, listing = self.result.manifest, self.originals.listing
+        key = content.hexdigest(), stages, manifest["key"], manifest["on_invalid"], self.rows
+
+        def shaped(table: pa.Table) -> pa.Table:
+            return more(table.rename_columns(["at", *names]))
+
+        schema = shaped(Decisions(self.result).empty(["row", *names])).schema
+        return store_chosen(
+            runner,
+            self.result.layout,
+            schema,
+            lambda: map(shaped, self.tables(["row", *names])),
+            [key, names, listing and listing.fingerprint],
+        )
+
+
+def export_dataset(
+    selection: Selection,
+    target: str,
+    rows: str,
+    named: Any,
+    shards: int | None,
+    workers: WorkerKeywords,
+    shown: bool,
+) -> str:
+    """Write the records, and say what they are: "records", "links" or "samples"."""
+    result, progress = selection._result, Progress(shown)
+    # Copying needs no GPU, and a worker for each would leave cores idle.
+    where = Where(**workers, device="cpu")
+    job = _Job(selection, rows, originals := find_originals(result, named))
+    if shards is not None and originals.kind != "tars":
+        raise InputError("shards is the number of WebDataset tars to write: leave it out")
+    shards = None if shards is None else require_whole("shards", shards, 1)
+    single, listing = _is_one_file(target, originals), originals.listing
+    inputs = list(originals.paths) if listing is None else [listing.root]
+    require_harmless(result, target, inputs, folder=not single)
+    like = os.path.basename(inputs[0])
+    require_unsought(result, target if single else f"{target}/{like}", originals.given)
+    if single:
+        _require_unpartitioned(job)
+    destination = Destination.of(result, target, folder=not single)
+    if not single:
+        with writing(target):
+            destination.require_free()
+    name = os.path.basename(target)
+    places = None if listing is None else image_places(result, listing)
+    with tidy_parents(destination.path), _working(destination, inputs, where, progress) as runner:
+        if listing is not None:
+            built, kind = _links(runner, job, listing, places), "links"
+        elif originals.kind == "tars":
+            built, kind = _tars(runner, job, shards), "samples"
+        else:
+            built, kind = _tables(runner, job, name if single else None), "records"
+        originals.require_unchanged()
+        if single:
+            destination.publish_file(built.locate(name))
+        else:
+            destination.publish_folder(built)
+    return kind
+
+
+def _is_one_file(target: str, originals: Originals) -> bool:
+    """Whether the target is a file, as its suffix says, and not a folder."""
+    if originals.kind == "images" and not Folder(target).local:
+        raise InputError(f"{target}: images are exported as links, which need a mounted disk")
+    wanted = tables.format_of(target)
+    if not wanted and not target.lower().endswith((*webdataset.SUFFIXES, ".npy")):
+        return False
+    if originals.kind != "table":
+        raise InputError(f"{target} names a file, and {originals.kind} need a folder: give one")
+    for path in originals.paths:
+        if tables.format_of(path) != wanted:
+            raise InputError(
+                f"{target} is of another format than {path}, whose records are copied as they "
+                "are: give the same suffix, or a folder"
+            )
+    if os.path.isdir(target):
+        raise InputError(f"{target} is a folder, with a name for a file: give another name")
+    return True
+
+
+@contextlib.contextmanager
+def _working(
+    destination: Destination, inputs: list[str], where: Where, progress: Progress
+) -> Iterator[Runner]:
+    """A runner in the hidden work folder, which stays only if there is something to go on from."""
+    work, held, started, spent = destination.work, False, False, False
+    try:
+        with contextlib.ExitStack() as stack:
+            launch = stack.enter_context(choose(where, progress))
+            with writing(destination.path):
+                lease = stack.enter_context(Lease(work, progress.say))
+            held = True
+            cluster = stack.enter_context(launch.start(work, inputs))
+            started = True
+            yield Runner(work, watching(cluster, lease.check), progress)
+        spent = True
+    except Exception as error:
+        refused = started and isinstance(error, InputError)
+        # On SLURM the folder has the workers' logs.
+        spent = held and where.slurm is None and (refused or not has_written(work))
+        raise
+    finally:
+        if spent:
+            destination.clear_work()
+
+
+def _tables(runner: Runner, job: _Job, name: str | None) -> Folder:
+    paths, column = job.originals.paths, job.result.manifest["source"]["ids"]
+    by = None
+    if not job.originals.aligned and job.ids is not None and column is not None:
+        by = ById(Ids(job.ids), column, first_stands=bool(job.result.manifest["extends"]))
+    outputs = {name: list(paths)} if name else _same_names(job)
+    chosen = job.choose(runner, job.added, lambda table: table)
+    return export_tables(runner, chosen, outputs, by, job.originals.stamps)
+
+
+def _relative_paths(job: _Job) -> list[str]:
+    """Each file's path from the deepest folder that holds them all, and any folder given."""
+    paths, given = job.originals.paths, job.originals.given or job.result.manifest["given"]
+    folders = {os.path.dirname(path) for path in paths}
+    above = {folder[: slash.start()] for folder in folders for slash in re.finditer("/", folder)}
+    folders |= above.intersection(given)
+
+    def place(path: str) -> str:
+        return "/" + path.replace("://", "/")
+
+    top = os.path.commonpath(list(map(place, folders)))
+    return [os.path.relpath(place(path), top) for path in paths]
+
+
+def _require_unpartitioned(job: _Job) -> None:
+    for path, name in zip(job.originals.paths, _relative_paths(job), strict=True):
+        if match := _PARTITION.search(name):
+            raise InputError(
+                f'{path} has the column "{match[1]}" in the name of a folder, which one file '
+                "would lose: export to a folder"
+            )
+
+
+def _same_names(job: _Job) -> dict[str, list[str]]:
+    paths = job.originals.paths
+    if (most := Counter(paths).most_common(1)[0])[1] > 1:
+        raise InputError(f"{most[0]} is in the source twice: export to one file")
+    return {name: [path] for name, path in zip(_relative_paths(job), paths, strict=True)}
+
+
+def _tars(runner: Runner, job: _Job, shards: int | None) -> Folder:
+    numeric = pa.types.is_integer(id_block(job.result, 0).type)
+    chosen, originals = job.choose(runner, job.added, lambda table: table), job.originals
+    built, unknown = export_tars(
+        runner, chosen, originals.paths, job.ids, numeric, shards, originals.stamps
+    )
+    if unknown:
+        Progress().say(f"warning: {unknown:,} samples have keys that the run never saw: left out")
+    return built
+
+
+def _links(runner: Runner, job: _Job, listing: Listing, places: Array | None) -> Folder:
+    def with_paths(table: pa.Table) -> pa.Table:
+        rows = table["at"].to_numpy()
+        return table.append_column(
+            PATH, listing.names.take(rows if places is None else places[rows])
+        )
+
+    built = export_links(runner, job.choose(runner, [], with_paths), listing.root, listing.classes)
+    if job.added:
+        with built.create(_LINKED_DECISIONS) as file:
+            writer_for(_LINKED_DECISIONS).write(file, job.tables(["id", *job.added]), int)
+    elif empty := [name for name in listing.classes if not os.listdir(built.locate(name))]:
+        Progress().say(
+            f"warning: {len(empty):,} classes have no image left, such as {empty[0]!r}: their "
+            "folders stay, so that labels keep their numbers; load with allow_empty=True"
+        )
+    return built

@@ -1,0 +1,167 @@
+"""The records that a run's rows stand for: the ones it recorded, or the ones that are named."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pyarrow as pa
+
+from daskdedup.errors import InputError
+from daskdedup.export.columns import id_block
+from daskdedup.formats import files
+from daskdedup.formats.files import Found
+from daskdedup.formats.images.listing import Listing, list_images
+from daskdedup.formats.tables import opening as tables
+from daskdedup.formats.tars import webdataset
+from daskdedup.kernels.arrays import Array
+from daskdedup.paths import absolute, is_path, real
+from daskdedup.results.matching import dataset_indices
+from daskdedup.results.result import Result
+from daskdedup.store.manifest import MANIFEST
+
+_AGAIN = "run dedup again, or name a copy of the records as they were"
+
+
+@dataclass(frozen=True)
+class Originals:
+    """`kind` is "table", "tars" or "images". `stamps` change whenever the files do.
+
+    `aligned` says that these are the very files that the run read, and are row for row.
+    `given` are the named files, folders and globs in which they were found.
+    """
+
+    kind: str
+    paths: tuple[str, ...]
+    stamps: tuple[str, ...]
+    aligned: bool = False
+    listing: Listing | None = None
+    given: tuple[str, ...] = ()
+
+    def require_unchanged(self) -> None:
+        for path, before, now in zip(self.paths, self.stamps, _stamps(self.paths), strict=True):
+            if now != before:
+                raise InputError(f"{path} changed while it was being read: {_AGAIN}")
+
+
+def _stamps(paths: Sequence[str]) -> tuple[str, ...]:
+    return tuple(files.each(files.digest, map(Found, paths)))
+
+
+def recorded(result: Result) -> dict[str, Any] | None:
+    """The manifest's record of where the records are, if the run had any."""
+    source = result.manifest["source"]
+    if source["records"] is not None:
+        return dict(source["records"])
+    found = [one for one in source["files"] if tables.format_of(one["path"])]
+    return {"kind": "table", "files": found, "root": None, "text": []} if found else None
+
+
+def find_originals(result: Result, named: Any = None) -> Originals:
+    """`named` is a file, folder, glob or URL, or a list of them. A changed source is refused."""
+    record = recorded(result)
+    if named is not None:
+        originals = named_originals(named)
+    elif record is None:
+        raise InputError(
+            f"the run in {result.root.path} was made from vectors alone: name the records that "
+            "they stand for, as in --dataset SOURCE (dataset=SOURCE)"
+        )
+    elif record["kind"] == "images":
+        originals = _images(record["root"])
+    else:
+        paths = tuple(one["path"] for one in record["files"])
+        try:
+            originals = Originals("table", paths, _stamps(paths))
+        except InputError as error:
+            raise InputError(f"{error}, though the run read it: {_AGAIN}") from None
+    if record is None:
+        return originals
+    then = {real(one["path"]): one for one in record["files"]}
+    for path, stamp in zip(originals.paths, originals.stamps, strict=True):
+        # A stamp holds the path as the run spelled it.
+        if (one := then.get(real(path))) and one["stamp"] != (
+            stamp if one["path"] == path else files.digest(Found(one["path"]))
+        ):
+            raise InputError(f"{path} has changed since the run read it: {_AGAIN}")
+    same = list(map(real, originals.paths)) == [real(one["path"]) for one in record["files"]]
+    listing, root = originals.listing, record["root"]
+    own = listing is not None and root is not None and real(listing.root) == real(root)
+    images = map(listing.path, range(len(listing))) if listing and own else ()
+    if changed := modified_since(result, images):
+        raise InputError(f"{changed} has changed since the run read it: {_AGAIN}")
+    return replace(originals, aligned=same and result.manifest["source"].get("aligned", True))
+
+
+def modified_since(result: Result, paths: Iterable[str]) -> str | None:
+    """The first local file written after the run finished: for files that it has no stamp of."""
+    if not result.root.local:
+        return None
+    finished = os.stat(result.root.locate(MANIFEST)).st_mtime_ns
+    for path in paths:
+        with contextlib.suppress(OSError):
+            if os.stat(path).st_mtime_ns > finished:
+                return path
+    return None
+
+
+def _images(root: str) -> Originals:
+    return Originals("images", (), (), listing=list_images(root, allow_empty=True))
+
+
+def named_originals(named: Any) -> Originals:
+    """Tars, one image folder or tables, whichever the paths hold."""
+    given = [named] if is_path(named) else named
+    if not isinstance(given, list | tuple) or not given or not all(map(is_path, given)):
+        raise InputError(f"the source is {named!r}: give a file, folder or glob, or a list of them")
+    paths = [
+        one
+        for path in map(absolute, given)
+        for one in ([path] if os.path.exists(path) else webdataset.expand_ranges(path))
+    ]
+    return replace(_found(paths), given=tuple(paths))
+
+
+def _found(paths: Sequence[str]) -> Originals:
+    # Tars first: img2dataset leaves a Parquet file beside each.
+    with contextlib.suppress(InputError):
+        tars = [one.path for path in paths for one in files.expand(path, webdataset.SUFFIXES)]
+        if all(path.lower().endswith(webdataset.SUFFIXES) for path in tars):
+            return Originals("tars", tuple(tars), _stamps(tars))
+    if len(paths) == 1 and os.path.isdir(paths[0]):
+        # Images next: their folder may hold a table of labels.
+        with contextlib.suppress(InputError):
+            return _images(paths[0])
+    found = [one.path for path in paths for one in tables.data_files(path, tables.SUFFIXES)]
+    if other := next((path for path in found if not tables.format_of(path)), None):
+        raise InputError(
+            f"{other} is not a table (Parquet, Arrow, JSON Lines, CSV, text): give tables only, "
+            "WebDataset tars only, or one image folder"
+        )
+    return Originals("table", tuple(found), _stamps(found))
+
+
+def image_places(result: Result, listing: Listing) -> Array | None:
+    """Each row's place in the listing; None if that is the row's own number.
+
+    Ids that are text must be the images' paths. Otherwise rows are in the listing's order.
+    """
+    layout = result.layout
+    if pa.types.is_integer(id_block(result, 0).type):
+        if len(listing) != layout.rows:
+            raise InputError(
+                f"{listing.root} has {len(listing):,} images, and the run {layout.rows:,} rows: "
+                "name the folder that it was made from"
+            )
+        return None
+    unmoved = (
+        id_block(result, block).equals(listing.ids(*layout.bounds(block)))
+        for block in range(layout.blocks)
+    )
+    if len(listing) == layout.rows and all(unmoved):
+        return None
+    try:
+        return dataset_indices(result, listing.ids())
+    except InputError as error:
+        raise InputError(f"{listing.root}: {error}") from None

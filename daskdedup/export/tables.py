@@ -1,0 +1,86 @@
+"""Exporting records from table files: count each file, then copy its chosen records."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from daskdedup.errors import InputError
+from daskdedup.execute.stage import Facts, Runner
+from daskdedup.export.chosen import Chosen, write_file, write_files
+from daskdedup.export.join import Ids, Surveyed, bucket_count, join, spread, starts_of
+from daskdedup.formats.naming import folded
+from daskdedup.formats.tables.copy_tables import census, copy_tables
+from daskdedup.formats.tables.copy_text import Original
+from daskdedup.store.folder import Folder
+from daskdedup.store.units import Output
+
+_PREFIX = "dedup_"
+
+
+@dataclass(frozen=True)
+class ById:
+    """Records that may not be in the run's order, and are matched by `column` if they have it."""
+
+    ids: Ids
+    column: str
+    first_stands: bool
+
+
+def export_tables(
+    runner: Runner, chosen: Chosen, outputs: Mapping[str, Sequence[str]], by: ById | None, key: Any
+) -> Folder:
+    """`outputs` gives each new file's name and its originals. `key` changes whenever they do."""
+    paths, added = [path for some in outputs.values() for path in some], chosen.schema.names[1:]
+    buckets, column = bucket_count(chosen.layout.rows), by.column if by else None
+    works = [partial(_survey, path, column, bool(added), buckets) for path in paths]
+    survey = runner.stage("count", key, column, bool(added), buckets).run(works)
+    starts = starts_of(survey)
+    if by is not None and all(facts["keyed"] for facts in survey.facts if facts["rows"]):
+        source = Surveyed(paths, survey.folder, starts, buckets, first_stands=by.first_stands)
+        chosen = join(runner, chosen, by.ids, source).chosen
+    elif starts[-1] != chosen.layout.rows:
+        raise InputError(
+            f"{paths[0]}{' and the other files' * (len(paths) > 1)}: {starts[-1]:,} records, and "
+            f"the run has {chosen.layout.rows:,} rows: name the records that it was made from"
+        )
+    taken = {folded(name) for facts in survey.facts for name in facts["columns"]}
+    names = [_free(name, taken) for name in added]
+    found = iter(zip(starts.tolist(), (facts["quoted"] for facts in survey.facts), strict=False))
+    works = [
+        partial(_write, name, [(path, *next(found)) for path in some], chosen, names)
+        for name, some in outputs.items()
+    ]
+    return write_files(runner, [key, chosen.digest, list(outputs)], works)
+
+
+def _free(name: str, taken: set[str]) -> str:
+    return _free(_PREFIX + name, taken) if name in taken else name
+
+
+def _survey(path: str, column: str | None, named: bool, buckets: int, output: Output) -> Facts:
+    found = census(path, column, named)
+    if found.ids is not None:
+        output.pieces(spread((_as_text(table.column(0), path) for table in found.ids), buckets))
+    keyed = found.ids is not None
+    return {"rows": found.rows, "columns": found.columns, "quoted": found.quoted, "keyed": keyed}
+
+
+def _as_text(ids: pa.ChunkedArray, path: str) -> pa.Array:
+    try:
+        return ids.cast(pa.large_string()).fill_null("").combine_chunks()
+    except pa.ArrowException:
+        raise InputError(f"{path} has ids of type {ids.type}, not integers or strings") from None
+
+
+def _write(
+    name: str,
+    files: Sequence[tuple[str, int, bool]],
+    chosen: Chosen,
+    names: Sequence[str],
+    output: Output,
+) -> Facts:
+    originals = [Original(path, chosen.picks(at, names), quoted) for path, at, quoted in files]
+    return write_file(output, name, lambda file: copy_tables(originals, file, name))

@@ -1,0 +1,126 @@
+"""WebDataset tars. A sample is a run of files whose names agree up to the first dot."""
+
+import contextlib
+import re
+import tarfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from daskdedup.errors import InputError
+from daskdedup.formats import files
+from daskdedup.formats.parts import reading
+from daskdedup.formats.tars.archives import StrictMember, decompressed
+from daskdedup.kernels.arrays import Array
+
+SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+#: The extension of the file that a sample gains, which says what it matched.
+DECISION = "dedup.json"
+
+_NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]*)", re.DOTALL)
+# The webdataset library passes over these.
+_METADATA = re.compile(r"__[^/]*__(?:$|/)")
+_RANGE = re.compile(r"\{([0-9]+)\.\.([0-9]+)\}")
+_MOST_TARS = 1 << 20
+_COPY_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Each sample's key, and the range of the (decompressed) tar's bytes that holds it."""
+
+    keys: pa.Array
+    extents: Array
+
+
+def expand_ranges(pattern: str) -> list[str]:
+    """The paths of a pattern with numbers in braces, as trainers take them.
+
+    >>> expand_ranges("{08..10}.tar")
+    ['08.tar', '09.tar', '10.tar']
+    """
+    if (match := _RANGE.search(pattern)) is None:
+        return [pattern]
+    numbers, tails = range(int(match[1]), int(match[2]) + 1), expand_ranges(pattern[match.end() :])
+    if not 0 < len(numbers) * len(tails) <= _MOST_TARS:
+        raise InputError(f"{pattern}: give a rising range of at most {_MOST_TARS:,} files")
+    head = pattern[: match.start()]
+    return [f"{head}{n:0{len(match[1])}}{tail}" for n in numbers for tail in tails]
+
+
+def comparable(keys: pa.Array, numeric: bool) -> pa.Array:
+    """Keys or ids as text that is equal where they mean one sample.
+
+    An id may be a file's name with its extension. If ids are `numeric`, 7 is the key 0007.
+    """
+    keys = pc.replace_substring_regex(keys, r"(?s)^(?:\./)*((?:.*/)?[^./]+)(?:\.[^/]*)?$", r"\1")
+    return pc.replace_substring_regex(keys, "^0+([0-9]+)$", r"\1") if numeric else keys
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[IO[bytes]]:
+    with files.open_file(path) as file, decompressed(file) as stream:
+        yield stream
+
+
+def list_samples(path: str) -> Samples:
+    keys: list[str] = []
+    extents: list[list[int]] = []
+    seen: set[str] = set()
+    with reading(path, "tar file"), _opened(path) as stream:
+        # Where the file can seek, only the headers are read.
+        mode = "r:" if stream.seekable() else "r|"
+        with tarfile.open(fileobj=stream, mode=mode, tarinfo=StrictMember) as tar:  # type: ignore[call-overload]
+            while (member := tar.next()) is not None:
+                tar.members.clear()
+                name = _NAME.fullmatch(member.name)
+                if not member.isreg() or name is None or _METADATA.match(member.name):
+                    continue
+                if not keys or keys[-1] != name[1]:
+                    keys.append(name[1])
+                    extents.append([member.offset, 0])
+                    seen.clear()
+                if name[2].lower() in seen:
+                    raise InputError(
+                        f"{path}: the key {name[1]!r} is repeated, as {member.name!r} is there "
+                        "twice: give each sample a key of its own"
+                    )
+                seen.add(name[2].lower())
+                extents[-1][1] = tar.offset
+    spelled = [
+        key.encode(errors="surrogateescape").decode(errors="backslashreplace") for key in keys
+    ]
+    return Samples(pa.array(spelled, pa.large_string()), np.array(extents, np.int64).reshape(-1, 2))
+
+
+def copy_samples(path: str, picked: Iterable[tuple[int, int, bytes]], file: IO[bytes]) -> None:
+    """Copy ranges of a tar's bytes, which ascend, each followed by some bytes more."""
+    place = 0
+    with _opened(path) as stream:
+        for start, stop, more in picked:
+            if stream.seekable():
+                place = stream.seek(start)
+            while place < stop:
+                size = min(_COPY_BYTES, (start if place < start else stop) - place)
+                if not (data := stream.read(size)):
+                    raise InputError(f"{path} is cut short at byte {place:,}: copy it again")
+                if place >= start:
+                    file.write(data)
+                place += len(data)
+            file.write(more)
+
+
+def decision_member(key: str, content: bytes) -> bytes:
+    """The bytes that add a file of JSON to a sample."""
+    member = tarfile.TarInfo(f"{key}.{DECISION}")
+    member.size = len(content)
+    return member.tobuf() + content + bytes(-len(content) % tarfile.BLOCKSIZE)
+
+
+def end_archive(file: IO[bytes]) -> None:
+    size = file.tell() + 2 * tarfile.BLOCKSIZE
+    file.write(bytes(2 * tarfile.BLOCKSIZE + -size % tarfile.RECORDSIZE))

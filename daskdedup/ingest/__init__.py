@@ -1,0 +1,1 @@
+"""Getting an input's vectors, ids and columns into the run folder."""

@@ -1,0 +1,190 @@
+"""The verbs that chain into a pipeline."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from daskdedup.arguments import require_choice, require_share
+from daskdedup.dedup.options import DEFAULT_EPS, Options, Pruning, choose_size
+from daskdedup.errors import InputError
+from daskdedup.execute.keywords import WhereKeywords, where_of
+from daskdedup.kernels.arrays import Array
+from daskdedup.paths import Path, absolute, is_path
+from daskdedup.pipeline.run import Run, open_run
+from daskdedup.pipeline.selection import Selection
+from daskdedup.pipeline.steps import Against, Extend, Filter, Map, Step, shown
+from daskdedup.store.folder import tidy_parents
+from daskdedup.verbs.read import ON_INVALID, Input
+
+if TYPE_CHECKING:
+    from daskdedup.dedup.plan import Plan
+
+
+@dataclass(frozen=True, repr=False)
+class Pipeline:
+    """An immutable chain of verbs, from `read` or `embed`. Each sees the rows that others left."""
+
+    _input: Input
+    _steps: tuple[Step, ...] = ()
+
+    def __repr__(self) -> str:
+        return ".".join([repr(self._input), *map(shown, self._steps)])
+
+    def _then(self, step: Step) -> "Pipeline":
+        if isinstance(step, Map | Filter) and not callable(step.function):
+            raise InputError(f"{step.function!r} is not a function")
+        if self._steps and isinstance(self._steps[-1], Extend):
+            raise InputError(
+                f"{shown(step)} would change the earlier run's decisions: {_instead(step)}"
+            )
+        return replace(self, _steps=(*self._steps, step))
+
+    def map(self, function: Callable[[Array], Any], *, version: str | None = None) -> "Pipeline":
+        """Replace the vectors: `function` takes a 2-D block and returns one vector for each row.
+
+        It runs again on every run, unless `version` says that it has not changed.
+        """
+        return self._then(Map(function, version))
+
+    def filter(
+        self, function: Callable[[Mapping[str, Array]], Any], *, version: str | None = None
+    ) -> "Pipeline":
+        """Keep the rows for which `function` returns True.
+
+        It takes a block of metadata, as NumPy arrays by column name with `row` and `id` among
+        them. It runs again on every run, unless `version` says that it has not changed.
+        """
+        return self._then(Filter(function, version))
+
+    def dedup(
+        self,
+        eps: float | None = None,
+        *,
+        count: int | None = None,
+        fraction: float | None = None,
+        keep: str = "hard",
+        rule: str = "earlier",
+        within: str | None = None,
+        seed: int = 0,
+        search: str = "auto",
+        recall: float = 0.99,
+        clusters: int | None = None,
+        centroids: Path | Array | None = None,
+        on_invalid: str | None = None,
+    ) -> "Pipeline":
+        """Remove each row whose cosine with a row earlier in priority is above `1 - eps`.
+
+        `eps` is 0.05 unless given. `count` or `fraction` instead keeps exactly that much of the
+        whole input, and removes the highest scores first. Under the `rule` "earlier" a removed row
+        still removes later ones; under "greedy" only kept rows do.
+
+        `keep` is the priority: "hard", "easy", "random", "first", or columns such as
+        "quality:desc,date:asc", ascending unless they say. Only rows that agree in the column
+        `within` are compared.
+
+        `search` is "exact", "probe" (which finds the share `recall`), "cluster" or "auto".
+        `clusters` sets the k of k-means, and `centroids` replaces k-means. `on_invalid` replaces
+        the setting of `read`.
+        """
+        size, eps = choose_size(eps, count, fraction), DEFAULT_EPS if eps is None else eps
+        how = keep, within, seed, search, recall, clusters, _centroids(centroids), rule, size
+        pipeline = self._then(Options(eps, *how))
+        if on_invalid is None:
+            return pipeline
+        require_choice("on_invalid", on_invalid, ON_INVALID)
+        return replace(pipeline, _input=replace(self._input, on_invalid=on_invalid))
+
+    def against(self, reference: Any, eps: float = DEFAULT_EPS) -> "Pipeline":
+        """Remove each row whose cosine with any row of `reference` is above `1 - eps`.
+
+        `reference` is a run, its folder or a selection, whose kept rows count; or an input, as
+        `read` takes it; or a pipeline with no steps. Paths are read, and texts or images embedded,
+        as this pipeline's are. Every pair is covered, and the reference is never changed.
+        """
+        eps = require_share("eps", eps)
+        if isinstance(reference, list | tuple) and any(
+            isinstance(one, Pipeline | Run | Selection) for one in reference
+        ):
+            raise InputError("the reference is a list of runs or pipelines: call against for each")
+        if isinstance(reference, Pipeline):
+            if reference._steps:
+                raise InputError(f"the reference {reference} has steps: run it, and give the run")
+            reference = reference._input
+        elif isinstance(reference, Run):
+            reference = reference.select()
+        elif not isinstance(reference, Selection):
+            from daskdedup.pipeline.start import read
+
+            reference = read(reference)._input.given
+        return self._then(Against(reference, eps))
+
+    def prune(
+        self,
+        keep_fraction: float,
+        method: str = "prototypes",
+        *,
+        seed: int = 0,
+        clusters: int | None = None,
+        centroids: Path | Array | None = None,
+    ) -> "Pipeline":
+        """Cluster the rows that are left afresh, and keep exactly `keep_fraction` of them.
+
+        "prototypes" drops the rows nearest their centroids, and "outliers" the farthest. "even"
+        cuts the largest clusters down to one size, at random. The keywords are those of `dedup`.
+        """
+        clustering = Options(seed=seed, clusters=clusters, centroids=_centroids(centroids))
+        return self._then(Pruning(keep_fraction, method, clustering))
+
+    def extend(self, run: Run | Path) -> "Pipeline":
+        """Append the unseen rows to an earlier run, and deduplicate them with its options.
+
+        Its rows keep their numbers and decisions, and come first in priority. A row is unseen if
+        the run lacks its id or, without ids, did not read its file. The steps before this one see
+        only the unseen rows. The result holds the union, and does not need the earlier folder.
+        """
+        if not isinstance(run, Run) and not is_path(run):
+            raise InputError(f"the run to extend is a {type(run).__name__}: give a run or a folder")
+        if any(isinstance(step, Options | Pruning) for step in self._steps):
+            raise InputError(
+                "extend deduplicates the new rows itself, as the earlier run did: "
+                "leave out the dedup or prune before it"
+            )
+        return self._then(Extend(run.path if isinstance(run, Run) else absolute(run)))
+
+    def plan(self, **where: Unpack[WhereKeywords]) -> "Plan":
+        """Estimate what `run` would do with the same keywords, from the input's shape alone."""
+        from daskdedup.pipeline import driver
+
+        return driver.plan(self._input, self._steps, where_of("plan", where))
+
+    def run(self, folder: Path, *, progress: bool = True, **where: Unpack[WhereKeywords]) -> Run:
+        """Run into `folder`, reusing whatever an earlier run there finished.
+
+        Work goes to `client=` (or a scheduler's address), else to the current client, else to
+        threads in this process. `workers=` or `memory_limit=` (for each worker) starts local
+        processes instead, and `slurm=` (settings, or their YAML file) starts SLURM jobs. `device=`
+        is "auto", "cpu" or "cuda". `performance_report=` names an HTML file for Dask's report.
+        """
+        from daskdedup.pipeline import driver
+
+        folder = absolute(folder, "the run folder")
+        with tidy_parents(folder):
+            driver.run(self._input, self._steps, folder, where_of("run", where), progress)
+        return open_run(folder)
+
+
+def _instead(step: Step) -> str:
+    """What to do with a step that cannot follow extend."""
+    if isinstance(step, Pruning):
+        return "leave it out, or start afresh with dedup and prune over all the rows"
+    if isinstance(step, Options | Extend):
+        return "leave it out, since extend deduplicates the new rows as the earlier run did"
+    return "put it before extend"
+
+
+def _centroids(given: Any) -> Any:
+    if given is None:
+        return None
+    return absolute(given) if is_path(given) else np.array(given)

@@ -1,0 +1,1 @@
+"""What samplers compute ahead and store: weight tables and neighbour plans."""

@@ -1,0 +1,1 @@
+"""Plans of batches of similar rows."""

@@ -1,1 +1,0 @@
-"""One module a stage: plan the units, do one unit."""

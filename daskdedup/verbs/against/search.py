@@ -1,0 +1,202 @@
+"""Against: remove the rows that lie within eps of any row of a reference. Every pair is covered.
+
+A unit holds some of the reference's rows as keys, and streams some of the dataset's past them.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from daskdedup.dedup.estimate.budget import Shape
+from daskdedup.dedup.search.buckets import part_count, slice_count
+from daskdedup.dedup.search.merge import Found, best_matches, file_matches, merge_spans
+from daskdedup.execute.stage import Facts, Runner, fingerprint
+from daskdedup.kernels.arrays import Array
+from daskdedup.kernels.backend import backend
+from daskdedup.kernels.pairs import arrange, home_pairs, place
+from daskdedup.kernels.products import unit_rows
+from daskdedup.kernels.search import match
+from daskdedup.kernels.sketch import cheapest_width, pass_rates, principal_axes, sketch
+from daskdedup.store.arrays import StoredArray
+from daskdedup.store.chunks import Record, join
+from daskdedup.store.dataset import REFERENCE_BLANKS, Dataset, State
+from daskdedup.store.folder import Folder
+from daskdedup.store.layout import Layout
+from daskdedup.store.units import Output, read_record
+
+# Each side gives the axes this many rows, from this many blocks.
+_SAMPLE_ROWS, _SAMPLE_BLOCKS = 1024, 8
+
+
+@dataclass(frozen=True)
+class Matched:
+    """The arrays of `REFERENCE_BLANKS`, over all the references so far. `key` fingerprints them."""
+
+    arrays: dict[str, StoredArray]
+    key: str
+
+
+@dataclass(frozen=True)
+class _Task:
+    dataset: Dataset
+    reference: Dataset
+    eps: float
+    axes: Folder
+    width: int
+    device: str
+
+
+def against(
+    runner: Runner,
+    dataset: Dataset,
+    reference: Dataset,
+    eps: float,
+    number: int,
+    before: Matched | None,
+) -> tuple[Dataset, Matched]:
+    """The rows that are left. `number` counts the references from 0."""
+    key, layout = fingerprint(dataset.key, reference.key, eps), dataset.layout
+    stage, spans = runner.stage("against", key, number, before and before.key), merge_spans(layout)
+    arrays = {n: stage.array(n, layout, blank.dtype.name) for n, blank in REFERENCE_BLANKS.items()}
+    state = stage.array("state", layout, "uint8")
+    if (done := stage.reuse(len(spans))) is None:
+        found = _search(runner, key, dataset, reference, eps)
+        work = partial(_decide, dataset, found, number, before, {**arrays, "state": state})
+        done = stage.run([partial(work, span) for span in spans])
+    alive, key = dataset.alive - done.total("removed"), fingerprint(dataset.key, done.digest)
+    return replace(dataset, state=state, alive=alive, key=key), Matched(arrays, done.digest)
+
+
+def divide(rows: Layout, reference: Layout, capacity: int, slots: int) -> tuple[int, int]:
+    """How many of the reference's blocks a unit holds, and in how many slices the rows pass.
+
+    The larger side is the one shared among cores, since every unit sketches all that it sees.
+    """
+    parts = part_count(reference.rows, capacity, slots if reference.rows > rows.rows else 1)
+    held = max(1, min(capacity // reference.block, math.ceil(reference.blocks / parts)))
+    pairs = rows.rows * min(reference.rows, held * reference.block)
+    slices = max(slice_count(rows.rows, pairs, capacity), slots // len(reference.spans(held)))
+    return held, min(rows.blocks, slices)
+
+
+def _search(
+    runner: Runner, key: str, dataset: Dataset, reference: Dataset, eps: float
+) -> list[Found]:
+    if not dataset.alive or not reference.alive:
+        return []
+    axes = runner.stage("against-axes", key, scratch=True)
+    if (width := axes.run([partial(_axes, dataset, reference, eps)]).facts[0]["width"]) is None:
+        return []
+    widest = max(dataset.vectors.row_bytes, reference.vectors.row_bytes)
+    block = max(dataset.layout, reference.layout, key=lambda layout: layout.block)
+    resources = runner.cluster.resources
+    capacity = Shape(block, dataset.width, widest, 0, 1, width).capacity(resources)
+    # An interrupted run's division is kept, with its finished units, whenever it still fits.
+    packing = runner.stage("against-pack", key, scratch=True)
+    works = [partial(_note, divide(dataset.layout, reference.layout, capacity, resources.slots))]
+    held, slices = packing.run(works, here=True).facts[0]["division"]
+    if held * reference.layout.block > capacity:
+        packing.discard()
+        held, slices = packing.run(works, here=True).facts[0]["division"]
+    task = _Task(dataset, reference, eps, axes.folder, width, runner.cluster.device)
+    stage = runner.stage("against-search", key, held, slices, scratch=True)
+    units = [
+        partial(_compare, task, keys, range(cut, dataset.layout.blocks, slices))
+        for keys in reference.layout.spans(held)
+        for cut in range(slices)
+    ]
+    return [Found(stage.run(units).folder, len(units))]
+
+
+def _note(division: tuple[int, int], output: Output) -> Facts:
+    return {"division": division}
+
+
+def _sample(dataset: Dataset) -> list[Array]:
+    blocks = [block for block in range(dataset.layout.blocks) if len(dataset.living(block))]
+    blocks, parts = blocks[:: len(blocks) // _SAMPLE_BLOCKS + 1], []
+    for block in blocks:
+        living = dataset.living(block)
+        spread = living[:: len(living) * len(blocks) // _SAMPLE_ROWS + 1].copy()
+        parts.append(unit_rows(dataset.vectors.read(block), spread))
+    return parts
+
+
+def _axes(dataset: Dataset, reference: Dataset, eps: float, output: Output) -> Facts:
+    if not all(samples := [_sample(dataset), _sample(reference)]):
+        return {"width": None}
+    sides = [np.concatenate(parts) for parts in samples]
+    # Alternate rows, which is how `pass_rates` tells one side from the other.
+    shape = max(map(len, sides)), dataset.width
+    mixed = np.stack([np.resize(side, shape) for side in sides], axis=1).reshape(-1, shape[1])
+    with threadpool_limits(1):
+        axes, _ = principal_axes(mixed)
+        rates = pass_rates(mixed, axes, eps)
+    output.record({"axes": axes})
+    partners = min(dataset.alive, reference.alive)
+    return {"width": cheapest_width(rates, dataset.width, partners=partners)[0]}
+
+
+def _held(reference: Dataset, span: range) -> tuple[Array, Array]:
+    """The numbers and the vectors of a span's living rows."""
+    living = [reference.living(block) for block in span]
+    vectors = np.empty((sum(map(len, living)), reference.width), reference.vectors.dtype)
+    rows, filled = np.empty(len(vectors), np.int64), 0
+    for block, index in zip(span, living, strict=True):
+        part = slice(filled, filled := filled + len(index))
+        reference.vectors.read(block).take(index, axis=0, out=vectors[part], mode="clip")
+        rows[part] = reference.layout.bounds(block)[0] + index
+    return rows, vectors
+
+
+def _matches(task: _Task, span: range, blocks: range) -> Iterator[Record]:
+    axes, (rows, vectors) = read_record(task.axes)["axes"], _held(task.reference, span)
+    order = rows.astype(np.uint64)[:, None]
+    yield {"row": rows[:0], "score": np.empty(0, "f4"), "partner": rows[:0], "order": order[:0]}
+    if not len(rows):
+        return
+    keys = arrange(sketch(vectors, axes, task.width), order)
+    for block in blocks:
+        if len(living := task.dataset.living(block)):
+            queries = sketch(task.dataset.vectors.read(block), axes, task.width, living)
+            # Later than every key, so that each query meets them all.
+            places = place(keys, (rows[-1] + 1 + living).astype(np.uint64)[:, None])
+            found = match(keys, queries, [home_pairs(keys, places)], task.eps, backend(task.device))
+            yield {
+                "row": task.dataset.layout.bounds(block)[0] + living[found.queries],
+                "score": found.scores,
+                "partner": rows[found.ranks],
+                "order": order[found.ranks],
+            }
+
+
+def _compare(task: _Task, span: range, blocks: range, output: Output) -> Facts:
+    file_matches(join(_matches(task, span, blocks)), task.dataset.layout, output)
+    return {}
+
+
+def _decide(
+    dataset: Dataset,
+    found: Sequence[Found],
+    number: int,
+    before: Matched | None,
+    arrays: dict[str, StoredArray],
+    span: range,
+    output: Output,
+) -> Facts:
+    layout = dataset.layout
+    score, partner = best_matches(found, layout, 1, output.unit)
+    for block in span:
+        part = slice(*(row - layout.bounds(span)[0] for row in layout.bounds(block)))
+        matched = partner[part] >= 0
+        values = np.array(number), partner[part], score[part]
+        for (name, blank), new in zip(REFERENCE_BLANKS.items(), values, strict=True):
+            old = blank if before is None else before.arrays[name].read(block)
+            output.block(arrays[name], block, np.where(matched, new, old))
+        state = np.where(matched, State.REFERENCE, dataset.state.read(block))
+        output.block(arrays["state"], block, state)
+    return {"removed": int(np.count_nonzero(partner >= 0))}
