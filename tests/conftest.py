@@ -1,5 +1,6 @@
 import os
 import signal
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -33,3 +34,12 @@ def tune():
     """Sets the knobs of `tests.tuning` by keyword. The test fails if one had no effect."""
     with Tuning() as tuning:
         yield tuning
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, client):
+    """Runs a pipeline, into a new folder unless given one."""
+    root = tmp_path_factory.mktemp("runs")
+    return lambda pipeline, folder=None: pipeline.run(
+        folder or root / uuid.uuid4().hex, client=client, progress=False
+    )

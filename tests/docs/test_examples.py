@@ -16,8 +16,8 @@ import daskdedup
 from daskdedup import cli
 from tests.docs import files
 from tests.docs.manual import PAGES, ROOT, blocks
+from tests.execute.clusters.slurm.sandbox import running_slurm
 from tests.execute.programs import until
-from tests.execute.slurm.sandbox import running_slurm
 from tests.tuning import current
 
 NOT_RUN = {

@@ -7,7 +7,7 @@ import pytest
 
 from daskdedup import InputError, open_run, open_weight_table, read, weight_table, write_report
 from daskdedup.training import make_loader
-from tests.pipeline.exporting import dedup
+from tests.export.exporting import dedup
 
 
 @pytest.fixture(scope="module")

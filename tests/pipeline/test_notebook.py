@@ -1,4 +1,4 @@
-from tests.pipeline.exporting import dedup
+from tests.export.exporting import dedup
 
 
 def test_notebooks_show_the_counts_and_a_path_as_text(client, tmp_path):

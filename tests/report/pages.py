@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from tests.cases import embeddings, write_parquet
-from tests.pipeline.exporting import ROWS, dedup
+from tests.export.exporting import ROWS, dedup
 
 MARKUP = '</script><img src="http://127.0.0.1:9/x" onerror="window.ran=1"><b>{{ 7*7 }}&amp;'
 IDS = [f"<i>{row}</i>" for row in range(ROWS)]

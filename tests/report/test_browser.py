@@ -5,7 +5,7 @@ import pytest
 
 import daskdedup
 from tests.browser import browser, page  # noqa: F401
-from tests.pipeline.exporting import pixels, write_images
+from tests.export.exporting import pixels, write_images
 from tests.report.pages import IDS, TEXTS, marked_up
 
 pytestmark = pytest.mark.system

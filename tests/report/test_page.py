@@ -13,7 +13,7 @@ from daskdedup.cli import run as cli
 from daskdedup.report import tallies
 from daskdedup.report.thresholds import sweep
 from tests.cases import embeddings, write_parquet
-from tests.pipeline.exporting import dedup, pixels, write_images
+from tests.export.exporting import dedup, pixels, write_images
 from tests.report.pages import marked_up
 
 

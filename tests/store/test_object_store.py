@@ -15,8 +15,8 @@ from daskdedup.results.status import status
 from daskdedup.store.folder import Folder
 from daskdedup.store.lease import Lease
 from tests.cases import decisions, embeddings, write_parquet
-from tests.pipeline.exporting import IDS, write_tar
-from tests.pipeline.exporting import dedup as dedup_local
+from tests.export.exporting import IDS, write_tar
+from tests.export.exporting import dedup as dedup_local
 
 
 @pytest.fixture

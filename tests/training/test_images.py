@@ -10,7 +10,7 @@ from PIL import Image
 import daskdedup
 from daskdedup.errors import InputError
 from daskdedup.training import ImageFolder, make_image_loader
-from tests.formats.test_images import by_torchvisions_rules
+from tests.formats.images.test_listing import by_torchvisions_rules
 
 SIZES = {"ant": 4, "big_cat": 1, "dog": 6}
 

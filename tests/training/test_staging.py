@@ -9,7 +9,7 @@ import pytest
 
 from daskdedup.errors import DaskdedupError, InputError
 from daskdedup.training import stage_archive
-from tests.formats.test_archives import packed
+from tests.formats.tars.test_archives import packed
 
 STAGERS = Path(__file__).with_name("stagers.py")
 

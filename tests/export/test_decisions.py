@@ -9,7 +9,7 @@ import pytest
 from daskdedup import InputError
 from daskdedup.cli import run as cli
 from tests.cases import decisions, embeddings, snapshot
-from tests.pipeline.exporting import IDS, ROWS, dedup, pick
+from tests.export.exporting import IDS, ROWS, dedup, pick
 
 AWKWARD = ["=1+1", "+x", "-2+3", "@SUM(A1)", "\t=1", " =1", "'=1", "-7", "007", 'a,"b"\nc', "é'"]
 NAMES = AWKWARD + IDS[len(AWKWARD) :]

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import daskdedup
 from tests.cases import assert_matches, decisions, embeddings, hard_order, write_parquet
+from tests.dedup.loops import by_loop, circle, lattices, same
 from tests.pipeline.crashing import before_each_mark, stage_of
-from tests.pipeline.loops import by_loop, circle, lattices, same
 from tests.tuning import Tuning
 
 RULES = ("earlier", "greedy")

@@ -18,7 +18,7 @@ from daskdedup import InputError, embed, read
 from daskdedup.cli import run as cli
 from daskdedup.formats.images.listing import list_images
 from tests.cases import command, decisions, embeddings, snapshot, write_parquet
-from tests.pipeline.exporting import IDS, ROWS, dedup, pick, pixels, write_images
+from tests.export.exporting import IDS, ROWS, dedup, pick, pixels, write_images
 from tests.tuning import current
 
 CUTS = {"a/part-2.parquet": (0, 700), "a/part-10.parquet": (700, 700), "b/0.parquet": (700, ROWS)}

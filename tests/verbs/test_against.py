@@ -7,7 +7,7 @@ import daskdedup
 from daskdedup import InputError
 from daskdedup.kernels import reference
 from tests.cases import brute_force, decisions, embeddings, snapshot, write_parquet
-from tests.pipeline.loops import lattices
+from tests.dedup.loops import lattices
 
 
 def assert_matched(found, expected):

@@ -19,7 +19,7 @@ def written(tmp_path, text):
 
 
 def test_the_recipes_file_gives_gpu_workers_and_a_driver_with_no_gpu():
-    settings = load(Path(__file__).parents[3] / "recipes" / "slurm" / "cluster.yaml")
+    settings = load(Path(__file__).parents[4] / "recipes" / "slurm" / "cluster.yaml")
     assert settings.resources("auto") == Resources(8, 2, 64 * 10**9)
     assert settings.job["job_extra_directives"] == ["--gres=gpu:1"]
     assert (settings.driver["queue"], settings.driver["job_extra_directives"]) == ("cpu", [])

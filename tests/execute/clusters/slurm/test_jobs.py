@@ -19,14 +19,14 @@ from daskdedup.execute.clusters.slurm.scripts import places
 from daskdedup.execute.clusters.slurm.settings import load
 from daskdedup.store.folder import Folder
 from tests.cases import COMMAND, assert_same, decisions
+from tests.execute.clusters.slurm.sandbox import running_slurm
 from tests.execute.programs import Program, until
-from tests.execute.slurm.sandbox import running_slurm
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 
 SMALL = {"cores": 1, "memory": "2GB", "gpus": 1, "scheduler_options": {"host": "127.0.0.1"}}
 NEVER = {"job_extra_directives": ["--begin=now+1hour"]}
-RECIPE = Path(__file__).parents[3] / "recipes" / "slurm"
+RECIPE = Path(__file__).parents[4] / "recipes" / "slurm"
 
 # Prints whether a client gets in: with no TLS, with keys of its own, and with the run's keys.
 KNOCK = """

@@ -4,8 +4,8 @@ import torch
 from safetensors.torch import save_file
 
 from daskdedup.ingest.source import open_source
+from tests.formats.arrays.test_arrays import Trap
 from tests.formats.inputs import IDS, VECTORS, assert_reads, assert_refused, vectors_of
-from tests.formats.test_arrays import Trap
 
 TENSOR = torch.from_numpy(VECTORS)
 TYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int8]

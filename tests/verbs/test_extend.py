@@ -12,7 +12,7 @@ import daskdedup
 from daskdedup import InputError
 from daskdedup.results.status import status
 from tests.cases import assert_matches, assert_same, decisions, embeddings, snapshot, write_parquet
-from tests.pipeline.loops import by_loop, same
+from tests.dedup.loops import by_loop, same
 
 
 def part(found, rows):

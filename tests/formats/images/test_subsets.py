@@ -3,7 +3,7 @@ import pytest
 from daskdedup.errors import InputError
 from daskdedup.formats.images.listing import list_images
 from daskdedup.formats.images.subsets import read_subset
-from tests.formats.test_images import touch
+from tests.formats.images.test_listing import touch
 
 NAMES = [
     "big_cat/0.jpg",

@@ -8,7 +8,7 @@ import pytest
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
 from daskdedup import InputError
-from tests.pipeline.exporting import dedup, pick, sample, write_tar
+from tests.export.exporting import dedup, pick, sample, write_tar
 from tests.tuning import Tuning
 
 ROWS = 1100  # Two blocks.

@@ -7,7 +7,7 @@ import daskdedup
 from daskdedup import streams
 from daskdedup.results import groups
 from tests.cases import decisions, embeddings
-from tests.pipeline.loops import circle
+from tests.dedup.loops import circle
 
 
 def followed(found):

@@ -8,7 +8,7 @@ import pytest
 
 from daskdedup import InputError, write_report
 from tests.cases import embeddings, snapshot
-from tests.pipeline.exporting import dedup, pick
+from tests.export.exporting import dedup, pick
 
 ROWS = 200
 
