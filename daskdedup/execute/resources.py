@@ -7,6 +7,7 @@ from dask.utils import parse_bytes
 from distributed import Client
 from distributed.system import MEMORY_LIMIT
 
+from daskdedup.arguments import require_whole
 from daskdedup.errors import InputError
 
 # Left to themselves, local workers share this much of the machine's memory.
@@ -44,8 +45,8 @@ def memory_bytes(limit: str | int, name: str = "the memory limit") -> int:
 
 def local_resources(workers: int | None, memory_limit: str | int | None) -> Resources:
     """Every core of this machine, divided among the workers."""
-    if workers is not None and (not isinstance(workers, int) or workers < 1):
-        raise InputError(f"workers is {workers!r}: give a whole number of at least 1")
+    if workers is not None:
+        require_whole("workers", workers, 1, kind=int, bools=True)
     total = int(_MEMORY_SHARE * MEMORY_LIMIT)
     if memory_limit is None:
         count = workers or 1

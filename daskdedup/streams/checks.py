@@ -1,14 +1,14 @@
-"""Turn users' arguments into plain integers and arrays, or refuse them."""
+"""What streams and samplers take for a count, a seed, or one value a row."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from daskdedup.arguments import require_whole, to_numpy
 from daskdedup.errors import InputError
 
 # Leaves room in an int64 for a position plus a window of steps, or a row plus an offset.
@@ -16,28 +16,19 @@ LIMIT = 2**62
 
 
 def whole(name: str, value: Any, low: int = 0, high: int = LIMIT) -> int:
-    """`value` as an int from `low` to `high`. A whole float such as 1e9 passes."""
+    """Read a count or a position, which may be a whole float such as 1e9, or a tensor."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     try:
         number = operator.index(value)
     except TypeError:
         raise InputError(f"{name} is {value!r}: give a whole number") from None
-    if not low <= number <= high:
-        span = f"from {low} to {'2**62' if high == LIMIT else high}"
-        raise InputError(f"{name} is {number}: give a whole number {span}")
-    return number
+    return require_whole(name, number, low, high, most_text="2**62" if high == LIMIT else str(high))
 
 
 def seed_number(value: Any) -> int:
     """A seed: any signed or unsigned 64-bit integer."""
     return whole("seed", value, -(2**63), 2**64 - 1)
-
-
-def one_of(name: str, value: Any, choices: Sequence[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} is {value!r}: choose from {', '.join(map(repr, choices))}")
-    return value
 
 
 def refuse_selection(name: str, value: Any) -> None:
@@ -48,11 +39,7 @@ def refuse_selection(name: str, value: Any) -> None:
 
 def vector(name: str, values: Any) -> NDArray[Any]:
     """A list, array, tensor (on any device) or Zarr array as a one-dimensional NumPy array."""
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        if values.is_floating_point():
-            values = values.double()  # NumPy has no bfloat16
-        values = values.numpy()
+    values = to_numpy(values, "double")
     try:
         array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from daskdedup.arguments import require_choice
 from daskdedup.errors import InputError
-from daskdedup.streams.checks import one_of, seed_number, whole
+from daskdedup.streams.checks import seed_number, whole
 from daskdedup.streams.hashing import Words, exponential, key, scramble, uniform
 from daskdedup.streams.nodes import WINDOW, Indices, Node, fold
 from daskdedup.streams.permutation import permute
@@ -32,7 +33,7 @@ def weighted(weights: Any, size: int | None, seed: int = 0, method: str = "indep
     [0, 2, 2, 2]
     """
     kinds = {kind.method: kind for kind in (Independent, Even, Distinct)}
-    kind = kinds[one_of("method", method, list(kinds))]
+    kind = kinds[require_choice("method", method, list(kinds), quoted=True)]
     count = None if size is None and kind is Independent else whole("size", size)
     table = tabulate(weights)
     if kind is Distinct and (count or 0) > table.survey.positives:

@@ -10,9 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from daskdedup.arguments import require_choice
 from daskdedup.errors import InputError
 from daskdedup.streams import splits
-from daskdedup.streams.checks import LIMIT, one_of, refuse_selection, seed_number, whole
+from daskdedup.streams.checks import LIMIT, refuse_selection, seed_number, whole
 from daskdedup.streams.draws import search
 from daskdedup.streams.hashing import Words, key, multiply_high, scramble, uniform
 from daskdedup.streams.nodes import (
@@ -57,7 +58,7 @@ def mix(
     >>> list(mix([arange(2), arange(9).offset(10)], [1, 1], size=6, method="round_robin"))
     [0, 10, 1, 11, 0, 12]
     """
-    one_of("method", method, METHODS)
+    require_choice("method", method, METHODS, quoted=True)
     if isinstance(streams, Stream) or not isinstance(streams, Iterable):
         raise InputError(f"streams is {streams!r}: give a list of streams")
     sources, table = list(streams), tabulate(weights)

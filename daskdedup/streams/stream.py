@@ -10,8 +10,9 @@ from typing import Any, SupportsIndex, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from daskdedup.arguments import require_choice
 from daskdedup.errors import InputError
-from daskdedup.streams.checks import LIMIT, one_of, refuse_selection, seed_number, vector, whole
+from daskdedup.streams.checks import LIMIT, refuse_selection, seed_number, vector, whole
 from daskdedup.streams.nodes import ABSENT, REMAINDERS, Indices, Listed, Node, Range
 from daskdedup.streams.tables import HeldTable
 from daskdedup.streams.views import Batch, Offset, Pinned, Repeat, Shard, Shuffle, Slice
@@ -94,7 +95,14 @@ class Stream:
         """
         world = whole("world", world, 1)
         rank = whole("rank", rank, high=world - 1)
-        return Stream(Shard(self._node, rank, world, one_of("remainder", remainder, REMAINDERS)))
+        return Stream(
+            Shard(
+                self._node,
+                rank,
+                world,
+                require_choice("remainder", remainder, REMAINDERS, quoted=True),
+            )
+        )
 
     def is_padding(self, positions: ArrayLike | None = None) -> NDArray[np.bool_]:
         """True where a position (by default, each one) only fills up a shard or a batch.

@@ -12,9 +12,10 @@ import torch.distributed as dist
 from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import DistributedSampler
 
+from daskdedup.arguments import require_choice
 from daskdedup.errors import InputError
 from daskdedup.streams import Stream
-from daskdedup.streams.checks import one_of, refuse_selection, seed_number, whole
+from daskdedup.streams.checks import refuse_selection, seed_number, whole
 from daskdedup.streams.nodes import REMAINDERS, Node
 from daskdedup.streams.views import Shard
 from daskdedup.training.checkpoint import Checkpoint, read_checkpoint
@@ -54,7 +55,7 @@ class StreamSampler(DistributedSampler[Any]):
                 "streams.arange(len(dataset)).shuffle(seed=0) or streams.of(rows)"
             )
         self.seed = seed_number(seed)
-        self.remainder = one_of("remainder", remainder, REMAINDERS)
+        self.remainder = require_choice("remainder", remainder, REMAINDERS, quoted=True)
         self.drop_last = remainder == "drop"
         self._source = stream._node.reseeded(self.seed) if self.seed else stream._node
         self._world = None if num_replicas is None else whole("num_replicas", num_replicas, 1)

@@ -6,10 +6,11 @@ import itertools
 from typing import Any
 
 from daskdedup import streams
+from daskdedup.arguments import require_choice
 from daskdedup.errors import InputError
 from daskdedup.paths import is_path
 from daskdedup.store.tables import open_weight_table
-from daskdedup.streams.checks import one_of, whole
+from daskdedup.streams.checks import whole
 from daskdedup.streams.weights import Floats, tabulate
 from daskdedup.training.sampler import StreamSampler
 
@@ -101,7 +102,7 @@ class MixtureSampler(StreamSampler):
         remainder: str | None = None,
         drop_last: bool = False,
     ) -> None:
-        one_of("method", method, ("even", "independent"))
+        require_choice("method", method, ("even", "independent"), quoted=True)
         if not hasattr(dataset, "datasets"):
             raise InputError(
                 f"dataset is a {type(dataset).__name__}, which has no `datasets`: "

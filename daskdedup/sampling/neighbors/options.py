@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from daskdedup.arguments import require_choice, to_numpy
 from daskdedup.errors import InputError
-from daskdedup.streams.checks import one_of, seed_number, vector, whole
+from daskdedup.streams.checks import seed_number, vector, whole
 
 MODES = ("cover", "anchors")
 
@@ -44,7 +45,7 @@ def plan_options(
             f"candidates is {candidates}, and a batch of {batch_size} is drawn from them: "
             f"give at least {batch_size}"
         )
-    if one_of("mode", mode, MODES) == "anchors" and rows < batch_size:
+    if require_choice("mode", mode, MODES, quoted=True) == "anchors" and rows < batch_size:
         raise InputError(
             f'{rows} rows give no batch of {batch_size}: lower batch_size, or use mode="cover"'
         )
@@ -60,10 +61,7 @@ def as_vectors(given: Any) -> NDArray[Any]:
             raise InputError(
                 f"cannot map {given} ({error}): give a .npy file or an array"
             ) from None
-    if hasattr(given, "detach"):
-        given = given.detach().cpu()
-        # NumPy has no bfloat16.
-        given = (given.float() if "bfloat" in str(given.dtype) else given).numpy()
+    given = to_numpy(given, "float" if "bfloat" in str(getattr(given, "dtype", "")) else None)
     try:
         array = given if isinstance(given, np.memmap) else np.asarray(given)
     except (TypeError, ValueError) as error:

@@ -1,6 +1,7 @@
 """The SLURM file: `jobs`, `gpus`, `driver` and the keywords of dask-jobqueue's `SLURMCluster`."""
 
 import difflib
+import functools
 import inspect
 import os
 import re
@@ -14,6 +15,7 @@ from dask_jobqueue.core import Job
 from dask_jobqueue.slurm import SLURMJob
 from distributed import Security
 
+from daskdedup.arguments import require_whole
 from daskdedup.errors import InputError
 from daskdedup.execute.clusters.dashboard import PRIVATE_ADDRESS
 from daskdedup.execute.resources import GPU_THREADS, Resources, memory_bytes
@@ -42,6 +44,7 @@ _LINES = ("queue", "account", "walltime", "job_name", "job_mem", "interface", "s
 _FOLDERS = ("log_directory", "local_directory", "shared_temp_directory")
 # What the driver's job asks for, unless `driver` says otherwise.
 _DRIVER_SIZE = {"cores": 1, "memory": "4GB", "job_cpu": None, "job_mem": None}
+_count = functools.partial(require_whole, kind=int)
 
 
 @dataclass(frozen=True)
@@ -113,12 +116,6 @@ def _keywords(name: str, given: Any, known: set[str]) -> dict[str, Any]:
         if value is not None:
             keywords[_RENAMED.get(word, word)] = value
     return keywords
-
-
-def _count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise InputError(f"{name} is {value!r}: give a whole number of at least {least}")
-    return value
 
 
 def _job(given: Mapping[str, Any]) -> dict[str, Any]:
