@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
-import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -18,6 +16,7 @@ from dask.base import compute
 from dask.delayed import delayed
 from distributed import Client, get_client
 
+from daskdedup.atomic import building
 from daskdedup.errors import InputError
 from daskdedup.paths import absolute, is_url
 from daskdedup.store import tables
@@ -70,7 +69,13 @@ def weight_table(
 
     totals = each(_totals, [(survey.exponent,)] * len(units))
     befores = list(itertools.accumulate(itertools.chain(*totals), initial=0.0))
-    with tidy_parents(str(target)), _building(target) as partial:
+    with (
+        tidy_parents(str(target)),
+        building(target, already_built=lambda: _existing(target) is not None) as path,
+    ):
+        partial = Path(path)
+        with writing(str(target)):
+            partial.mkdir(parents=True)
         tables.allocate_weight_table(partial, survey.rows)
         plans = [
             (partial, survey.exponent, befores[number * UNIT_BLOCKS], _digests(seen))
@@ -79,23 +84,6 @@ def weight_table(
         each(_write, plans)
         tables.seal_weight_table(partial, survey)
     return _matching(tables.open_weight_table(target), survey, target)
-
-
-@contextlib.contextmanager
-def _building(target: Path) -> Iterator[Path]:
-    """A folder beside the target that is renamed, so that no reader ever finds half a table."""
-    partial = target.with_name(f".{target.name}.partial-{uuid.uuid4().hex}")
-    with writing(str(target)):
-        partial.mkdir(parents=True)
-    try:
-        yield partial
-        try:
-            partial.rename(target)
-        except OSError:
-            if _existing(target) is None:  # otherwise another process finished first
-                raise
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _existing(target: Path) -> WeightTable | None:

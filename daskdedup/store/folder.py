@@ -6,27 +6,21 @@ import io
 import json
 import mmap
 import os
-import re
 import shutil
-import uuid
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Any
 
+from daskdedup.atomic import PARTIAL as PARTIAL
+from daskdedup.atomic import is_partial as is_partial
+from daskdedup.atomic import new_file
 from daskdedup.errors import InputError
 from daskdedup.paths import filesystem, is_url, nearest_existing
 
-#: Ends the name of a file that is still being written.
-PARTIAL = ".partial"
-_TEMPORARY = re.compile(r"\..*\.[0-9a-f]{12}" + re.escape(PARTIAL), re.DOTALL)
 # Larger local files are mapped, which saves copying them out of the page cache.
 _MAPPED_BYTES = 1 << 20
 _UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EISDIR, errno.ENOTDIR, errno.EEXIST)
-
-
-def is_partial(name: str) -> bool:
-    """Whether `Folder.create` made this name for a file that it had not finished."""
-    return _TEMPORARY.fullmatch(name) is not None
 
 
 @dataclass(frozen=True)
@@ -72,31 +66,16 @@ class Folder:
             mapped = mmap.mmap(file.fileno(), stop - page, access=mmap.ACCESS_READ, offset=page)
             return memoryview(mapped)[start - page :]
 
-    @contextlib.contextmanager
-    def create(self, name: str, exclusive: bool = False) -> Iterator[IO[bytes]]:
+    def create(self, name: str, exclusive: bool = False) -> AbstractContextManager[IO[bytes]]:
         """A file that takes its name only when the block ends without error.
 
         With `exclusive`, FileExistsError is raised if the name is taken.
         """
         target = self.locate(name)
         if not self.local:
-            with _upload(target, exclusive) as file:
-                yield file
-            return
-        parent, base = os.path.split(target)
-        os.makedirs(parent, exist_ok=True)
-        temporary = os.path.join(parent, f".{base[:64]}.{uuid.uuid4().hex[:12]}{PARTIAL}")
-        try:
-            with open(temporary, "wb") as file:
-                yield file
-            (_link if exclusive else os.replace)(temporary, target)
-        except OSError as error:
-            if error.filename in (None, temporary) and error.errno:
-                raise OSError(error.errno, error.strerror, target) from None
-            raise
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(temporary)
+            return _upload(target, exclusive)
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        return new_file(target, exclusive)
 
     def read_json(self, name: str) -> Any:
         """The file's value, or None if it is missing or not JSON."""
@@ -191,17 +170,6 @@ def size_text(size: float) -> str:
         if size >= 10**power:
             return f"{size / 10**power:.1f}".removesuffix(".0") + f" {unit}"
     return f"{size / 1000:.0f} kB" if size >= 1000 else f"{size:.0f} B"
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except FileExistsError:
-        raise
-    except OSError:
-        # No hard links here (FAT, some network mounts): take the name first, then fill it.
-        open(target, "xb").close()
-        os.replace(source, target)
 
 
 @contextlib.contextmanager

@@ -16,8 +16,9 @@ from typing import Any, Self
 
 import psutil
 
+from daskdedup.atomic import is_partial
 from daskdedup.errors import DaskdedupError, InputError
-from daskdedup.store.folder import Folder, is_partial
+from daskdedup.store.folder import Folder
 
 LEASES = "lease"
 HEARTBEAT_SECONDS = 2.0

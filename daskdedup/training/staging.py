@@ -15,6 +15,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from daskdedup.atomic import PARTIAL, building
 from daskdedup.errors import DaskdedupError, InputError
 from daskdedup.formats.tars.archives import unpack
 from daskdedup.paths import absolute, is_url, require_path
@@ -116,14 +117,12 @@ def _stage(tree: Path, source: Path, identity: dict[str, Any]) -> None:
         # A lock may not reach other hosts, so what they have begun is left alone.
         prefix = f".{tree.name}.{socket.gethostname()}."
         if held:
-            for abandoned in tree.parent.glob(f"{glob.escape(prefix)}{'?' * 32}.partial"):
+            for abandoned in tree.parent.glob(f"{glob.escape(prefix)}{'?' * 32}{PARTIAL}"):
                 shutil.rmtree(abandoned, ignore_errors=True)
         else:
             warnings.warn(f"{tree.parent} has no file locks: each rank unpacks", stacklevel=3)
         try:
-            _unpack_as(
-                tree, tree.with_name(f"{prefix}{uuid.uuid4().hex}.partial"), source, identity
-            )
+            _unpack_as(tree, f"{prefix}{uuid.uuid4().hex}{PARTIAL}", source, identity)
         except (InputError, OSError) as caught:
             error = _disk_error(caught, source, tree) if isinstance(caught, OSError) else caught
             failure = {
@@ -136,19 +135,12 @@ def _stage(tree: Path, source: Path, identity: dict[str, Any]) -> None:
             raise error from None
 
 
-def _unpack_as(tree: Path, partial: Path, source: Path, identity: dict[str, Any]) -> None:
-    try:
-        partial.mkdir()
-        unpack(str(source), str(partial))
-        (partial / _MARK).unlink(missing_ok=True)
-        (partial / _MARK).write_text(json.dumps(identity))
-        try:
-            partial.rename(tree)
-        except OSError:
-            if not _is_staged(tree, source, identity):  # Otherwise another host was quicker.
-                raise
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+def _unpack_as(tree: Path, name: str, source: Path, identity: dict[str, Any]) -> None:
+    with building(tree, name=name, already_built=lambda: _is_staged(tree, source, identity)) as new:
+        os.mkdir(new)
+        unpack(str(source), new)
+        Path(new, _MARK).unlink(missing_ok=True)
+        Path(new, _MARK).write_text(json.dumps(identity))
 
 
 def _failure(lock: Path) -> Any:
