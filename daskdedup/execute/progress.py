@@ -3,9 +3,10 @@
 import contextlib
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+
+from daskdedup.errors import say, warn
 
 # A stage that is still going says so this often in a log.
 _LINE_SECONDS = 10.0
@@ -22,16 +23,11 @@ class Progress:
 
     def say(self, message: str) -> None:
         if self.shown:
-            # A closed terminal must not end a run.
-            with contextlib.suppress(OSError):
-                print(message, file=sys.stderr, flush=True)
+            say(message)
 
     def warn(self, message: str) -> None:
-        """Unlike progress, a warning is never hidden."""
-        if self.shown:
-            self.say(f"warning: {message}")
-        else:
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        """Warn the user, also where progress is hidden."""
+        warn(message, line=self.shown, stacklevel=2)
 
     def stage(self, name: str, units: int) -> contextlib.AbstractContextManager[Advance]:
         """Show one stage for the length of a `with` block."""

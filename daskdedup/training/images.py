@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from daskdedup.errors import InputError
+from daskdedup.errors import InputError, warn
 
 if TYPE_CHECKING:
     from daskdedup.pipeline.selection import Selection
@@ -125,9 +124,10 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
         trained = sorted(entry.name for entry in os.scandir(train) if entry.is_dir())
         if trained[: len(self.classes)] != self.classes:
             odd = sorted(set(trained) ^ set(self.classes))[:3]
-            warnings.warn(
+            warn(
                 f"{self.root} and {train} differ in class folders such as {odd}, so their labels "
                 "disagree: add the missing folders, and pass allow_empty=True",
+                UserWarning,
                 stacklevel=3,
             )
 

@@ -11,12 +11,11 @@ import re
 import shutil
 import socket
 import uuid
-import warnings
 from pathlib import Path
 from typing import Any
 
 from daskdedup.atomic import PARTIAL, building
-from daskdedup.errors import DaskdedupError, InputError
+from daskdedup.errors import DaskdedupError, InputError, warn
 from daskdedup.formats.tars.archives import unpack
 from daskdedup.paths import absolute, is_url, require_path
 from daskdedup.store.locks import locked
@@ -120,7 +119,7 @@ def _stage(tree: Path, source: Path, identity: dict[str, Any]) -> None:
             for abandoned in tree.parent.glob(f"{glob.escape(prefix)}{'?' * 32}{PARTIAL}"):
                 shutil.rmtree(abandoned, ignore_errors=True)
         else:
-            warnings.warn(f"{tree.parent} has no file locks: each rank unpacks", stacklevel=3)
+            warn(f"{tree.parent} has no file locks: each rank unpacks", UserWarning, stacklevel=3)
         try:
             _unpack_as(tree, f"{prefix}{uuid.uuid4().hex}{PARTIAL}", source, identity)
         except (InputError, OSError) as caught:

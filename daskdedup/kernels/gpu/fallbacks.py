@@ -1,7 +1,8 @@
 """A worker's retreats to a slower kernel, kept so that a driver elsewhere can tell the user."""
 
 import threading
-import warnings
+
+from daskdedup import errors
 
 # Each message, and whether it holds for as long as this process lives.
 _NOTED: dict[str, bool] = {}
@@ -11,7 +12,7 @@ _NOTING = threading.Lock()
 def warn(message: str, lasting: bool = True) -> None:
     with _NOTING:
         _NOTED[message] = lasting
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    errors.warn(message, stacklevel=2)
 
 
 def collect() -> list[str]:
