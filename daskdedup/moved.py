@@ -14,16 +14,18 @@ from typing import Any
 #: For each module of release 0.1.0 that has gone, the module that has its names now.
 MOVED = {
     "execute.cluster": "execute.clusters.choice",
-    "pipeline.opening": "verbs.read",
-    "pipeline.raw_input": "embedding.job",
-    "pipeline.result": "results.result",
+    "pipeline.opening": "pipeline.pickles",
+    "pipeline.planning": "dedup.plan",
+    "pipeline.raw_input": "pipeline.pickles",
+    "pipeline.result": "pipeline.pickles",
+    "pipeline.steps": "pipeline.pickles",
     "pipeline.storing": "embedding.write_store",
     "pipeline.verbs": "pipeline.chain",
     "stages": "dedup",
     "stages.embed_store": "embedding.store",
     "stages.neighbors_files": "sampling.neighbors.files",
     "stages.neighbors_options": "sampling.neighbors.options",
-    "stages.options": "dedup.options",
+    "stages.options": "pipeline.pickles",
     "stages.plan": "dedup.plan",
     "stages.weights": "sampling.weights",
 }

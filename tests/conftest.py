@@ -5,8 +5,12 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from daskdedup.execute.clusters.choice import Where, choose
 from daskdedup.execute.clusters.local import local_client
+from daskdedup.execute.progress import Progress
 from daskdedup.execute.resources import Resources
+from daskdedup.execute.stage import Runner
+from daskdedup.store.folder import Folder
 from tests.tuning import Tuning
 
 # A shell starts background jobs with Ctrl-C ignored, which the tests' programs would inherit.
@@ -43,3 +47,11 @@ def run(tmp_path_factory, client):
     return lambda pipeline, folder=None: pipeline.run(
         folder or root / uuid.uuid4().hex, client=client, progress=False
     )
+
+
+@pytest.fixture
+def runner(tmp_path, client):
+    """Runs stages one by one, into a new folder."""
+    root, progress = Folder(str(tmp_path)), Progress(False)
+    with choose(Where(client), progress) as launch, launch.start(root, []) as cluster:
+        yield Runner(root, cluster, progress)

@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from daskdedup.cli.cluster import cluster_options, take_cluster
 from daskdedup.cli.inputs import input_options, take_input
-from daskdedup.errors import InputError
+from daskdedup.errors import InputError, warn
 
 if TYPE_CHECKING:
     from daskdedup.pipeline.chain import Pipeline
@@ -76,7 +76,7 @@ def dedup(
     doubts = _doubts(out, flags)
     pipeline = _with_steps(take_input(flags, inputs), flags)
     for doubt in doubts:
-        click.echo(f"warning: {doubt}", err=True)
+        warn(doubt, line=True)
     if dry_run:
         from daskdedup.dedup.plan import Plan
         from daskdedup.execute.clusters.choice import Where
@@ -89,7 +89,7 @@ def dedup(
     run = pipeline.run(out, **where)
     summary = run.summary
     for warning in summary["warnings"] if as_json else ():
-        click.echo(f"warning: {warning}", err=True)
+        warn(warning, line=True)
     click.echo(json.dumps(summary) if as_json else str(run))
 
 
@@ -113,7 +113,7 @@ def _is_given(name: str) -> bool:
 
 
 def _with_steps(pipeline: "Pipeline", flags: dict[str, Any]) -> "Pipeline":
-    """`flags` holds those of the steps, and no others."""
+    """The pipeline with the steps that `flags` asks for. No other flags are left in it."""
     from daskdedup.arguments import require_share
     from daskdedup.dedup.options import DEFAULT_EPS
 
@@ -136,12 +136,12 @@ def _with_steps(pipeline: "Pipeline", flags: dict[str, Any]) -> "Pipeline":
 
 def _earlier_eps(folder: str, flags: dict[str, Any]) -> float:
     """The eps of the run to extend. Any flag that is given must agree with that run."""
-    from daskdedup.pipeline.run import open_run
+    from daskdedup.results.result import open_result
     from daskdedup.verbs.extend.verb import earlier_options
 
-    result = open_run(folder)._result
+    result = open_result(folder)
     options = earlier_options(result)
-    own = {**vars(options), "clusters": result.manifest["dedups"][-1]["clusters"]}
+    own = {**vars(options), "clusters": result.manifest.dedups[-1].clusters}
     for name, value in flags.items():
         if _is_given(name) and value != own.get(name):
             had = "" if own.get(name) is None else f" ({own[name]})"

@@ -7,6 +7,7 @@ import click
 
 from daskdedup.cli.cluster import cluster_options, take_cluster
 from daskdedup.cli.inputs import raw_input, raw_options
+from daskdedup.errors import warn
 
 
 @click.command(context_settings={"show_default": True})
@@ -28,7 +29,7 @@ def embed(sources: tuple[str, ...], out: str, dry_run: bool, as_json: bool, **fl
 
     summary = write_store(raw_input(sources, **flags)._input, out, Where(**where), dry_run)
     for warning in summary.get("warnings", ()):
-        click.echo(f"warning: {warning}", err=True)
+        warn(warning, line=True)
     click.echo(json.dumps(summary) if as_json else _describe(summary))
 
 

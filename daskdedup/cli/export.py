@@ -64,7 +64,7 @@ def export(
     Records keep their format: tables go to a file or a folder, images to a folder of links, and
     WebDataset tars to a folder of tars. The same command resumes an interrupted export.
     """
-    from daskdedup.export.decisions import export as write
+    from daskdedup.export.request import export as write
     from daskdedup.pipeline.run import open_run
 
     selection = open_run(run).select(eps[0] if eps else None, count=count, fraction=fraction)
@@ -74,7 +74,15 @@ def export(
         return
     source, several = [path for path in dataset if path] or bool(dataset), len(set(eps)) > 1
     written = write(
-        selection, output, rows, eps if several else None, columns, source, shards, True, where
+        selection._selected,
+        output,
+        rows,
+        eps if several else None,
+        columns,
+        source,
+        shards,
+        True,
+        where,
     )
     click.echo(
         f"Wrote {output}: {written.count:,} {written.kind} "

@@ -13,11 +13,12 @@ from functools import partial
 import numpy as np
 
 from daskdedup.dedup.clustering.priority import KEY, QUERY, Corpus
-from daskdedup.dedup.recall.calibrate import Calibration, all_visits
+from daskdedup.dedup.recall.calibrate import all_visits
 from daskdedup.dedup.search.compare import Search, capacity_for, hold, search, sketched
-from daskdedup.dedup.search.merge import Found, Merge
+from daskdedup.dedup.search.merge import Merge, Prior, Scores
 from daskdedup.dedup.search.roles import Casting, cast
-from daskdedup.execute.stage import Facts, Runner, fingerprint
+from daskdedup.execute.shuffle import Shuffled
+from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.greedy import survive
 from daskdedup.kernels.pairs import by_priority
@@ -48,20 +49,26 @@ class _Open:
         return alive & self.corpus.having(QUERY, block)
 
 
-def against_survivors(
-    runner: Runner, task: Search, calibration: Calibration | None, state: StoredArray, key: str
-) -> list[Found]:
-    """The matches of removed rows with kept ones. `state` is the result of the rule `earlier`."""
+def only_kept_remove(runner: Runner, task: Search, searched: Scores, prior: Prior = None) -> Scores:
+    """The scores under the greedy rule, from those of a search under the rule "earlier"."""
+    key = searched.done.digest
+    merge = Merge(runner.stage("greedy", task.key, key), task.corpus, task.eps, prior=prior)
+    return merge.finished() or merge.run(_against_survivors(runner, task, searched.state, key))
+
+
+def _against_survivors(
+    runner: Runner, task: Search, state: StoredArray, key: str
+) -> list[Shuffled]:
+    """The matches of removed rows with kept ones."""
     pairs = task.eps, task.exact, task.margin
 
-    def compare(corpus: Corpus) -> list[Found]:
-        own = fingerprint(corpus.key, *pairs)
-        return search(runner, own, replace(task, corpus=corpus), calibration)
+    def compare(corpus: Corpus) -> list[Shuffled]:
+        return search(runner, replace(task, corpus=corpus))
 
-    def merged(corpus: Corpus, found: list[Found]) -> tuple[_Open, int, str]:
-        stage = runner.stage("round", corpus.key, key, pairs, scratch=True)
-        scores, done = Merge(corpus, task.eps).run(stage, lambda: found)
-        return _Open(corpus, scores.state), corpus.queries - done.total("found"), done.digest
+    def merged(corpus: Corpus, found: list[Shuffled]) -> tuple[_Open, int, str]:
+        merge = Merge(runner.stage("round", corpus.key, key, pairs, scratch=True), corpus, task.eps)
+        scores = merge.finished() or merge.run(found)
+        return _Open(corpus, scores.state), corpus.queries - scores.found, scores.done.digest
 
     room, before = max(1, capacity_for(runner, task) // 2), np.inf
     corpus = cast(runner, task.corpus, partial(_first_roles, _Open(task.corpus, state)), key)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from daskdedup.arguments import require_choice, require_share, require_whole
 from daskdedup.errors import InputError
+from daskdedup.results.selected import Size
 
 PRIORITIES = ("hard", "easy", "random", "first")
 RULES = ("earlier", "greedy")
-PRUNINGS = ("prototypes", "outliers", "even")
 DEFAULT_EPS = 0.05
 SEARCHES = ("auto", "exact", "probe", "cluster")
 
@@ -20,7 +20,7 @@ class SortKey(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """`centroids` is an array, or the absolute path of a .npy file. A `size` overrides `eps`."""
+    """How to deduplicate. `Pipeline.dedup` explains each option."""
 
     eps: float = DEFAULT_EPS
     keep: str = "hard"
@@ -29,9 +29,11 @@ class Options:
     search: str = "auto"
     recall: float = 0.99
     clusters: int | None = None
+    #: An array, or the absolute path of a .npy file.
     centroids: Any = None
     rule: str = "earlier"
-    size: "Size | None" = None
+    #: Overrides `eps`.
+    size: Size | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "eps", require_share("eps", self.eps))
@@ -55,49 +57,14 @@ class Options:
             object.__setattr__(self, "clusters", require_whole("clusters", self.clusters, 1))
 
     @property
+    def side_files(self) -> tuple[str, ...]:
+        return (self.centroids,) if isinstance(self.centroids, str) else ()
+
+    @property
     def columns(self) -> list[str]:
         """The metadata columns that the options name."""
         label = [] if self.within is None else [self.within]
         return label + [key.column for key in sort_keys(self.keep)]
-
-
-@dataclass(frozen=True)
-class Size:
-    """How much of the whole input to keep: a `count` or a `fraction`, never both."""
-
-    count: int | None
-    fraction: float | None
-
-    def __str__(self) -> str:
-        return f"count={self.count}" if self.fraction is None else f"fraction={self.fraction}"
-
-    def of(self, rows: int) -> int:
-        """A fraction is rounded to the nearest row."""
-        return (self.count or 0) if self.fraction is None else round(self.fraction * rows)
-
-
-@dataclass(frozen=True, eq=False)
-class Pruning:
-    """Of `clustering`, only the seed and the clusters or centroids count."""
-
-    keep_fraction: float
-    method: str
-    clustering: Options
-
-    def __post_init__(self) -> None:
-        share = require_share("keep_fraction", self.keep_fraction)
-        object.__setattr__(self, "keep_fraction", share)
-        require_choice("method", self.method, PRUNINGS)
-
-
-def choose_size(eps: Any, count: Any, fraction: Any) -> Size | None:
-    """The size asked for, if any. At most one of the three may be given."""
-    values = {"eps": eps, "count": count, "fraction": fraction}
-    if len(given := [name for name, value in values.items() if value is not None]) > 1:
-        raise InputError(f"give one of eps, count and fraction, not {' and '.join(given)}")
-    if count is not None:
-        return Size(require_whole("count", count, 0), None)
-    return None if fraction is None else Size(None, require_share("fraction", fraction))
 
 
 def sort_keys(keep: str) -> list[SortKey]:

@@ -1,21 +1,19 @@
 """A run's plan: an estimate from the input's shape, made before any row is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from daskdedup.dedup.clustering import fit
 from daskdedup.dedup.estimate import costs
 from daskdedup.dedup.estimate.budget import Shape
 from daskdedup.dedup.search.buckets import (
     MOST_DIRECT,
-    copy_count,
     part_count,
     slice_count,
     wave_count,
 )
 from daskdedup.dedup.search.merge import merge_spans
-from daskdedup.dedup.search.regroup import regroup_spans
+from daskdedup.dedup.search.regroup import regroup_bytes, regroup_spans
 from daskdedup.execute.resources import Resources
 from daskdedup.store.folder import size_text
 from daskdedup.store.layout import choose_layout
@@ -23,6 +21,8 @@ from daskdedup.wording import clusters_text
 
 # A row's state (twice), cluster, distance, order, score and partner, and a short id.
 _RESULT_BYTES = 64
+#: A row's state, with one more score and partner.
+SCORE_BYTES = 13
 # Files a block: the vectors, the seven arrays above, and the ids.
 _FILES_A_BLOCK = 9
 # Stages with a unit for each span: ingest, ids, sample, assign and priority; then a survey's two.
@@ -60,9 +60,30 @@ class Plan:
         )
 
 
-def regroup_bytes(rows: int, shape: Shape, buckets: int, visits: float) -> int:
-    """What regrouping writes in all its waves."""
-    return int(rows * (shape.row_bytes + 20 + 8 * shape.words) * copy_count(buckets, visits))
+@dataclass(frozen=True)
+class StepsPlan(Plan):
+    """A plan that prints a line for each step beyond a plain dedup."""
+
+    _notes: tuple[str, ...] = field(repr=False)
+
+    def __str__(self) -> str:
+        return "\n  ".join([super().__str__(), *self._notes])
+
+
+def with_work(
+    plan: Plan, like: Plan, *, units: int, disk: int, scratch: int = 0, note: str
+) -> Plan:
+    """The plan with a step's work, which takes as much memory as `like`, and with its line."""
+    before = plan if isinstance(plan, StepsPlan) else StepsPlan(**vars(plan), _notes=())
+    return replace(
+        before,
+        units=plan.units + units,
+        files=plan.files + 3 * units,
+        memory=max(plan.memory, like.memory),
+        disk=plan.disk + disk,
+        scratch=plan.scratch + scratch,
+        _notes=(*before._notes, note),
+    )
 
 
 def estimate(
@@ -73,7 +94,7 @@ def estimate(
     clusters: int | None,
     resources: Resources,
 ) -> Plan:
-    """`search` is None for a pipeline with no deduplication. Refuses too little memory."""
+    """The plan of a plain dedup, or with no `search` of none. It refuses too little memory."""
     row_bytes = width * np.dtype(dtype).itemsize
     layout = choose_layout(rows, row_bytes)
     k = min(rows, clusters or costs.cluster_count(rows)) if search else 0
@@ -86,7 +107,7 @@ def estimate(
     parts = part_count(rows, capacity, resources.slots)
     training = costs.training_rows(rows, k)
     units = spans * _ROW_STAGES + len(merge_spans(layout)) + _SINGLE_UNITS
-    units += fit.ROUNDS * (training // fit.GROUP_ROWS + 2) * (training > fit.GROUP_ROWS)
+    units += costs.ROUNDS * (training // costs.GROUP_ROWS + 2) * (training > costs.GROUP_ROWS)
     scratch = training * row_bytes + rows * _RESULT_BYTES
     if search == "exact":
         units += parts * slice_count(rows, rows * rows / parts / 2, capacity)

@@ -10,8 +10,9 @@ from daskdedup.dedup.clustering.priority import Corpus
 from daskdedup.dedup.clustering.sample import Sample, draw
 from daskdedup.dedup.options import Options
 from daskdedup.dedup.recall.survey import block_matches
-from daskdedup.dedup.search.tune import tune
-from daskdedup.execute.stage import Facts, Runner, fingerprint
+from daskdedup.dedup.search.choice import tune
+from daskdedup.errors import InputError
+from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import uniform
 from daskdedup.kernels.sketch import cheapest_width
@@ -19,6 +20,7 @@ from daskdedup.results.cuts import Cut, Scored
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.dataset import Dataset, light_spans
 from daskdedup.store.folder import Folder
+from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
 
 _SAMPLE_ROWS = 4096
@@ -28,9 +30,15 @@ _TRIALS = (0.1, 0.2, 0.4, 1.0)
 _CAUTION = 3
 
 
-def wider(eps: float) -> float:
-    """The eps to try after one that fell short."""
-    return min(1.0, max(_rounded_up(1.5 * eps), 0.01))
+def widened(options: Options, short: int) -> Options:
+    """The options to try after a search that found `short` too few duplicates."""
+    if options.eps == 1:
+        raise InputError(
+            f"{options.size} is out of reach by {short:,} rows: even at eps 1, a row stays "
+            "unless it is compared with an earlier one at a positive cosine. Keep that many "
+            "more, or prune after dedup"
+        )
+    return replace(options, eps=min(1.0, max(_rounded_up(1.5 * options.eps), 0.01)))
 
 
 def _rounded_up(eps: float) -> float:

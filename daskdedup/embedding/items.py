@@ -1,4 +1,7 @@
-"""Raw input, opened: the texts or images that a model will embed, and their other columns."""
+"""Raw input, opened: the texts or images that a model will embed, and their other columns.
+
+Each is a `Source` with no width yet. Its identity is None where nothing tells if it has changed.
+"""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,9 +18,11 @@ from daskdedup.formats.arrays.parts import ArrayTable
 from daskdedup.formats.files import Found
 from daskdedup.formats.images import listing as images
 from daskdedup.formats.parts import Chain, Columns, Part, TablePart
+from daskdedup.formats.records import Records
 from daskdedup.formats.tables import arrow
 from daskdedup.formats.tables import opening as tables
 from daskdedup.formats.tables.textual import as_text
+from daskdedup.ingest.source import Source
 
 #: An image's columns: its path from the root, its class's name and that class's number.
 PATH, LABEL, TARGET = "id", "label", "target"
@@ -38,37 +43,6 @@ class ItemPart(Part, Protocol):
 
     def where(self, row: int) -> str:
         """A row, for messages."""
-
-
-@dataclass(frozen=True)
-class Items:
-    """`identity` is None where nothing tells whether the items have changed.
-
-    `kind` is "table", "images" or "dataset". `text` names the embedded columns, if any are named.
-    """
-
-    kind: str
-    chain: Chain[ItemPart]
-    identity: Any
-    table: Columns | None = None
-    found: tuple[Found, ...] = ()
-    stamps: tuple[str, ...] = ()
-    text: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def records(self) -> dict[str, Any] | None:
-        """Where the original records are, as the manifest and a store keep it."""
-        if self.kind == "dataset":
-            return None
-        listed = file_records(self.found, self.stamps)
-        if self.kind == "images":
-            return {"kind": self.kind, "files": [], "root": listed[0]["path"], "text": []}
-        return {"kind": self.kind, "files": listed, "root": None, "text": list(self.text)}
-
-
-def file_records(found: Sequence[Found], stamps: Sequence[str]) -> list[dict[str, str]]:
-    return [{"path": one.path, "stamp": stamp} for one, stamp in zip(found, stamps, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -99,7 +73,7 @@ class _Texts:
         return f"{self.name}: row {row}"
 
 
-def open_texts(paths: Sequence[str], text: Sequence[str]) -> Items:
+def open_texts(paths: Sequence[str], text: Sequence[str]) -> Source:
     """Tables or plain lines. With no `text`, their one clear column of text is embedded."""
     found, table = tables.open_tables(paths)
     parts = table.chain.parts
@@ -108,7 +82,8 @@ def open_texts(paths: Sequence[str], text: Sequence[str]) -> Items:
     if parts:
         names = tuple(naming.find_column(parts[0].schema.names, n, parts[0].name) for n in names)
     stamps = tuple(table.identity["stamps"])
-    return Items("table", chain, [stamps, names], table, found, stamps, names)
+    source = Source(chain, [stamps, names], found=found, stamps=stamps, table=table)
+    return replace(source, records=Records("table", source.files, None, list(names)))
 
 
 def _holds_text(kind: pa.DataType) -> bool:
@@ -198,7 +173,7 @@ def _labels(targets: Any, classes: Sequence[str]) -> dict[str, pa.Array]:
     return {LABEL: names.take(targets), TARGET: pa.array(targets)}
 
 
-def open_images(root: str) -> Items:
+def open_images(root: str) -> Source:
     """An image folder, in `ImageFolder`'s order."""
     stamp = files.digest(Found(root))
     listing = images.list_images(root, allow_empty=True)
@@ -208,9 +183,15 @@ def open_images(root: str) -> Items:
     )
     identity = [root, listing.fingerprint, files.each(_Images.stamp, parts)]
     loose = f"{listing.loose:,} images in {root} itself are in no class folder, and were left out"
-    table = Columns(Chain(parts), listing.fingerprint)
-    warnings = (loose,) * bool(listing.loose)
-    return Items("images", Chain(parts), identity, table, (Found(root),), (stamp,), (), warnings)
+    return Source(
+        Chain(parts),
+        identity,
+        found=(Found(root),),
+        stamps=(stamp,),
+        table=Columns(Chain(parts), listing.fingerprint),
+        warnings=(loose,) * bool(listing.loose),
+        records=Records("images", [], root, []),
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -250,9 +231,11 @@ class _Indexed:
         return f"item {row} of the dataset"
 
 
-def open_dataset(dataset: Any, text: Sequence[str]) -> Items:
+def open_dataset(dataset: Any, text: Sequence[str], version: str | None) -> Source:
     """Anything with a length and items by number. Its `targets` and `classes` become columns."""
-    rows, identity, table = len(dataset), None, None
+    rows, table = len(dataset), None
+    # Where nothing else tells, the version is the user's word that the items have not changed.
+    identity: Any = None if version is None else [version, rows, text]
     if isinstance(dataset, list | tuple) and all(isinstance(one, str | None) for one in dataset):
         digest = xxhash.xxh3_128()
         for one in dataset:
@@ -262,7 +245,7 @@ def open_dataset(dataset: Any, text: Sequence[str]) -> Items:
     if hasattr(targets, "__len__") and rows and len(targets) == rows:  # type: ignore[arg-type]
         table = _target_columns(np.asarray(targets), getattr(dataset, "classes", ()))
     part = _Indexed(dataset, rows, tuple(text))
-    return Items("dataset", Chain((part,) * bool(rows)), identity, table, text=tuple(text))
+    return Source(Chain((part,) * bool(rows)), identity, table=table)
 
 
 def _target_columns(targets: Any, classes: Sequence[str]) -> Columns | None:
@@ -273,9 +256,3 @@ def _target_columns(targets: Any, classes: Sequence[str]) -> Columns | None:
     columns = _labels(targets, classes) if named else dict.fromkeys((LABEL, TARGET), targets)
     identity = [xxhash.xxh3_128_hexdigest(targets.tobytes()), list(map(str, classes))]
     return Columns(Chain((ArrayTable(columns, "the dataset", len(targets)),)), identity, here=True)
-
-
-def with_version(items: Items, version: str | None) -> Items:
-    """The items, with the user's word that they have not changed where nothing else tells."""
-    known = items.identity is not None or version is None
-    return items if known else replace(items, identity=[version, items.chain.rows, items.text])

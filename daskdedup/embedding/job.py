@@ -1,16 +1,19 @@
-"""Raw input as a source: its items opened, its model found, and the vectors' shape learnt."""
+"""Raw input made ready to embed: its items opened, its model found, and its vectors' shape learnt.
 
-from collections.abc import Iterator
+The readers and the models are imported only when there is something to embed.
+"""
+
+import uuid
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from daskdedup.embedding.origin import Embedded
+from daskdedup.embedding.models import Model, find_model, first_field, inference
 from daskdedup.errors import InputError
-from daskdedup.formats.parts import Chain
-from daskdedup.kernels.arrays import Array
-
-if TYPE_CHECKING:
-    from daskdedup.embedding.items import Items
+from daskdedup.formats.raw import is_image_folder
+from daskdedup.ingest.input import Input
+from daskdedup.ingest.source import Source, with_ids
+from daskdedup.paths import lies_in
+from daskdedup.store.folder import Folder
 
 #: The precisions in which a model's vectors can be stored.
 DTYPES = ("float32", "float16")
@@ -18,86 +21,74 @@ _ANY_TEXT = "a text"
 _ONLY_VECTORS = (".npy", ".npz", ".safetensors", ".pt", ".pth", ".zarr")
 
 
-@dataclass(frozen=True)
-class _Unmade:
-    """The shape of vectors that no one can read yet."""
+@dataclass(frozen=True, kw_only=True)
+class Job(Source):
+    """A source whose parts hold items, with the model that will turn them into its vectors."""
 
-    name: str
-    rows: int
-    width: int
-    dtype: str
-    cuts: None = None
-
-    def vectors(self, start: int, stop: int) -> Iterator[Array]:
-        raise InputError(f"{self.name} holds no vectors: embed it first")
-
-
-@dataclass(frozen=True, eq=False)
-class Raw:
-    """Either `paths`, which are absolute, or a map-style `dataset`."""
-
-    paths: tuple[str, ...]
-    dataset: Any
-    model: Any
+    embedder: Model
+    textual: bool
+    #: The columns or keys to embed, if any are named. The model's vectors for them are joined.
     text: tuple[str, ...]
-    version: str | None
     batch_size: int | None
-    dim: int | None
-    dtype: str
 
-    def open(self) -> Embedded:
-        from daskdedup.embedding import items as formats
-        from daskdedup.embedding.models import find_model, first_field, inference
-        from daskdedup.embedding.stage import Job, job_key
+    def require_outside(self, out: Folder) -> None:
+        """Refuse an output folder inside an image folder, where it would count as a class."""
+        root = self.records and self.records.root
+        if root and lies_in(out.path, root):
+            raise InputError(
+                f"{out.path} would be a class of the image folder {root}: put it outside"
+            )
 
-        items = formats.with_version(self._items(), self.version)
-        own, textual = callable(self.model), items.kind == "table" or items.text
-        # A named model takes any text; a function of the user's may know only the input's.
-        sample = _ANY_TEXT if textual and (self.dim or not own) else _first(items)
-        kind = _modality(sample if own else first_field(sample))
-        model = find_model(self.model, kind, self.version)
-        if (width := self.dim) is None and items.chain.rows:
-            encoder = model.encoder("cpu")
-            with inference():
-                width = encoder([encoder.prepare(sample)]).shape[1]
-        width = width or 1
-        key = job_key(items, model, width, self.dtype)
-        job = Job(items, model, kind == "text", width, self.dtype, self.batch_size, key)
-        shape = width * job.columns, self.dtype
-        return Embedded(
-            Chain(tuple(_Unmade(part.name, part.rows, *shape) for part in items.chain.parts)),
-            *shape,
-            {"stamps": list(items.stamps), "embedded": key},
-            items.found,
-            table=items.table,
-            model=model.name,
-            records=items.records,
-            warnings=items.warnings,
-            job=job,
+
+def open_job(given: Input) -> Job:
+    items = _open_items(given)
+    text = tuple(items.records.text) if items.records else given.text
+    own, textual = callable(given.model), text or (items.records and items.records.kind == "table")
+    # A named model takes any text; a function of the user's may know only the input's.
+    sample = _ANY_TEXT if textual and (given.dim or not own) else _first(items)
+    modality = _modality(sample if own else first_field(sample))
+    model = find_model(given.model, modality, given.version)
+    if (width := given.dim) is None and items.rows:
+        encoder = model.encoder("cpu")
+        with inference():
+            width = encoder([encoder.prepare(sample)]).shape[1]
+    width = width or 1
+    # A finished store holds a hash of this, by which a rerun knows that it has nothing to do.
+    identity: Any = [items.identity, model.identity, width, given.dtype]
+    if items.identity is None or model.identity is None:
+        identity = uuid.uuid4().hex
+    made = {"width": width * max(1, len(text)), "dtype": given.dtype, "model": model.name}
+    job = Job(
+        **{**vars(items), **made, "identity": identity},
+        embedder=model,
+        textual=modality == "text",
+        text=text,
+        batch_size=given.batch_size,
+    )
+    return with_ids(job, given.ids, given.ids_file)
+
+
+def _open_items(given: Input) -> Source:
+    from daskdedup.embedding import items
+
+    if not (paths := given.paths):
+        return items.open_dataset(given.data, given.text, given.version)
+    if given.text or not any(map(is_image_folder, paths)):
+        try:
+            return items.open_texts(paths, given.text)
+        except InputError:
+            if not all(path.lower().endswith(_ONLY_VECTORS) for path in paths):
+                raise
+        raise InputError(
+            f"{paths[0]} is of a format for vectors, so there is nothing to embed: "
+            "give it to dedup without --text and --model, or in Python to read"
         )
-
-    def _items(self) -> "Items":
-        from daskdedup.embedding import items
-        from daskdedup.formats import raw
-
-        if not self.paths:
-            return items.open_dataset(self.dataset, self.text)
-        if self.text or not any(map(raw.is_image_folder, self.paths)):
-            try:
-                return items.open_texts(self.paths, self.text)
-            except InputError:
-                if not all(path.lower().endswith(_ONLY_VECTORS) for path in self.paths):
-                    raise
-            raise InputError(
-                f"{self.paths[0]} is of a format for vectors, so there is nothing to embed: "
-                "give it to dedup without --text and --model, or in Python to read"
-            )
-        if len(self.paths) > 1:
-            raise InputError(
-                f"{len(self.paths)} inputs were given, and an image folder comes alone: "
-                "give the folder above them, or embed each into its own store"
-            )
-        return items.open_images(self.paths[0])
+    if len(paths) > 1:
+        raise InputError(
+            f"{len(paths)} inputs were given, and an image folder comes alone: "
+            "give the folder above them, or embed each into its own store"
+        )
+    return items.open_images(paths[0])
 
 
 def _modality(item: Any) -> str | None:
@@ -106,7 +97,7 @@ def _modality(item: Any) -> str | None:
     return "image" if hasattr(item, "getbands") else None
 
 
-def _first(items: "Items") -> Any:
+def _first(items: Source) -> Any:
     """The first item that can be read. Where there is none at all, a text stands in."""
     from daskdedup.embedding.items import Unreadable
 
@@ -118,5 +109,5 @@ def _first(items: "Items") -> Any:
             elif found := [cell for cell in row if cell is not None]:
                 return found[0]
     if fault:
-        raise InputError(f"none of the {items.chain.rows:,} items can be read: {fault}")
+        raise InputError(f"none of the {items.rows:,} items can be read: {fault}")
     return _ANY_TEXT

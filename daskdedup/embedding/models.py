@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from daskdedup.arguments import to_numpy
 from daskdedup.errors import InputError
 from daskdedup.extras import how_to_install
 from daskdedup.formats import files
@@ -50,9 +51,7 @@ class Encoder:
     limit: int | None = None
 
     def __call__(self, batch: list[Any]) -> Array:
-        result = self.encode(batch)
-        if hasattr(result, "detach"):
-            result = result.detach().float().cpu().numpy()
+        result = to_numpy(self.encode(batch), "float")
         try:
             vectors = np.asarray(result, np.float32)
             shape = f"shape {vectors.shape}"
@@ -97,7 +96,7 @@ class Model:
 
 
 def find_model(given: Any, modality: str | None, version: str | None) -> Model:
-    """`modality` is "text", "image", or None for items that only a callable can take."""
+    """Find the model for "text", for an "image", or with no modality for other items."""
     if callable(given):
         name = getattr(given, "__qualname__", type(given).__qualname__)
         return Model(name, None if version is None else [name, version], partial(_own, given))

@@ -1,6 +1,5 @@
 """What embedding notices about the items, and the warnings that come of it."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,8 +11,6 @@ _LONGEST_OPENING = 2000
 # An opening is worth a warning when this share of the distinct texts has it, and this many.
 _COMMON_SHARE, _FEWEST_SHARING = 0.2, 3
 _MOST_NAMED = 10
-# Run folders keep this count only in its warning, so the warning's opening must never change.
-_TRUNCATED = re.compile(r"([0-9,]+) of [0-9,]+ texts were truncated ")
 
 
 @dataclass
@@ -75,11 +72,6 @@ def merged(facts: Iterable[Any]) -> Notes:
         faults=[fault for notes in each for fault in notes.faults][:_MOST_NAMED],
         openings=_grouped(opening for notes in each for opening in notes.openings),
     )
-
-
-def truncated_count(stored: Iterable[str]) -> int:
-    """How many texts were truncated, by a run's stored warnings; each store it read adds one."""
-    return sum(int(found[1].replace(",", "")) for found in map(_TRUNCATED.match, stored) if found)
 
 
 def warnings(notes: Notes, columns: Sequence[str]) -> list[str]:

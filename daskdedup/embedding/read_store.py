@@ -1,33 +1,22 @@
 """Reading the stores that `daskdedup embed` wrote, and through them their records."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
 
+import msgspec
 import numpy as np
 
-from daskdedup.embedding.origin import Embedded
 from daskdedup.embedding.store import IDS, VECTORS, Store, StoreColumns, attributes
 from daskdedup.errors import InputError
 from daskdedup.formats import files
 from daskdedup.formats.files import Found
-from daskdedup.formats.parts import Chain, Columns, TablePart
+from daskdedup.formats.parts import Chain, Columns, LazyColumns
+from daskdedup.formats.records import Records, Stamped
 from daskdedup.formats.tables import opening as tables
+from daskdedup.ingest.source import Source
 from daskdedup.store.folder import Folder
 
 
-class _Records(Columns):
-    """Files of records, opened only if a column is wanted: text files take a pass to open."""
-
-    def __init__(self, **fields: Any) -> None:
-        vars(self).update(fields)
-
-    @cached_property
-    def chain(self) -> Chain[TablePart]:
-        return tables.open_tables([file["path"] for file in self.identity])[1].chain
-
-
-def open_stores(found: Sequence[Found], vectors: str | None) -> Embedded | None:
+def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
     """The input as one source, if it is nothing but stores."""
     marked = {one: attributes(Folder(one.path)) for one in found if one.zarr}
     facts = {one: own for one, own in marked.items() if own is not None}
@@ -49,7 +38,8 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Embedded | None:
             raise InputError(
                 f"{store.name} has {store.width} values a row, earlier stores {stores[0].width}"
             )
-    identity, records = {"stamps": stamps, "store": True}, _joined([own["records"] for own in each])
+    identity = {"stamps": stamps, "store": True}
+    records = _joined(msgspec.convert([own["records"] for own in each], list[Records | None]))
     warnings = [warning for own in each for warning in own["warnings"]]
     id_column = each[0]["ids"] if all(own["ids"] for own in each) else None
     names = {id_column: IDS} if id_column else {}
@@ -63,14 +53,22 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Embedded | None:
         )
     parts = tuple(StoreColumns(store, names, store.name + note) for store in stores if store.rows)
     own_columns = Columns(Chain(parts), identity)
-    reachable = records is not None and records["kind"] == "table" and not stale
-    return Embedded(
+    table = own_columns
+    if records is not None and records.kind == "table" and not stale:
+        paths, files_then = (
+            [file.path for file in records.files],
+            msgspec.to_builtins(records.files),
+        )
+        table = LazyColumns(lambda: tables.open_tables(paths)[1].chain, files_then)
+    return Source(
         Chain(tuple(store for store in stores if store.rows)),
+        identity,
         stores[0].width,
         np.result_type(*(store.dtype for store in stores)).name,
-        identity,
         tuple(found),
-        table=_Records(identity=records["files"]) if records and reachable else own_columns,
+        tuple(stamps),
+        table=table,
+        truncated=sum(own["truncated"] for own in each),
         ids=own_columns if id_column else None,
         id_column=id_column,
         model=each[0]["model"],
@@ -81,24 +79,24 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Embedded | None:
     )
 
 
-def _joined(each: Sequence[dict[str, Any] | None]) -> dict[str, Any] | None:
+def _joined(each: Sequence[Records | None]) -> Records | None:
     """Several stores' records as one, where they are tables with the same embedded columns."""
     first = each[0]
     if len(each) == 1 or first is None:
         return first
-    alike = [own for own in each if own and own["kind"] == "table" and own["text"] == first["text"]]
+    alike = [own for own in each if own and own.kind == "table" and own.text == first.text]
     if len(alike) < len(each):
         return None
-    return {**first, "files": [file for own in alike for file in own["files"]]}
+    return msgspec.structs.replace(first, files=[file for own in alike for file in own.files])
 
 
-def _stale(records: dict[str, Any] | None) -> str | None:
+def _stale(records: Records | None) -> str | None:
     """The first file of records that is not as it was."""
 
-    def changed(file: dict[str, str]) -> str | None:
+    def changed(file: Stamped) -> str | None:
         try:
-            return file["path"] if files.digest(Found(file["path"])) != file["stamp"] else None
+            return file.path if files.digest(Found(file.path)) != file.stamp else None
         except (InputError, OSError):
-            return file["path"]
+            return file.path
 
-    return next(filter(None, files.each(changed, records["files"] if records else [])), None)
+    return next(filter(None, files.each(changed, records.files if records else [])), None)

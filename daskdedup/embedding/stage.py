@@ -1,28 +1,26 @@
 """Embed: run a model over raw items in small pieces, then store the pieces as the run's vectors."""
 
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
 from daskdedup.embedding.batches import Batcher, Row
-from daskdedup.embedding.items import ItemPart, Items, Unreadable
+from daskdedup.embedding.items import ItemPart, Unreadable
+from daskdedup.embedding.job import Job
 from daskdedup.embedding.models import Model, inference, place
-from daskdedup.embedding.notes import Notes, merged
+from daskdedup.embedding.notes import Notes, merged, warnings
 from daskdedup.errors import InputError
 from daskdedup.execute.parcels import Parcel, in_process, sent
 from daskdedup.execute.stage import Facts, Runner, Stage
 from daskdedup.formats.parts import Chain, Stretch
-from daskdedup.ingest.source import Source
 from daskdedup.ingest.vectors import source_layout, store_vectors
-from daskdedup.kernels.arrays import Array
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.dataset import Dataset
 from daskdedup.store.layout import Layout
+from daskdedup.store.manifest import MANIFEST
 from daskdedup.store.units import Output, marked
 
 # The fewest and most rows of a piece. Texts need many to sort by length; images are slow.
@@ -35,34 +33,11 @@ _BATCH_SIZES = {"cpu": 32, "cuda": 256}
 _GPU_IMAGES = 64
 
 
-@dataclass(frozen=True)
-class Job:
-    """What to embed, and with what. The model gives `width` values for each embedded column."""
-
-    items: Items
-    model: Model
-    textual: bool
-    width: int
-    dtype: str
-    batch_size: int | None
-    key: Any
-
-    @property
-    def columns(self) -> int:
-        return max(1, len(self.items.text))
-
-    @property
-    def pieces(self) -> Layout:
-        """Pieces follow from the count of rows alone, so batches and their rounding do too."""
-        rows, (fewest, most) = self.items.chain.rows, _TEXT_ROWS if self.textual else _OTHER_ROWS
-        piece = max(fewest, min(most, rows // _USUAL_PIECES), -(-rows // _MOST_PIECES))
-        return Layout(rows, max(1, min(rows, piece)))
-
-
-def job_key(items: Items, model: Model, width: int, dtype: str) -> Any:
-    """What the vectors depend on. Where nothing tells whether that has changed, it is new."""
-    known = items.identity is not None and model.identity is not None
-    return [items.identity, model.identity, width, dtype] if known else uuid.uuid4().hex
+def _pieces(job: Job) -> Layout:
+    """Pieces follow from the count of rows alone, so batches and their rounding do too."""
+    rows, (fewest, most) = job.rows, _TEXT_ROWS if job.textual else _OTHER_ROWS
+    piece = max(fewest, min(most, rows // _USUAL_PIECES), -(-rows // _MOST_PIECES))
+    return Layout(rows, max(1, min(rows, piece)))
 
 
 @dataclass(frozen=True)
@@ -83,18 +58,18 @@ class _Task:
     target: StoredArray
 
 
-def embed_pieces(runner: Runner, job: Job, source: Source) -> tuple[Stage, StoredArray, Notes]:
+def embed_pieces(runner: Runner, job: Job) -> tuple[Stage, StoredArray, Notes]:
     """Run the model. The stage is scratch: it holds the vectors with a piece to each chunk."""
-    layout, chain, client = job.pieces, job.items.chain, runner.cluster.client
-    stage = runner.stage("embed", job.key, layout.block, scratch=True)
-    target = stage.array("vectors", layout, job.dtype, job.width * job.columns)
-    whole = job.items.kind == "dataset"
+    layout, chain, client = _pieces(job), job.chain, runner.cluster.client
+    stage = runner.stage("embed", job.identity, layout.block, scratch=True)
+    target = stage.array("vectors", layout, job.dtype, job.width)
+    whole = job.records is None
     if not in_process(client):
-        job.model.unload()
-    shared = _Shared(job.model, chain if whole else None)
+        job.embedder.unload()
+    shared = _Shared(job.embedder, chain if whole else None)
     try:
         with sent(client, shared, "the model or the dataset") as parcel:
-            options = runner.cluster.device, job.batch_size, job.textual, job.columns
+            options = runner.cluster.device, job.batch_size, job.textual, max(1, len(job.text))
             task = _Task(parcel, *options, target)
             works = [
                 partial(_embed, task, () if whole else chain.stretches(*layout.bounds(span)), span)
@@ -106,9 +81,9 @@ def embed_pieces(runner: Runner, job: Job, source: Source) -> tuple[Stage, Store
             stage.discard()
         raise
     finally:
-        job.model.unload()
+        job.embedder.unload()
     try:
-        source.require_unchanged()
+        job.require_unchanged()
     except InputError:
         stage.discard()
         raise
@@ -178,29 +153,42 @@ def _where(stretches: Sequence[Stretch[ItemPart]], offset: int) -> str:
     return stretch.part.where(stretch.start + offset)
 
 
-def read_rows(array: StoredArray, start: int, stop: int) -> Iterator[Array]:
-    """Those rows of an array, a chunk at a time."""
-    for block in range(start // array.block, -(-stop // array.block)):
-        first = block * array.block
-        yield array.read(block)[max(start - first, 0) : stop - first]
-
-
-def embed(runner: Runner, job: Job, source: Source) -> tuple[Dataset, Notes]:
+def embed(runner: Runner, job: Job) -> tuple[Dataset, Job]:
     """The stored vectors. Invalid rows are marked, so that a refusal of them loses no work."""
-    layout = source_layout(source)
-    stage, spans = runner.stage("ingest", job.key), layout.spans()
-    vectors = stage.array("vectors", layout, source.dtype, source.width)
+    try:
+        job.require_outside(runner.root)
+    except InputError:
+        # The folder must not stay there, unless it holds an earlier result.
+        for path in () if MANIFEST in runner.root.names() else runner.stages:
+            runner.root.remove(path)
+        raise
+    layout = source_layout(job)
+    stage, spans = runner.stage("ingest", job.identity), layout.spans()
+    vectors = stage.array("vectors", layout, job.dtype, job.width)
     state = stage.array("state", layout, "uint8")
     if not spans:
-        return Dataset(layout, vectors, state, 0, stage.run([]).digest), Notes()
+        return Dataset(layout, vectors, state, 0, stage.run([]).digest), job
     if (done := stage.reuse(len(spans))) is None:
-        scratch, pieces, notes = embed_pieces(runner, job, source)
+        scratch, pieces, notes = embed_pieces(runner, job)
         # The first unit's mark keeps the notes, since the pieces do not stay.
         join = partial(_join, pieces, vectors, state)
         done = stage.run([partial(join, None if s.start else asdict(notes), s) for s in spans])
         scratch.discard()
     notes = replace(Notes(**done.facts[0]["notes"]), invalid=done.total("invalid"))
-    return Dataset(layout, vectors, state, layout.rows - notes.invalid, done.digest), notes
+    return Dataset(layout, vectors, state, layout.rows - notes.invalid, done.digest), noted(
+        job, notes
+    )
+
+
+def noted(job: Job, notes: Notes) -> Job:
+    """The job with what was noticed while it was embedded."""
+    return replace(
+        job,
+        warnings=(*job.warnings, *warnings(notes, job.text)),
+        truncated=notes.truncated,
+        invalid=notes.invalid,
+        fault=notes.faults[0][1] if notes.faults else None,
+    )
 
 
 def _join(
@@ -212,5 +200,5 @@ def _join(
     output: Output,
 ) -> Facts:
     layout = Layout(vectors.shape[0], vectors.block)
-    blocks = ((np.concatenate([*read_rows(pieces, *layout.bounds(b))]), None) for b in span)
+    blocks = ((np.concatenate([*pieces.rows(*layout.bounds(b))]), None) for b in span)
     return {**store_vectors(blocks, vectors, state, span, output), "notes": notes}

@@ -7,7 +7,7 @@ here, with their checksums, as a run's are.
 import contextlib
 import struct
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from daskdedup.embedding.stage import read_rows
 from daskdedup.errors import DamageError, InputError, newer_format
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.arrays import Array
@@ -69,14 +68,14 @@ class Store:
 
     def vectors(self, start: int, stop: int) -> Iterator[Array]:
         with self._reading():
-            yield from read_rows(self.array(VECTORS), start, stop)
+            yield from self.array(VECTORS).rows(start, stop)
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
         except DamageError as error:
-            fault = str(error).rpartition("; ")[0]
+            fault = str(error).removesuffix(chunks.REMEDY)
             raise InputError(f"{fault}; run the store's embed command again to mend it") from None
 
 
@@ -103,7 +102,7 @@ class StoreColumns:
 
     def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
         schema = pa.schema([self.schema.field(name) for name in columns])
-        parts = [read_rows(self.store.array(self.names[name]), start, stop) for name in columns]
+        parts = [self.store.array(self.names[name]).rows(start, stop) for name in columns]
         with self.store._reading():
             for values in zip(*parts, strict=True):
                 yield pa.table(list(values), schema=schema)
@@ -150,8 +149,10 @@ def stored_type(kind: pa.DataType) -> str:
     return str(kind) if pa.types.is_integer(kind) else _STRING
 
 
-def write(runner: Runner, store: Store, pieces: StoredArray, tables: dict[str, Folder]) -> None:
-    """Fill the arrays from the embedded pieces and, by column, from stages of `columns.store`."""
+def write(
+    runner: Runner, store: Store, pieces: StoredArray, tables: Mapping[str, Folder | None]
+) -> None:
+    """Fill the arrays from the embedded pieces and, by column, from the stored tables."""
     for array in store.arrays:
         store.root.remove(array.name)
         store.root.write_json(f"{array.name}/{METADATA}", array.metadata())
@@ -161,14 +162,18 @@ def write(runner: Runner, store: Store, pieces: StoredArray, tables: dict[str, F
 
 
 def _write(
-    store: Store, pieces: StoredArray, tables: dict[str, Folder], span: range, output: Output
+    store: Store,
+    pieces: StoredArray,
+    tables: Mapping[str, Folder | None],
+    span: range,
+    output: Output,
 ) -> Facts:
     for block in span:
         for array in store.arrays:
             if array.name == VECTORS:
-                values = np.concatenate([*read_rows(pieces, *store.layout.bounds(block))])
-            elif array.name in tables:
-                values = read_table(tables[array.name], block).column(0).to_numpy()
+                values = np.concatenate([*pieces.rows(*store.layout.bounds(block))])
+            elif folder := tables.get(array.name):
+                values = read_table(folder, block).column(0).to_numpy()
             else:
                 values = store.layout.numbers(block)
             chunks.write(store.root, array.chunk_name(block), array.encode(values))

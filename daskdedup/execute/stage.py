@@ -1,13 +1,10 @@
 """Running a stage: file it under a fingerprint, keep the units that are whole, do the rest."""
 
-import json
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
-
-import xxhash
 
 from daskdedup.execute.clusters.choice import Cluster
 from daskdedup.execute.progress import Progress
@@ -16,17 +13,13 @@ from daskdedup.store import units
 from daskdedup.store.arrays import METADATA, StoredArray, group_metadata
 from daskdedup.store.folder import Folder
 from daskdedup.store.layout import Layout
-from daskdedup.store.manifest import ATTEMPT, STAGES
+from daskdedup.store.manifest import ATTEMPT, STAGES, fingerprint
 from daskdedup.store.units import Mark, Output
 from daskdedup.version import __version__
 
 Facts = Mapping[str, Any]
 #: One unit: writes through the `Output` that it is given, and returns facts for its mark.
 Work = Callable[..., Facts]
-
-
-def fingerprint(*values: Any) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True).encode())[:20]
 
 
 @dataclass(frozen=True)
@@ -55,12 +48,19 @@ class Runner:
     inherited: set[str] = field(default_factory=set)
 
     def stage(self, name: str, *key: Any, scratch: bool = False) -> "Stage":
-        """`key` holds everything on which the stage's output depends."""
+        """A stage of this attempt. `key` holds everything on which its output depends."""
         return Stage(self, name, f"{STAGES}/{name}-{fingerprint(__version__, *key)}", scratch)
+
+    def timings(self, start: float) -> dict[str, float]:
+        """The seconds of each stage, and their `total` since the monotonic time `start`."""
+        seconds = {**self.seconds, "total": time.monotonic() - start}
+        return {name: round(value, 3) for name, value in seconds.items()}
 
 
 @dataclass(frozen=True)
 class Stage:
+    """One step of the work, whose units each write their own files into its folder."""
+
     runner: Runner
     name: str
     path: str
@@ -137,16 +137,6 @@ class Stage:
         files = sorted(entry for mark in whole for entry in mark["files"].items())
         digest = fingerprint(files, self._metadata)
         return Done(self.folder, [mark["facts"] for mark in whole], digest)
-
-
-def watching(cluster: Cluster, check: Callable[[], None]) -> Cluster:
-    """The cluster, with one more thing to look at while units run."""
-
-    def watch() -> None:
-        cluster.watch()
-        check()
-
-    return replace(cluster, watch=watch)
 
 
 def _checked(folder: Folder, unit: int) -> Mark | None:

@@ -32,12 +32,12 @@ class Chosen:
     digest: str
 
     def picks(self, first: int, names: Sequence[str]) -> Picks:
-        """For a file whose first record is at `first`. `names` are the added columns' there."""
+        """What to copy from a file whose first record is at `first`. Added columns get `names`."""
         read = lru_cache(1)(partial(read_table, self.folder))
 
         def between(start: int, stop: int) -> pa.Table:
             start, stop, found = first + start, first + stop, [self.schema.empty_table()]
-            for block in range(start // self.layout.block, -(-stop // self.layout.block)):
+            for block, _ in self.layout.covering(start, stop):
                 low, high = np.searchsorted(read(block)["at"].to_numpy(), [start, stop])
                 found.append(read(block).slice(low, high - low))
             table = pa.concat_tables(found)
@@ -54,7 +54,7 @@ def store_chosen(
     tables: Callable[[], Iterable[pa.Table]],
     key: Any,
 ) -> Chosen:
-    """`tables()` gives each block's table, in this process, unless an attempt stored them."""
+    """Store each block's chosen rows from `tables()`, unless an earlier attempt did."""
     work = partial(_store, tables)
     done = runner.stage("select", key).run([work], here=True)
     return Chosen(done.folder, layout, schema, done.digest)

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result, is_blank
+from daskdedup.results.selected import Selected
 from daskdedup.store.dataset import DEDUP_BLANKS, REFERENCE_BLANKS, State
-from daskdedup.store.records import read_table
 
 #: The id of the row that `duplicate_of` numbers. It costs a pass over all the ids.
 PARTNER_ID = "duplicate_of_id"
@@ -30,15 +30,10 @@ def is_decision(name: str) -> bool:
     return name in fixed or re.fullmatch(r"keep_[0-9.]+", name) is not None
 
 
-def id_block(result: Result, block: int) -> pa.Array:
-    """A block's ids, which are its rows' numbers if the run has none."""
-    if not result.manifest["ids"] or not result.layout.rows:
-        return pa.array(result.layout.numbers(block))
-    return read_table(result.root / result.manifest["ids"], block).column(0).combine_chunks()
-
-
 @dataclass(frozen=True)
 class Decisions:
+    """Makes the tables that say what became of each row, and why."""
+
     result: Result
 
     @property
@@ -62,7 +57,7 @@ class Decisions:
         if name == "row":
             return pa.array(at + result.layout.bounds(block)[0])
         if name == "id":
-            return id_block(result, block).take(at)
+            return result.ids.block(block).take(at)
         if name == "keep":
             return pa.array(kept[at])
         if name == "reason":
@@ -70,20 +65,20 @@ class Decisions:
         values = result.column("duplicate_of" if name == PARTNER_ID else name, block)[at]
         column = pa.array(values, mask=is_blank(values))
         if name == "reference":
-            return pa.array([one["name"] for one in result.manifest["references"]]).take(column)
-        if name == PARTNER_ID and result.manifest["ids"]:
-            return (self._ids if len(at) else id_block(result, block)).take(column)
+            return pa.array([one.name for one in result.manifest.references]).take(column)
+        if name == PARTNER_ID and result.manifest.ids:
+            return (self._ids if len(at) else result.ids.block(block)).take(column)
         return column
 
     @cached_property
     def _ids(self) -> pa.Array:
         """Every id, in temporary files that are mapped, so that any is at hand."""
-        layout, kind = self.result.layout, id_block(self.result, 0).type
+        layout, kind = self.result.layout, self.result.ids.kind
         with tempfile.TemporaryFile() as numbers, tempfile.TemporaryFile() as letters:
             text = not pa.types.is_integer(kind)
             numbers.write(bytes(8 * text))
             for block in range(layout.blocks):
-                ids = id_block(self.result, block)
+                ids = self.result.ids.block(block)
                 if not text:
                     numbers.write(ids.to_numpy().data)
                     continue
@@ -104,3 +99,8 @@ def _mapped(file: IO[bytes]) -> pa.Buffer:
 def rows_of(rows: str, kept: Array) -> Array:
     """The positions of the "kept", the "removed" or "all" rows."""
     return np.arange(len(kept)) if rows == "all" else np.flatnonzero(kept == (rows == "kept"))
+
+
+def count_rows(selected: Selected, rows: str) -> int:
+    """How many rows are "kept" or "removed", or how many there are in "all"."""
+    return selected.kept * (rows != "removed") + selected.removed * (rows != "kept")

@@ -12,15 +12,15 @@ import pyarrow as pa
 import xxhash
 
 from daskdedup.arguments import require_whole
-from daskdedup.errors import InputError
+from daskdedup.errors import InputError, warn
+from daskdedup.execute.attempt import attempt
 from daskdedup.execute.clusters.choice import Where, choose
 from daskdedup.execute.keywords import WorkerKeywords
 from daskdedup.execute.progress import Progress
-from daskdedup.execute.stage import Runner, watching
+from daskdedup.execute.stage import Runner
 from daskdedup.export.chosen import Chosen, has_written, store_chosen
-from daskdedup.export.columns import PARTNER_ID, Decisions, id_block, rows_of
+from daskdedup.export.columns import PARTNER_ID, Decisions, rows_of
 from daskdedup.export.destination import Destination
-from daskdedup.export.join import Ids
 from daskdedup.export.links import PATH, export_links
 from daskdedup.export.originals import Originals, find_originals, image_places
 from daskdedup.export.tables import ById, export_tables
@@ -31,10 +31,9 @@ from daskdedup.formats.images.listing import Listing
 from daskdedup.formats.tables import opening as tables
 from daskdedup.formats.tars import webdataset
 from daskdedup.kernels.arrays import Array
-from daskdedup.pipeline.selection import Selection
 from daskdedup.results.result import Result
+from daskdedup.results.selected import Selected
 from daskdedup.store.folder import Folder, tidy_parents, writing
-from daskdedup.store.lease import Lease
 
 _LINKED_DECISIONS = "decisions.csv"
 # A folder whose name is a column and its value, as Hive, Spark and pyarrow write them.
@@ -43,46 +42,45 @@ _PARTITION = re.compile(r"(?:^|/)([^/=]+)=[^/]*/")
 
 @dataclass(frozen=True)
 class _Job:
-    selection: Selection
+    """What to export: the "kept", the "removed" or "all" rows' records."""
+
+    selected: Selected
     rows: str
     originals: Originals
 
     @property
     def result(self) -> Result:
-        return self.selection._result
+        return self.selected.result
 
     @property
     def added(self) -> list[str]:
         """The columns that records gain: none if they are the kept ones."""
         matched = [name for name in self.result.columns if name not in ("cluster", "distance")]
         matched.insert(matched.index("duplicate_of") + 1, PARTNER_ID)
-        if not self.result.manifest["ids"]:
+        if not self.result.manifest.ids:
             matched.remove(PARTNER_ID)
         names = ["row", *["keep"] * (self.rows == "all"), "reason", *matched]
         return [] if self.rows == "kept" else names
 
-    @property
-    def ids(self) -> Folder | None:
-        return (
-            self.result.root / self.result.manifest["ids"] if self.result.manifest["ids"] else None
-        )
-
     def tables(self, names: list[str]) -> Iterator[pa.Table]:
         """Those columns of the rows to write, block by block."""
         decisions = Decisions(self.result)
-        for block, state, kept in self.selection._blocks():
+        for block, state, kept in self.selected.blocks():
             yield decisions.table(names, block, state, kept, rows_of(self.rows, kept))
 
     def choose(
-        self, runner: Runner, names: list[str], more: Callable[[pa.Table], pa.Table]
+        self,
+        runner: Runner,
+        names: list[str],
+        more: Callable[[pa.Table], pa.Table] = lambda table: table,
     ) -> Chosen:
         """Store the rows to write, with the columns named and whatever `more` appends."""
         content = xxhash.xxh3_128()
-        for _, state, _ in self.selection._blocks():
+        for _, state, _ in self.selected.blocks():
             content.update(state.tobytes())
-        stages = [stage["path"] for stage in self.result.manifest["stages"]]
+        stages = [stage.path for stage in self.result.manifest.stages]
         manifest, listing = self.result.manifest, self.originals.listing
-        key = content.hexdigest(), stages, manifest["key"], manifest["on_invalid"], self.rows
+        key = content.hexdigest(), stages, manifest.key, manifest.on_invalid, self.rows
 
         def shaped(table: pa.Table) -> pa.Table:
             return more(table.rename_columns(["at", *names]))
@@ -98,7 +96,7 @@ class _Job:
 
 
 def export_dataset(
-    selection: Selection,
+    selected: Selected,
     target: str,
     rows: str,
     named: Any,
@@ -107,10 +105,10 @@ def export_dataset(
     shown: bool,
 ) -> str:
     """Write the records, and say what they are: "records", "links" or "samples"."""
-    result, progress = selection._result, Progress(shown)
+    result, progress = selected.result, Progress(shown)
     # Copying needs no GPU, and a worker for each would leave cores idle.
     where = Where(**workers, device="cpu")
-    job = _Job(selection, rows, originals := find_originals(result, named))
+    job = _Job(selected, rows, originals := find_originals(result, named))
     if shards is not None and originals.kind != "tars":
         raise InputError("shards is the number of WebDataset tars to write: leave it out")
     shards = None if shards is None else require_whole("shards", shards, 1)
@@ -168,15 +166,20 @@ def _working(
 ) -> Iterator[Runner]:
     """A runner in the hidden work folder, which stays only if there is something to go on from."""
     work, held, started, spent = destination.work, False, False, False
+
+    @contextlib.contextmanager
+    def claim(root: Folder) -> Iterator[Folder]:
+        nonlocal held
+        held = True
+        yield root
+
     try:
-        with contextlib.ExitStack() as stack:
-            launch = stack.enter_context(choose(where, progress))
-            with writing(destination.path):
-                lease = stack.enter_context(Lease(work, progress.say))
-            held = True
-            cluster = stack.enter_context(launch.start(work, inputs))
+        with (
+            choose(where, progress) as launch,
+            attempt(launch, work, claim, inputs, progress, destination.path) as (runner, _),
+        ):
             started = True
-            yield Runner(work, watching(cluster, lease.check), progress)
+            yield runner
         spent = True
     except Exception as error:
         refused = started and isinstance(error, InputError)
@@ -189,18 +192,18 @@ def _working(
 
 
 def _tables(runner: Runner, job: _Job, name: str | None) -> Folder:
-    paths, column = job.originals.paths, job.result.manifest["source"]["ids"]
+    paths, column = job.originals.paths, job.result.manifest.source.ids
     by = None
-    if not job.originals.aligned and job.ids is not None and column is not None:
-        by = ById(Ids(job.ids), column, first_stands=bool(job.result.manifest["extends"]))
+    if not job.originals.aligned and job.result.manifest.ids and column is not None:
+        by = ById(job.result.ids, column, first_stands=bool(job.result.manifest.extends))
     outputs = {name: list(paths)} if name else _same_names(job)
-    chosen = job.choose(runner, job.added, lambda table: table)
+    chosen = job.choose(runner, job.added)
     return export_tables(runner, chosen, outputs, by, job.originals.stamps)
 
 
 def _relative_paths(job: _Job) -> list[str]:
     """Each file's path from the deepest folder that holds them all, and any folder given."""
-    paths, given = job.originals.paths, job.originals.given or job.result.manifest["given"]
+    paths, given = job.originals.paths, job.originals.given or job.result.manifest.given
     folders = {os.path.dirname(path) for path in paths}
     above = {folder[: slash.start()] for folder in folders for slash in re.finditer("/", folder)}
     folders |= above.intersection(given)
@@ -229,13 +232,12 @@ def _same_names(job: _Job) -> dict[str, list[str]]:
 
 
 def _tars(runner: Runner, job: _Job, shards: int | None) -> Folder:
-    numeric = pa.types.is_integer(id_block(job.result, 0).type)
-    chosen, originals = job.choose(runner, job.added, lambda table: table), job.originals
+    chosen, originals = job.choose(runner, job.added), job.originals
     built, unknown = export_tars(
-        runner, chosen, originals.paths, job.ids, numeric, shards, originals.stamps
+        runner, chosen, originals.paths, job.result.ids, shards, originals.stamps
     )
     if unknown:
-        Progress().say(f"warning: {unknown:,} samples have keys that the run never saw: left out")
+        warn(f"{unknown:,} samples have keys that the run never saw: left out", line=True)
     return built
 
 
@@ -251,8 +253,9 @@ def _links(runner: Runner, job: _Job, listing: Listing, places: Array | None) ->
         with built.create(_LINKED_DECISIONS) as file:
             writer_for(_LINKED_DECISIONS).write(file, job.tables(["id", *job.added]), int)
     elif empty := [name for name in listing.classes if not os.listdir(built.locate(name))]:
-        Progress().say(
-            f"warning: {len(empty):,} classes have no image left, such as {empty[0]!r}: their "
-            "folders stay, so that labels keep their numbers; load with allow_empty=True"
+        warn(
+            f"{len(empty):,} classes have no image left, such as {empty[0]!r}: their "
+            "folders stay, so that labels keep their numbers; load with allow_empty=True",
+            line=True,
         )
     return built

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import xxhash
 
+from daskdedup.atomic import PARTIAL
 from daskdedup.errors import InputError
 from daskdedup.paths import filesystem, is_url, real
 from daskdedup.results.result import Result
-from daskdedup.store.folder import PARTIAL, Folder, place, writing
+from daskdedup.store.folder import Folder, place, writing
 
 _INSIDE = f".daskdedup{PARTIAL}"
 # In the run folder: for each folder exported, a hash of each file that was put there.
@@ -71,12 +72,12 @@ class Destination:
         """Put the files of `built` in the place of an earlier export's."""
         self.require_free()
         # First, so that moves which are cut short leave nothing but files known to be ours.
-        marks = [mark for place in (self.path, built.path) for _, mark in _marks(place)]
+        marks = [mark for folder in (self.path, built.path) for _, mark in _marks(folder)]
         with contextlib.suppress(OSError), self.receipts.create(self._receipt) as file:
             file.write(np.array(marks, "<u8").data)
         target = Folder(self.path)
         if target.local and not os.path.exists(self.path):
-            os.rename(built.path, self.path)
+            place(built.path, self.path)
             return
         for name in set(target.names()) - {_INSIDE}:
             target.remove(name)

@@ -10,43 +10,37 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from daskdedup.errors import InputError
+from daskdedup.execute.shuffle import Shuffled, table_pieces
 from daskdedup.execute.stage import Done, Facts, Runner
 from daskdedup.export.chosen import Chosen
+from daskdedup.ingest.id_buckets import bucket_count, by_key
 from daskdedup.kernels.arrays import Array
+from daskdedup.kernels.ids import Column, positions
 from daskdedup.store.chunks import Record
-from daskdedup.store.folder import Folder
+from daskdedup.store.ids import Ids
 from daskdedup.store.layout import Layout
 from daskdedup.store.records import encode_table, read_table, table_name
-from daskdedup.store.units import Output, read_pieces
+from daskdedup.store.units import Output
 
-_BUCKET_ROWS = 1 << 20
 _BLOCK_ROWS, _MOST_BLOCKS = 1 << 16, 2048
+#: Spells the run's ids as the source's keys are spelt, where the two may differ.
+Comparable = Callable[[pa.Array], pa.Array] | None
 _SAME_RECORDS = "name the records that the run was made from"
 
 
 @dataclass(frozen=True)
-class Ids:
-    """A run's stored ids, or None where they are the rows. `key` makes them comparable."""
-
-    folder: Folder | None
-    key: Callable[[pa.Array], pa.Array] | None = None
-
-
-@dataclass(frozen=True)
 class Surveyed:
-    """The source's files, each with a unit that wrote `spread` and reported its `rows`.
+    """The source's files, their ids in buckets, and the place of each file's first record.
 
     With `samples`, the source may hold more than the run, may lack rows that are not chosen,
     and may repeat no id. With `first_stands`, an id's surplus records are passed over.
     """
 
     paths: Sequence[str]
-    folder: Folder
+    ids: Shuffled
     starts: Array
-    pieces: int
     samples: bool = False
     first_stands: bool = False
 
@@ -56,43 +50,17 @@ class Surveyed:
 
 @dataclass(frozen=True)
 class Joined:
-    """`counts` has the chosen records of each block; `unknown` counts those that no row has."""
+    """The chosen records, how many each block has, and how many records no row has."""
 
     chosen: Chosen
     counts: list[int]
     unknown: int
 
 
-def bucket_count(rows: int) -> int:
-    return max(1, -(-rows // _BUCKET_ROWS))
-
-
-def as_piece(table: pa.Table) -> Record:
-    return {"table": np.frombuffer(encode_table(table)[0], np.uint8)}
-
-
-def read_piece(folder: Folder, unit: int, count: int, piece: int) -> pa.Table:
-    (record,) = read_pieces(folder, unit, count, [piece])
-    return pa.ipc.open_stream(pa.py_buffer(record["table"])).read_all()
-
-
-def _split(table: pa.Table, targets: Array, count: int) -> Iterator[Record]:
-    order = np.argsort(targets, kind="stable")
-    cuts = np.searchsorted(targets[order], np.arange(count + 1))
-    return (as_piece(table.take(order[cuts[n] : cuts[n + 1]])) for n in range(count))
-
-
-def _by_key(table: pa.Table, buckets: int) -> Iterator[Record]:
-    keys = table["key"].cast(pa.large_binary())
-    hashes = (xxhash.xxh32_intdigest(key) for chunk in keys.chunks for key in chunk.to_pylist())
-    targets = np.fromiter(hashes, np.int64) % buckets if buckets > 1 else np.zeros(len(table))
-    return _split(table, targets, buckets)
-
-
 def spread(keys: Iterable[pa.Array], buckets: int) -> Iterator[Record]:
     """A file's ids, as text, in a piece for each bucket."""
     column = pa.chunked_array(list(keys), pa.large_string())
-    return _by_key(pa.table({"key": column, "place": np.arange(len(column))}), buckets)
+    return by_key(pa.table({"key": column, "place": np.arange(len(column))}), buckets)
 
 
 def starts_of(survey: Done) -> Array:
@@ -100,54 +68,51 @@ def starts_of(survey: Done) -> Array:
     return np.cumsum([0, *(facts["rows"] for facts in survey.facts)])
 
 
-def join(runner: Runner, chosen: Chosen, ids: Ids, source: Surveyed) -> Joined:
+def join(
+    runner: Runner, chosen: Chosen, ids: Ids, source: Surveyed, comparable: Comparable = None
+) -> Joined:
     """The chosen rows at the places of their records."""
-    buckets, spans, total = (
-        bucket_count(chosen.layout.rows),
-        chosen.layout.spans(),
-        source.starts[-1],
-    )
-    layout = Layout(int(total), max(_BLOCK_ROWS, -(-int(total) // _MOST_BLOCKS)))
-    key = chosen.digest, source.folder.path, ids.folder and ids.folder.path
-    works = [partial(_spread_rows, chosen, ids, span, buckets) for span in spans]
-    rows = runner.stage("ids", key).run(works).folder
-    works = [partial(_pair, rows, len(spans), source, layout, buckets)] * buckets
+    buckets, total = bucket_count(chosen.layout.rows), int(source.starts[-1])
+    layout = Layout(total, max(_BLOCK_ROWS, -(-total // _MOST_BLOCKS)))
+    key = chosen.digest, source.ids.folder.path, ids.folder and ids.folder.path
+    spread_rows = partial(_spread_rows, chosen, ids, comparable, buckets)
+    sent = runner.stage("ids", key).run([partial(spread_rows, s) for s in chosen.layout.spans()])
+    works = [partial(_pair, Shuffled.of(sent, buckets), source, layout)] * buckets
     paired = runner.stage("match", key).run(works)
     _require_matched(paired, source)
-    works = [partial(_gather, paired.folder, buckets, layout.blocks)] * layout.blocks
+    works = [partial(_gather, Shuffled.of(paired, layout.blocks))] * layout.blocks
     done = runner.stage("order", key).run(works)
     placed = Chosen(done.folder, layout, chosen.schema, done.digest)
     return Joined(placed, [facts["rows"] for facts in done.facts], paired.total("unknown"))
 
 
-def _spread_rows(chosen: Chosen, ids: Ids, span: range, buckets: int, output: Output) -> Facts:
+def _spread_rows(
+    chosen: Chosen, ids: Ids, comparable: Comparable, buckets: int, span: range, output: Output
+) -> Facts:
     tables = []
     for block in span:
         rows, picked = chosen.layout.numbers(block), read_table(chosen.folder, block)
-        own = pa.array(rows) if ids.folder is None else read_table(ids.folder, block).column(0)
-        keys, index = own.cast(pa.large_string()), np.full(len(rows), -1)
+        keys, index = ids.block(block).cast(pa.large_string()), np.full(len(rows), -1)
         index[picked["at"].to_numpy() - rows[0]] = np.arange(len(picked))
         table = picked.take(pa.array(index, mask=index < 0))
-        table = table.append_column("key", ids.key(keys) if ids.key else keys)
+        table = table.append_column("key", comparable(keys) if comparable else keys)
         tables.append(table.append_column("place", pa.array(rows)))
-    output.pieces(_by_key(pa.concat_tables(tables), buckets))
+    output.pieces(by_key(pa.concat_tables(tables), buckets))
     return {}
 
 
-def _pair(
-    rows: Folder, units: int, source: Surveyed, layout: Layout, buckets: int, output: Output
-) -> Facts:
-    bucket = output.unit
-    ours = pa.concat_tables(read_piece(rows, unit, buckets, bucket) for unit in range(units))
-    keys, places = [], []
-    for unit in np.flatnonzero(np.diff(source.starts)):
-        piece = read_piece(source.folder, int(unit), source.pieces, bucket)
+def _pair(rows: Shuffled, source: Surveyed, layout: Layout, output: Output) -> Facts:
+    ours, keys, places = rows.table(output.unit), [], [np.empty(0, np.int64)]
+    for file in np.flatnonzero(np.diff(source.starts)).tolist():
+        piece = source.ids.table(output.unit, [file])
         keys += piece["key"].chunks
-        places.append(piece["place"].to_numpy() + source.starts[unit])
-    both = pa.chunked_array([*ours["key"].chunks, *keys], pa.large_string())
-    encoded, place = both.combine_chunks().dictionary_encode(), np.concatenate(places or [[]])
-    mine, theirs = np.split(encoded.indices.to_numpy(), [len(ours)])
-    names, place = encoded.dictionary, place.astype(np.int64)
+        places.append(piece["place"].to_numpy() + source.starts[file])
+    # From here on, an id is known by its first position among the names.
+    names, place = (
+        pa.chunked_array([*ours["key"].chunks, *keys], pa.large_string()),
+        np.concatenate(places),
+    )
+    mine, theirs = np.split(positions(names, names), [len(ours)])
     at = _places(mine, theirs, place, len(names))
     if not source.first_stands:
         _require_clear(at == ours["place"].to_numpy(), mine, theirs, place, names, source)
@@ -156,7 +121,7 @@ def _pair(
     unknown = np.flatnonzero(np.bincount(mine, minlength=len(names))[theirs] == 0)
     taken = np.flatnonzero(wanted & (at >= 0))
     table = ours.drop_columns(["key", "place"]).take(taken).set_column(0, "at", [at[taken]])
-    output.pieces(_split(table, at[taken] // layout.block, layout.blocks))
+    output.pieces(table_pieces(table, at[taken] // layout.block, layout.blocks))
     return {
         "missing": len(missing),
         "missing example": names.take(mine[missing[:1]]).to_pylist(),
@@ -176,7 +141,7 @@ def _places(mine: Array, theirs: Array, places: Array, count: int) -> Array:
 
 
 def _require_clear(
-    unmoved: Array, mine: Array, theirs: Array, places: Array, names: pa.Array, source: Surveyed
+    unmoved: Array, mine: Array, theirs: Array, places: Array, names: Column, source: Surveyed
 ) -> None:
     """An id may repeat only in a table that has it in the very rows where the run does."""
     ours, others = (np.bincount(codes, minlength=len(names)) for codes in (mine, theirs))
@@ -215,8 +180,7 @@ def _require_matched(paired: Done, source: Surveyed) -> None:
         raise InputError(f"{files}: the run never saw {some('unknown')}: {_SAME_RECORDS}")
 
 
-def _gather(paired: Folder, buckets: int, blocks: int, output: Output) -> Facts:
-    pieces = (read_piece(paired, bucket, blocks, output.unit) for bucket in range(buckets))
-    table = pa.concat_tables(pieces).sort_by("at")
+def _gather(paired: Shuffled, output: Output) -> Facts:
+    table = paired.table(output.unit).sort_by("at")
     output.file(table_name(output.unit), encode_table(table))
     return {"rows": len(table)}

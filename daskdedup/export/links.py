@@ -17,7 +17,7 @@ PATH = "path"
 
 
 def export_links(runner: Runner, chosen: Chosen, root: str, classes: Sequence[str]) -> Folder:
-    """Every class keeps its folder, even if empty, so that labels keep their numbers."""
+    """Link the chosen images. An empty class keeps its folder, so that labels do not shift."""
     folder = runner.stage("write", root, chosen.digest).folder / FILES
     # No done-marks: a link that exists is its own, and costs no more to find than to check.
     spans = enumerate(chosen.layout.spans())

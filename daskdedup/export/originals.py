@@ -9,15 +9,15 @@ from typing import Any
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.export.columns import id_block
 from daskdedup.formats import files
 from daskdedup.formats.files import Found
 from daskdedup.formats.images.listing import Listing, list_images
+from daskdedup.formats.records import Records
 from daskdedup.formats.tables import opening as tables
 from daskdedup.formats.tars import webdataset
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import absolute, is_path, real
-from daskdedup.results.matching import dataset_indices
+from daskdedup.results.matching import find_places
 from daskdedup.results.result import Result
 from daskdedup.store.manifest import MANIFEST
 
@@ -26,8 +26,9 @@ _AGAIN = "run dedup again, or name a copy of the records as they were"
 
 @dataclass(frozen=True)
 class Originals:
-    """`kind` is "table", "tars" or "images". `stamps` change whenever the files do.
+    """The files to copy records from. Their `kind` is "table", "tars" or "images".
 
+    `stamps` change whenever the files do.
     `aligned` says that these are the very files that the run read, and are row for row.
     `given` are the named files, folders and globs in which they were found.
     """
@@ -49,17 +50,15 @@ def _stamps(paths: Sequence[str]) -> tuple[str, ...]:
     return tuple(files.each(files.digest, map(Found, paths)))
 
 
-def recorded(result: Result) -> dict[str, Any] | None:
-    """The manifest's record of where the records are, if the run had any."""
-    source = result.manifest["source"]
-    if source["records"] is not None:
-        return dict(source["records"])
-    found = [one for one in source["files"] if tables.format_of(one["path"])]
-    return {"kind": "table", "files": found, "root": None, "text": []} if found else None
+def recorded(result: Result) -> Records | None:
+    """Where the run's own records are: those that it embedded, or else the tables that it read."""
+    source = result.manifest.source
+    found = [one for one in source.files if tables.format_of(one.path)]
+    return source.records or (Records("table", found, None, []) if found else None)
 
 
 def find_originals(result: Result, named: Any = None) -> Originals:
-    """`named` is a file, folder, glob or URL, or a list of them. A changed source is refused."""
+    """The run's own records, or those in the paths `named`. A changed source is refused."""
     record = recorded(result)
     if named is not None:
         originals = named_originals(named)
@@ -68,30 +67,30 @@ def find_originals(result: Result, named: Any = None) -> Originals:
             f"the run in {result.root.path} was made from vectors alone: name the records that "
             "they stand for, as in --dataset SOURCE (dataset=SOURCE)"
         )
-    elif record["kind"] == "images":
-        originals = _images(record["root"])
+    elif record.root is not None:
+        originals = _images(record.root)
     else:
-        paths = tuple(one["path"] for one in record["files"])
+        paths = tuple(one.path for one in record.files)
         try:
             originals = Originals("table", paths, _stamps(paths))
         except InputError as error:
             raise InputError(f"{error}, though the run read it: {_AGAIN}") from None
     if record is None:
         return originals
-    then = {real(one["path"]): one for one in record["files"]}
+    then = {real(one.path): one for one in record.files}
     for path, stamp in zip(originals.paths, originals.stamps, strict=True):
         # A stamp holds the path as the run spelled it.
-        if (one := then.get(real(path))) and one["stamp"] != (
-            stamp if one["path"] == path else files.digest(Found(one["path"]))
+        if (one := then.get(real(path))) and one.stamp != (
+            stamp if one.path == path else files.digest(Found(one.path))
         ):
             raise InputError(f"{path} has changed since the run read it: {_AGAIN}")
-    same = list(map(real, originals.paths)) == [real(one["path"]) for one in record["files"]]
-    listing, root = originals.listing, record["root"]
+    same = list(map(real, originals.paths)) == [real(one.path) for one in record.files]
+    listing, root = originals.listing, record.root
     own = listing is not None and root is not None and real(listing.root) == real(root)
     images = map(listing.path, range(len(listing))) if listing and own else ()
     if changed := modified_since(result, images):
         raise InputError(f"{changed} has changed since the run read it: {_AGAIN}")
-    return replace(originals, aligned=same and result.manifest["source"].get("aligned", True))
+    return replace(originals, aligned=same and result.manifest.source.aligned is not False)
 
 
 def modified_since(result: Result, paths: Iterable[str]) -> str | None:
@@ -148,20 +147,14 @@ def image_places(result: Result, listing: Listing) -> Array | None:
     Ids that are text must be the images' paths. Otherwise rows are in the listing's order.
     """
     layout = result.layout
-    if pa.types.is_integer(id_block(result, 0).type):
+    if pa.types.is_integer(result.ids.kind):
         if len(listing) != layout.rows:
             raise InputError(
                 f"{listing.root} has {len(listing):,} images, and the run {layout.rows:,} rows: "
                 "name the folder that it was made from"
             )
         return None
-    unmoved = (
-        id_block(result, block).equals(listing.ids(*layout.bounds(block)))
-        for block in range(layout.blocks)
-    )
-    if len(listing) == layout.rows and all(unmoved):
-        return None
     try:
-        return dataset_indices(result, listing.ids())
+        return find_places(result, len(listing), listing.ids)
     except InputError as error:
         raise InputError(f"{listing.root}: {error}") from None

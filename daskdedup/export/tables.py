@@ -8,13 +8,16 @@ from typing import Any
 import pyarrow as pa
 
 from daskdedup.errors import InputError
+from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.export.chosen import Chosen, write_file, write_files
-from daskdedup.export.join import Ids, Surveyed, bucket_count, join, spread, starts_of
+from daskdedup.export.join import Surveyed, join, spread, starts_of
 from daskdedup.formats.naming import folded
 from daskdedup.formats.tables.copy_tables import census, copy_tables
 from daskdedup.formats.tables.copy_text import Original
+from daskdedup.ingest.id_buckets import bucket_count
 from daskdedup.store.folder import Folder
+from daskdedup.store.ids import Ids
 from daskdedup.store.units import Output
 
 _PREFIX = "dedup_"
@@ -32,14 +35,14 @@ class ById:
 def export_tables(
     runner: Runner, chosen: Chosen, outputs: Mapping[str, Sequence[str]], by: ById | None, key: Any
 ) -> Folder:
-    """`outputs` gives each new file's name and its originals. `key` changes whenever they do."""
+    """Write each of `outputs` from its originals. `key` changes whenever they do."""
     paths, added = [path for some in outputs.values() for path in some], chosen.schema.names[1:]
     buckets, column = bucket_count(chosen.layout.rows), by.column if by else None
     works = [partial(_survey, path, column, bool(added), buckets) for path in paths]
     survey = runner.stage("count", key, column, bool(added), buckets).run(works)
     starts = starts_of(survey)
     if by is not None and all(facts["keyed"] for facts in survey.facts if facts["rows"]):
-        source = Surveyed(paths, survey.folder, starts, buckets, first_stands=by.first_stands)
+        source = Surveyed(paths, Shuffled.of(survey, buckets), starts, first_stands=by.first_stands)
         chosen = join(runner, chosen, by.ids, source).chosen
     elif starts[-1] != chosen.layout.rows:
         raise InputError(

@@ -6,11 +6,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
-from typing import IO, Any
+from typing import IO
 
 from daskdedup.errors import InputError
 from daskdedup.export.destination import RECEIPTS
-from daskdedup.paths import is_url, lies_in, real
+from daskdedup.paths import lies_in, real
 from daskdedup.results.kept_rows import SELECTIONS
 from daskdedup.results.result import Result
 from daskdedup.store.arrays import METADATA
@@ -19,25 +19,15 @@ from daskdedup.store.lease import LEASES
 from daskdedup.store.manifest import ATTEMPT, MANIFEST, STAGES
 
 
-def _paths(value: Any) -> Iterator[str]:
-    """Every absolute path or URL that a manifest records."""
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _paths(inner)
-    elif isinstance(value, str) and (os.path.isabs(value) or is_url(value)):
-        yield value
-
-
 def require_harmless(
     result: Result, target: str, inputs: Iterable[str] = (), folder: bool = False
 ) -> None:
     """Refuse a target that is, lies in or holds an input or a part of the run."""
     own = (STAGES, MANIFEST, ATTEMPT, LEASES, RECEIPTS, SELECTIONS, METADATA)
-    recorded = _paths([v for key, v in result.manifest.items() if key not in ("stages", "given")])
     goal = real(target)
     if os.path.exists(target) and not (os.path.isfile(target) or os.path.isdir(target)):
         raise InputError(f"{target} is a pipe or a device, and would be replaced: give a file")
-    for path in {*recorded, *inputs, *map(result.root.locate, own)}:
+    for path in {*result.manifest.places, *inputs, *map(result.root.locate, own)}:
         for name in {real(path), f"{real(os.path.dirname(path))}/{os.path.basename(path)}"}:
             if goal == name or goal.startswith(f"{name}/"):
                 raise InputError(
@@ -53,7 +43,7 @@ def require_harmless(
 def sought(result: Result, file: str, given: Iterable[str] = ()) -> str | None:
     """A message, if the run's folders and globs, or those `given`, would find a new file."""
     if not lies_in(file, result.root.path):
-        for path in (*result.manifest["given"], *given):
+        for path in (*result.manifest.given, *given):
             if _finds(path, file):
                 return f"{file} would be read as a part of the input {path} next time"
     return None

@@ -2,28 +2,22 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
+from daskdedup.execute.shuffle import Shuffled, as_piece
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.export.chosen import Chosen, write_file, write_files
-from daskdedup.export.join import (
-    Ids,
-    Surveyed,
-    as_piece,
-    bucket_count,
-    join,
-    read_piece,
-    spread,
-    starts_of,
-)
+from daskdedup.export.join import Surveyed, join, spread, starts_of
 from daskdedup.export.writers import json_objects
 from daskdedup.formats.tars import webdataset
+from daskdedup.ingest.id_buckets import bucket_count
 from daskdedup.store.folder import Folder
+from daskdedup.store.ids import Ids
 from daskdedup.store.records import read_table
 from daskdedup.store.units import Output
 
@@ -37,21 +31,20 @@ def export_tars(
     runner: Runner,
     chosen: Chosen,
     paths: Sequence[str],
-    ids: Folder | None,
-    numeric: bool,
+    ids: Ids,
     shards: int | None,
     key: Any,
 ) -> tuple[Folder, int]:
     """The new tars' folder, and the number of samples that the run does not know.
 
-    `numeric` says that the ids are integers. `key` changes whenever a tar does.
+    `key` changes whenever a tar does.
     """
-    buckets = bucket_count(chosen.layout.rows)
+    buckets, numeric = bucket_count(chosen.layout.rows), pa.types.is_integer(ids.kind)
     works = [partial(_survey, path, numeric, buckets) for path in paths]
     survey = runner.stage("list", key, numeric, buckets).run(works)
     starts = starts_of(survey)
-    source = Surveyed(paths, survey.folder, starts, buckets + 1, samples=True)
-    joined = join(runner, chosen, Ids(ids, partial(webdataset.comparable, numeric=numeric)), source)
+    source = Surveyed(paths, Shuffled.of(survey, buckets + 1), starts, samples=True)
+    joined = join(runner, chosen, ids, source, partial(webdataset.comparable, numeric=numeric))
     before, block = np.cumsum([0, *joined.counts]), joined.chosen.layout.block
     total = int(before[-1])
     if shards is None:
@@ -60,7 +53,7 @@ def export_tars(
         raise InputError(f"shards is {shards:,}, and there are {total:,} samples: give fewer")
     cuts = [total * number // max(shards, 1) for number in range(shards + 1)]
     sizes, works = {}, []
-    for number, (first, last) in enumerate(zip(cuts, cuts[1:], strict=False)):  # noqa: RUF007
+    for number, (first, last) in enumerate(pairwise(cuts)):
         low, high = np.searchsorted(before, [first, last - 1], "right") - 1
         near = np.searchsorted(starts, [low * block, (high + 1) * block - 1], "right") - 1
         numbers = range(near[0], min(near[1] + 1, len(paths)))
@@ -70,14 +63,14 @@ def export_tars(
         picked = partial(
             _picked, joined.chosen, range(low, high + 1), first - before[low], sizes[name]
         )
-        works.append(partial(_write, name, picked, tars, survey.folder, buckets))
+        works.append(partial(_write, name, picked, tars, source.ids))
     folder = write_files(runner, [key, joined.chosen.digest, shards], works)
     folder.write_json(_SIZES, sizes)
     return folder, joined.unknown
 
 
 def _survey(path: str, numeric: bool, buckets: int, output: Output) -> Facts:
-    """After the buckets' pieces comes one with every sample's own key and bytes."""
+    """Send a tar's keys to the buckets. A last piece has every sample's own key and bytes."""
     samples = webdataset.list_samples(path)
     listed = pa.table([samples.keys, *samples.extents.T], ["key", "start", "stop"])
     keys = webdataset.comparable(samples.keys, numeric)
@@ -90,12 +83,7 @@ def _picked(chosen: Chosen, blocks: range, skipped: int, count: int) -> pa.Table
 
 
 def _write(
-    name: str,
-    picked: "partial[pa.Table]",
-    tars: Sequence[_Tar],
-    survey: Folder,
-    buckets: int,
-    output: Output,
+    name: str, picked: "partial[pa.Table]", tars: Sequence[_Tar], survey: Shuffled, output: Output
 ) -> Facts:
     table = picked()
     places = table["at"].to_numpy()
@@ -105,7 +93,7 @@ def _write(
             low, high = np.searchsorted(places, [first, last])
             if low == high:
                 continue
-            listed = read_piece(survey, number, buckets + 1, buckets).take(places[low:high] - first)
+            listed = survey.table(survey.pieces - 1, [number]).take(places[low:high] - first)
             keys, starts, stops = (column.to_pylist() for column in listed.columns)
             more = [b""] * len(keys)
             if table.num_columns > 1:

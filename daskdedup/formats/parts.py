@@ -3,7 +3,7 @@
 import bisect
 import contextlib
 import errno
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -113,6 +113,19 @@ class Columns:
     chain: Chain[TablePart]
     identity: Any
     here: bool = False
+
+
+class LazyColumns(Columns):
+    """Columns that are opened only if one is wanted, since text files take a pass to open."""
+
+    _open: Callable[[], Chain[TablePart]]
+
+    def __init__(self, open: Callable[[], Chain[TablePart]], identity: Any, here: bool = False):
+        vars(self).update(_open=open, identity=identity, here=here)
+
+    @cached_property
+    def chain(self) -> Chain[TablePart]:
+        return self._open()
 
 
 def require_width(width: int, name: str) -> None:

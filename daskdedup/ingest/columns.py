@@ -1,7 +1,6 @@
 """Columns: copy the input's ids, or the columns that order and group rows, into the run folder."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -12,11 +11,12 @@ import pyarrow.compute as pc
 from daskdedup.errors import InputError
 from daskdedup.execute.stage import Done, Facts, Runner
 from daskdedup.formats.naming import find_column
-from daskdedup.formats.parts import LONGEST_ID, Stretch, TablePart
+from daskdedup.formats.parts import LONGEST_ID, Columns, Stretch, TablePart
 from daskdedup.formats.tables import arrow
 from daskdedup.ingest import sort_keys
-from daskdedup.ingest.source import Columns, Source
-from daskdedup.ingest.vectors import reading_spans
+from daskdedup.ingest.source import Source
+from daskdedup.ingest.vectors import reading_spans, source_layout
+from daskdedup.store.ids import Ids
 from daskdedup.store.layout import Layout
 from daskdedup.store.records import encode_table, table_name
 from daskdedup.store.units import Output
@@ -29,15 +29,6 @@ _ID_TYPES = {
 }
 _KEEP_HINT = 'keep= takes "hard", "easy", "random", "first" or columns, such as "quality:desc"'
 _WITHIN_HINT = "within= (--within) takes a column of labels, such as a class or a language"
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """Columns found in every part of a table, each with the one type that it will have."""
-
-    columns: Columns
-    schema: pa.Schema
-    required: bool = False
 
 
 def _types(columns: Columns, name: str) -> Iterator[tuple[TablePart, pa.DataType]]:
@@ -59,7 +50,8 @@ def _common_type(columns: Columns, name: str) -> pa.DataType:
     return kind
 
 
-def find_ids(source: Source) -> Wanted | None:
+def find_ids(source: Source) -> pa.Schema | None:
+    """The column of ids, with the one type that holds those of every file."""
     if source.ids is None or source.id_column is None or not source.rows:
         return None
     kinds = set()
@@ -71,10 +63,10 @@ def find_ids(source: Source) -> Wanted | None:
             )
         kinds.add(_ID_TYPES[kind])
     widest = next(kind for kind in (pa.large_string(), pa.uint64(), pa.int64()) if kind in kinds)
-    return Wanted(source.ids, pa.schema([(source.id_column, widest)]), required=True)
+    return pa.schema([(source.id_column, widest)])
 
 
-def find_keys(source: Source, names: Sequence[str], within: str | None = None) -> Wanted:
+def find_keys(source: Source, names: Sequence[str], within: str | None = None) -> pa.Schema:
     """The columns that `keep=` and `within=` name. `within` is among `names`, if it is given."""
     hints = {name: _WITHIN_HINT if name == within else _KEEP_HINT for name in names}
     if source.table is None:
@@ -88,25 +80,33 @@ def find_keys(source: Source, names: Sequence[str], within: str | None = None) -
         if not sort_keys.is_sortable(kind):
             raise InputError(f'column "{name}" holds {kind}, which has no order; {hint}')
         fields.append((name, kind))
-    return Wanted(source.table, pa.schema(fields))
+    return pa.schema(fields)
 
 
-def store(runner: Runner, name: str, wanted: Wanted, layout: Layout) -> Done:
-    """Each unit reports `longest`: by column, the bytes in its longest string.
+def store_ids(runner: Runner, source: Source, schema: pa.Schema, name: str = "ids") -> Ids:
+    done = _store_columns(runner, name, source.ids, schema, layout := source_layout(source), True)
+    rising = _joined_rise([facts["rising"] for facts in done.facts]) is not None
+    return Ids(done.folder, layout, done.digest, rising)
 
-    For ids it also reports `rising`: its first and last if each exceeds the one before, else None.
-    """
-    columns = wanted.columns
-    stage = runner.stage(name, columns.identity, wanted.schema.names, layout.block)
+
+def store_keys(runner: Runner, name: str, source: Source, schema: pa.Schema) -> Done:
+    """Store what `find_keys` found. Each unit reports every column's `longest` string, in bytes."""
+    return _store_columns(runner, name, source.table, schema, source_layout(source), False)
+
+
+def _store_columns(
+    runner: Runner,
+    name: str,
+    columns: Columns | None,
+    schema: pa.Schema,
+    layout: Layout,
+    required: bool,
+) -> Done:
+    assert columns is not None
+    stage = runner.stage(name, columns.identity, schema.names, layout.block)
+    work = partial(_store, schema, required, layout)
     works = [
-        partial(
-            _store,
-            columns.chain.stretches(*layout.bounds(span)),
-            wanted.schema,
-            wanted.required,
-            layout,
-            span,
-        )
+        partial(work, columns.chain.stretches(*layout.bounds(span)), span)
         for span in reading_spans(columns.chain, layout)
     ]
     try:
@@ -117,10 +117,10 @@ def store(runner: Runner, name: str, wanted: Wanted, layout: Layout) -> Done:
 
 
 def _store(
-    stretches: Sequence[Stretch[TablePart]],
     schema: pa.Schema,
     required: bool,
     layout: Layout,
+    stretches: Sequence[Stretch[TablePart]],
     span: range,
     output: Output,
 ) -> Facts:
@@ -131,16 +131,17 @@ def _store(
         for name in longest:
             longest[name] = max(longest[name], sort_keys.longest(table[name]))
         ends.append(_rising(table.column(0)) if required else None)
-    return {"longest": longest, "rising": joined_rise(ends)}
+    return {"longest": longest, "rising": _joined_rise(ends)}
 
 
 def _rising(ids: pa.ChunkedArray) -> list[Any] | None:
+    """The first id and the last, if each exceeds the one before."""
     if not pc.all(pc.less(ids[:-1], ids[1:]), min_count=0).as_py():
         return None
     return [ids[0].as_py(), ids[-1].as_py()]
 
 
-def joined_rise(ends: Sequence[list[Any] | None]) -> list[Any] | None:
+def _joined_rise(ends: Sequence[list[Any] | None]) -> list[Any] | None:
     """The first and last of several rising runs, if they rise as one."""
     runs = [run for run in ends if run is not None]
     if len(runs) < len(ends) or any(one[1] >= other[0] for one, other in pairwise(runs)):

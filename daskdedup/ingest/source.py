@@ -4,51 +4,78 @@ import sys
 import uuid
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from numbers import Integral
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import xxhash
 
+from daskdedup.arguments import require_whole, to_numpy
 from daskdedup.errors import InputError
 from daskdedup.formats import files, naming
 from daskdedup.formats.arrays import npy
 from daskdedup.formats.arrays import parts as arrays
 from daskdedup.formats.files import Found
-from daskdedup.formats.parts import WIDEST, Chain, VectorPart, require_width
-from daskdedup.formats.parts import Columns as Columns
+from daskdedup.formats.parts import WIDEST, Chain, Columns, VectorPart, require_width
+from daskdedup.formats.records import Records, Stamped
 from daskdedup.formats.shards import Hints, list_shards, open_shards
 from daskdedup.paths import absolute
 
 
 @dataclass(frozen=True)
 class Source:
-    """`identity` is equal for two sources only if their content is.
+    """An opened input: its rows in parts that can be read in ranges, and what is known of them."""
 
-    `here` says that only this process can read the vectors; `lazy` is a Dask array that holds
-    them. `ids` are the column `id_column` of some table.
-    """
-
-    vectors: Chain[VectorPart]
-    width: int
-    dtype: str
+    #: Parts that hold vectors, or items that are yet to be embedded.
+    chain: Chain[Any]
+    #: Equal for two sources only if their content is.
     identity: Any
+    width: int = 0
+    dtype: str = "float32"
+    #: Its files, and the stamp that each had when it was opened.
     found: tuple[Found, ...] = ()
+    stamps: tuple[str, ...] = ()
+    #: Whether only this process can read the vectors.
     here: bool = False
+    #: A Dask array that holds the vectors.
     lazy: Any = None
+    #: Its other columns, and the table in which `id_column` holds its ids.
     table: Columns | None = None
     ids: Columns | None = None
     id_column: str | None = None
+    warnings: tuple[str, ...] = ()
+    #: Where the vectors are a model's: its name, what it embedded, and how many texts it cut.
+    model: str | None = None
+    records: Records | None = None
+    truncated: int = 0
+    #: How many rows embedding left invalid, and what is wrong with the first.
+    invalid: int = 0
+    fault: str | None = None
 
     @property
     def rows(self) -> int:
-        return self.vectors.rows
+        return self.chain.rows
+
+    @property
+    def files(self) -> list[Stamped]:
+        return [
+            Stamped(one.path, stamp) for one, stamp in zip(self.found, self.stamps, strict=True)
+        ]
+
+    def of_width(self, dim: int | None) -> Self:
+        """The source, unless its rows are not as wide as the user said."""
+        if self.rows and dim not in (None, self.width):
+            name = self.chain.parts[0].name
+            raise InputError(f"{name} has {self.width} values a row, and dim is {dim}")
+        return self
 
     def require_unchanged(self) -> None:
         stamps = files.each(files.digest, self.found)
-        for found, now, before in zip(self.found, stamps, self.identity["stamps"], strict=True):
+        for found, now, before in zip(self.found, stamps, self.stamps, strict=True):
             if now != before:
                 raise InputError(f"{found.path} changed while it was being read: run again")
+
+
+_Source = TypeVar("_Source", bound=Source)
 
 
 def open_source(
@@ -60,38 +87,36 @@ def open_source(
     dim: int | None = None,
     dtype: Any = None,
 ) -> Source:
-    """Open a tuple of absolute paths, folders and globs, an array, or what has `open()`.
+    """Open a tuple of absolute paths, folders and globs, or an array.
 
     No vectors are read yet, but text files are passed over to count their records. `dim` and
     `dtype` (float32 if not given) describe memmaps that have no header.
     """
     hints = _hints(vectors, dim, dtype)
-    if isinstance(given, Source):
-        source = given
-    elif callable(getattr(given, "open", None)) and not hasattr(given, "shape"):
-        source = given.open()
-    elif isinstance(given, tuple):
-        source = _open_files(given, hints, ids_file)
-    else:
-        source = _open_array(given, hints)
-    if source.rows and dim not in (None, source.width):
-        name = source.vectors.parts[0].name
-        raise InputError(f"{name} has {source.width} values a row, and dim is {dim}")
+    source = (
+        _open_files(given, hints, ids_file)
+        if isinstance(given, tuple)
+        else _open_array(given, hints)
+    )
+    return with_ids(source.of_width(dim), ids, ids_file)
+
+
+def with_ids(source: _Source, ids: Any, ids_file: str | None) -> _Source:
+    """The source with the ids that the user gave or named, or else with its one clear column."""
     if ids_file is not None or not isinstance(ids, str | None):
-        return _with_ids(source, ids, ids_file)
+        return _with_given_ids(source, ids, ids_file)
     return source if ids is None and source.ids is not None else _with_id_column(source, ids)
 
 
 def _hints(vectors: str | None, dim: int | None, dtype: Any) -> Hints:
-    if dim is not None and not (isinstance(dim, Integral) and 0 < dim <= WIDEST):
-        raise InputError(f"dim is {dim!r}: give a whole number from 1 to {WIDEST:,}")
+    dim = None if dim is None else require_whole("dim", dim, 1, WIDEST, bools=True)
     if dtype is not None:
         dtype = getattr(dtype, "__name__", str(dtype))
         npy.described_type(dtype)
-    return Hints(vectors, dim and int(dim), dtype)
+    return Hints(vectors, dim, dtype)
 
 
-def _with_ids(source: Source, values: Any, path: str | None) -> Source:
+def _with_given_ids(source: _Source, values: Any, path: str | None) -> _Source:
     from daskdedup.formats import ids
 
     if path is None:
@@ -111,7 +136,7 @@ def _with_ids(source: Source, values: Any, path: str | None) -> Source:
     return replace(source, ids=_as_typed(columns, name), id_column=name)
 
 
-def _with_id_column(source: Source, wanted: str | None) -> Source:
+def _with_id_column(source: _Source, wanted: str | None) -> _Source:
     if source.table is None:
         if wanted is not None and source.rows:
             raise InputError(
@@ -130,10 +155,10 @@ def _with_id_column(source: Source, wanted: str | None) -> Source:
 
 
 def _as_typed(columns: Columns, name: str) -> Columns:
-    from daskdedup.formats.tables.textual import with_ids
+    from daskdedup.formats.tables import textual
 
-    parts = [with_ids(part, name) for part in columns.chain.parts]
-    return replace(columns, chain=Chain(tuple(parts)))
+    parts = [textual.with_ids(part, name) for part in columns.chain.parts]
+    return Columns(Chain(tuple(parts)), columns.identity, columns.here)
 
 
 def _open_files(paths: Sequence[str], hints: Hints, ids_file: str | None = None) -> Source:
@@ -143,9 +168,10 @@ def _open_files(paths: Sequence[str], hints: Hints, ids_file: str | None = None)
     stamps = dict(zip(every, files.each(files.digest, every), strict=True))
     opened = open_shards(shards, hints)
     found = tuple(one for shard, _ in opened for one in (shard.found, shard.metadata) if one)
-    identity = {"stamps": [stamps[one] for one in found], **asdict(hints)}
+    own = tuple(stamps[one] for one in found)
+    identity = {"stamps": own, **asdict(hints)}
     pairs = [parts for _, parts in opened if parts is not None]
-    source = replace(_join([part for part, _ in pairs], identity), found=found)
+    source = replace(_join([part for part, _ in pairs], identity), found=found, stamps=own)
     tables = [table for part, table in pairs if part.rows]
     if not tables or any(table is None for table in tables):
         return source
@@ -167,12 +193,12 @@ def _join(parts: Sequence[VectorPart], identity: Any) -> Source:
     if filled:
         require_width(width, filled[0].name)
     dtype = np.result_type(*{part.dtype for part in telling} or {"float32"}).name
-    return Source(Chain(filled), min(max(width, 1), WIDEST), dtype, identity)
+    return Source(Chain(filled), identity, min(max(width, 1), WIDEST), dtype)
 
 
 def _open_array(array: Any, hints: Hints) -> Source:
     # Nothing tells whether a lazy array has changed, so it is read again on every run.
-    unique = {"stamps": [], "content": uuid.uuid4().hex}
+    unique = uuid.uuid4().hex
     if hasattr(array, "__dask_graph__") and hasattr(array, "chunks"):
         if np.isnan(array.shape).any():
             array = array.copy().compute_chunk_sizes()
@@ -185,18 +211,11 @@ def _open_array(array: Any, hints: Hints) -> Source:
             _join([arrays.zarr_vectors(array, "the Zarr array")], unique), here=not remote
         )
     try:
-        if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
-            array = array.detach().cpu()
-            array = (
-                array.view(torch.int16).numpy().view("V2")
-                if array.dtype == torch.bfloat16
-                else array.numpy()
-            )
-        array = np.asanyarray(array)
+        array = np.asanyarray(to_numpy(array))
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"the input is not a 2-D array of numbers: {error}") from None
     part = arrays.array_vectors(array, "the array")
     content = xxhash.xxh3_128(f"{array.shape} {array.dtype.str}".encode())
     for batch in part.vectors(0, part.rows):
         content.update(np.ascontiguousarray(batch).reshape(-1).view(np.uint8).data)
-    return replace(_join([part], {"stamps": [], "content": content.hexdigest()}), here=True)
+    return replace(_join([part], content.hexdigest()), here=True)

@@ -39,17 +39,17 @@ def reading_spans(chain: Chain[Any], layout: Layout) -> list[range]:
     return joined
 
 
-def ingest(runner: Runner, source: Source, refuse_invalid: bool) -> tuple[Dataset, int]:
-    """The stored input, and how many of its rows are invalid."""
+def ingest(runner: Runner, source: Source, refuse_invalid: bool) -> Dataset:
+    """Store the source's vectors. Those that are not alive afterwards are invalid."""
     layout = source_layout(source)
     stage = runner.stage("ingest", source.identity)
     vectors = stage.array("vectors", layout, source.dtype, source.width)
     state = stage.array("state", layout, "uint8")
-    spans = reading_spans(source.vectors, layout)
+    spans = reading_spans(source.chain, layout)
     works: list[Work]
     if source.lazy is None:
         works = [
-            partial(_read, source.vectors.stretches(*layout.bounds(span)), vectors, state, span)
+            partial(_read, source.chain.stretches(*layout.bounds(span)), vectors, state, span)
             for span in spans
         ]
         needs = []
@@ -60,14 +60,13 @@ def ingest(runner: Runner, source: Source, refuse_invalid: bool) -> tuple[Datase
         done = stage.run(works, source.here, needs)
         source.require_unchanged()
         if refuse_invalid and (row := first_invalid(done)) is not None:
-            part, within = source.vectors.locate(row)
+            part, within = source.chain.locate(row)
             where = f"{part.name}: row {within}" + (f" (row {row} of the input)" * (row != within))
             raise invalid_rows(where, done.total("invalid"))
     except InputError:
         stage.discard()
         raise
-    invalid = done.total("invalid")
-    return Dataset(layout, vectors, state, layout.rows - invalid, done.digest), invalid
+    return Dataset(layout, vectors, state, layout.rows - done.total("invalid"), done.digest)
 
 
 def first_invalid(done: Done) -> int | None:

@@ -2,24 +2,30 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from daskdedup.arguments import require_choice, require_share
-from daskdedup.dedup.options import DEFAULT_EPS, Options, Pruning, choose_size
+from daskdedup.dedup.options import DEFAULT_EPS, Options
+from daskdedup.dedup.plan import Plan
 from daskdedup.errors import InputError
 from daskdedup.execute.keywords import WhereKeywords, where_of
+from daskdedup.ingest.input import ON_INVALID, Input, paths_or_array
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import Path, absolute, is_path
+from daskdedup.pipeline import driver
 from daskdedup.pipeline.run import Run, open_run
 from daskdedup.pipeline.selection import Selection
-from daskdedup.pipeline.steps import Against, Extend, Filter, Map, Step, shown
-from daskdedup.store.folder import tidy_parents
-from daskdedup.verbs.read import ON_INVALID, Input
-
-if TYPE_CHECKING:
-    from daskdedup.dedup.plan import Plan
+from daskdedup.results.selected import choose_size
+from daskdedup.store.folder import Folder, tidy_parents
+from daskdedup.verbs.against.verb import Against
+from daskdedup.verbs.base import Verb
+from daskdedup.verbs.dedup import Dedup
+from daskdedup.verbs.extend.verb import Extend
+from daskdedup.verbs.filter import Filter
+from daskdedup.verbs.map import Map
+from daskdedup.verbs.prune import Prune
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,19 +33,16 @@ class Pipeline:
     """An immutable chain of verbs, from `read` or `embed`. Each sees the rows that others left."""
 
     _input: Input
-    _steps: tuple[Step, ...] = ()
+    _steps: tuple[Verb, ...] = ()
 
     def __repr__(self) -> str:
-        return ".".join([repr(self._input), *map(shown, self._steps)])
+        return ".".join([repr(self._input), *map(str, self._steps)])
 
-    def _then(self, step: Step) -> "Pipeline":
-        if isinstance(step, Map | Filter) and not callable(step.function):
-            raise InputError(f"{step.function!r} is not a function")
-        if self._steps and isinstance(self._steps[-1], Extend):
-            raise InputError(
-                f"{shown(step)} would change the earlier run's decisions: {_instead(step)}"
-            )
-        return replace(self, _steps=(*self._steps, step))
+    def _then(self, verb: Verb) -> "Pipeline":
+        verbs = (*self._steps, verb)
+        for one in verbs:
+            one.require_place(verbs)
+        return replace(self, _steps=verbs)
 
     def map(self, function: Callable[[Array], Any], *, version: str | None = None) -> "Pipeline":
         """Replace the vectors: `function` takes a 2-D block and returns one vector for each row.
@@ -88,9 +91,19 @@ class Pipeline:
         `clusters` sets the k of k-means, and `centroids` replaces k-means. `on_invalid` replaces
         the setting of `read`.
         """
-        size, eps = choose_size(eps, count, fraction), DEFAULT_EPS if eps is None else eps
-        how = keep, within, seed, search, recall, clusters, _centroids(centroids), rule, size
-        pipeline = self._then(Options(eps, *how))
+        verb = Dedup(
+            size=choose_size(eps, count, fraction),
+            eps=DEFAULT_EPS if eps is None else eps,
+            keep=keep,
+            rule=rule,
+            within=within,
+            seed=seed,
+            search=search,
+            recall=recall,
+            clusters=clusters,
+            centroids=_centroids(centroids),
+        )
+        pipeline = self._then(verb)
         if on_invalid is None:
             return pipeline
         require_choice("on_invalid", on_invalid, ON_INVALID)
@@ -113,11 +126,12 @@ class Pipeline:
                 raise InputError(f"the reference {reference} has steps: run it, and give the run")
             reference = reference._input
         elif isinstance(reference, Run):
-            reference = reference.select()
-        elif not isinstance(reference, Selection):
-            from daskdedup.pipeline.start import read
-
-            reference = read(reference)._input.given
+            reference = reference.select()._selected
+        elif isinstance(reference, Selection):
+            reference = reference._selected
+        else:
+            paths, data = paths_or_array(reference)
+            reference = paths or data
         return self._then(Against(reference, eps))
 
     def prune(
@@ -135,7 +149,7 @@ class Pipeline:
         cuts the largest clusters down to one size, at random. The keywords are those of `dedup`.
         """
         clustering = Options(seed=seed, clusters=clusters, centroids=_centroids(centroids))
-        return self._then(Pruning(keep_fraction, method, clustering))
+        return self._then(Prune(keep_fraction, method, clustering))
 
     def extend(self, run: Run | Path) -> "Pipeline":
         """Append the unseen rows to an earlier run, and deduplicate them with its options.
@@ -146,17 +160,10 @@ class Pipeline:
         """
         if not isinstance(run, Run) and not is_path(run):
             raise InputError(f"the run to extend is a {type(run).__name__}: give a run or a folder")
-        if any(isinstance(step, Options | Pruning) for step in self._steps):
-            raise InputError(
-                "extend deduplicates the new rows itself, as the earlier run did: "
-                "leave out the dedup or prune before it"
-            )
         return self._then(Extend(run.path if isinstance(run, Run) else absolute(run)))
 
-    def plan(self, **where: Unpack[WhereKeywords]) -> "Plan":
+    def plan(self, **where: Unpack[WhereKeywords]) -> Plan:
         """Estimate what `run` would do with the same keywords, from the input's shape alone."""
-        from daskdedup.pipeline import driver
-
         return driver.plan(self._input, self._steps, where_of("plan", where))
 
     def run(self, folder: Path, *, progress: bool = True, **where: Unpack[WhereKeywords]) -> Run:
@@ -167,21 +174,10 @@ class Pipeline:
         processes instead, and `slurm=` (settings, or their YAML file) starts SLURM jobs. `device=`
         is "auto", "cpu" or "cuda". `performance_report=` names an HTML file for Dask's report.
         """
-        from daskdedup.pipeline import driver
-
         folder = absolute(folder, "the run folder")
         with tidy_parents(folder):
-            driver.run(self._input, self._steps, folder, where_of("run", where), progress)
+            driver.run(self._input, self._steps, Folder(folder), where_of("run", where), progress)
         return open_run(folder)
-
-
-def _instead(step: Step) -> str:
-    """What to do with a step that cannot follow extend."""
-    if isinstance(step, Pruning):
-        return "leave it out, or start afresh with dedup and prune over all the rows"
-    if isinstance(step, Options | Extend):
-        return "leave it out, since extend deduplicates the new rows as the earlier run did"
-    return "put it before extend"
 
 
 def _centroids(given: Any) -> Any:

@@ -2,36 +2,32 @@
 
 from collections.abc import Iterable
 from html import escape
-from typing import TYPE_CHECKING
 
-from daskdedup.results.summary import counted, describe
-
-if TYPE_CHECKING:
-    from daskdedup.pipeline.run import Run
-    from daskdedup.pipeline.selection import Selection
+from daskdedup.results.result import Result
+from daskdedup.results.selected import Selected
+from daskdedup.results.summary import counted, headlines, summarise
 
 # Styles are inline, since notebooks strip style sheets; text takes the theme's own colour.
 _CELL = "text-align:left;padding:2px 16px 2px 0;background:none"
 _BAR = "height:8px;border-radius:4px"
 
 
-def run_html(run: "Run") -> str:
-    summary = run.summary
-    lines = describe(summary).partition("\n\n")[0].splitlines()
-    facts = [(name, value.strip()) for name, _, value in (line.partition(" ") for line in lines)]
+def run_html(result: Result) -> str:
+    summary, rows = summarise(result.manifest), result.layout.rows
+    facts = headlines(summary)
     for point in summary["curve"][1:]:
-        facts.append((f"at eps {point['eps']:g}", f"keeps {run.rows - point['removed']:,}"))
-    return _card(f"Run {run.path}", summary["kept"], run.rows, facts)
+        facts.append((f"at eps {point['eps']:g}", f"keeps {rows - point['removed']:,}"))
+    return _card(f"Run {result.root.path}", summary["kept"], rows, facts)
 
 
-def selection_html(selection: "Selection") -> str:
+def selection_html(selection: Selected) -> str:
     kept, rows = selection.kept, selection.kept + selection.removed
     facts = [
         (name, counted(count, rows))
         for name, count in (("kept", kept), ("removed", selection.removed))
     ]
     facts += [] if selection.eps is None else [("eps", f"{selection.eps:g}")]
-    return _card(f"Selection from {selection._result.root.path}", kept, rows, facts)
+    return _card(f"Selection from {selection.result.root.path}", kept, rows, facts)
 
 
 def _card(title: str, kept: int, rows: int, facts: Iterable[tuple[str, str]]) -> str:

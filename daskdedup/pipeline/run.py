@@ -1,20 +1,17 @@
 """A finished run."""
 
-import copy
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskdedup.dedup.options import choose_size
-from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array
-from daskdedup.paths import Path, absolute
-from daskdedup.pipeline.selection import Selection, select
-from daskdedup.results.result import Result
+from daskdedup.paths import Path
+from daskdedup.pipeline.notebook import run_html
+from daskdedup.pipeline.selection import Selection
+from daskdedup.results.result import Result, open_result
+from daskdedup.results.selected import choose_size, select
 from daskdedup.results.summary import describe, summarise
-from daskdedup.store.folder import Folder
-from daskdedup.store.manifest import read_manifest
 
 if TYPE_CHECKING:
     import dask.array
@@ -22,10 +19,7 @@ if TYPE_CHECKING:
 
 def open_run(folder: Path) -> "Run":
     """Open a finished run, in any process and with no cluster."""
-    root = Folder(absolute(folder, "the run folder"))
-    if (manifest := read_manifest(root)) is None:
-        raise InputError(f"the run in {root.path} has not finished: run its command again to go on")
-    return Run(Result(root, manifest))
+    return Run(open_result(folder))
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,9 +36,7 @@ class Run:
         return describe(self.summary)
 
     def _repr_html_(self) -> str:
-        from daskdedup.pipeline.notebook import run_html
-
-        return run_html(self)
+        return run_html(self._result)
 
     @property
     def path(self) -> str:
@@ -59,14 +51,14 @@ class Run:
     @property
     def summary(self) -> dict[str, Any]:
         """Counts, options, recall and timings: what `--json` prints."""
-        return copy.deepcopy(summarise(self._result))
+        return summarise(self._result.manifest)
 
     @property
     def vectors(self) -> "dask.array.Array":
         """Every row's stored vector, lazily. After a `map`, rows removed before it are zeros."""
         import dask.array
 
-        stored, layout = self._result.array(self._result.manifest["vectors"]), self._result.layout
+        stored, layout = self._result.dataset.vectors, self._result.layout
         meta = np.empty((0, stored.shape[1]), stored.dtype)
         lazy: dask.array.Array = dask.array.from_array(meta)
         if not layout.rows:
@@ -91,7 +83,7 @@ class Run:
         `eps` is at most the run's own. `count` or `fraction` keeps exactly that much of the whole
         input: the highest scores go first, and of equal scores the later in priority.
         """
-        return select(self._result, eps, choose_size(eps, count, fraction))
+        return Selection(select(self._result, eps, choose_size(eps, count, fraction)))
 
 
 def _read_block(number: Array, stored: Any) -> Array:

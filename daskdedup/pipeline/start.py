@@ -1,20 +1,19 @@
-"""`read` and `embed`, where a pipeline starts."""
+"""The public `read` and `embed`, which turn their arguments into a pipeline's input."""
 
 import glob
 import os
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
-from daskdedup.arguments import column_names, require_choice
-from daskdedup.embedding.job import DTYPES, Raw
+from daskdedup.arguments import column_names, require_choice, require_whole
+from daskdedup.embedding.job import DTYPES
 from daskdedup.errors import InputError
 from daskdedup.formats.parts import WIDEST
 from daskdedup.formats.tables.opening import format_of
+from daskdedup.ingest.input import ON_INVALID, Input, paths_or_array
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import Path, absolute, is_path, is_url
 from daskdedup.pipeline.chain import Pipeline
-from daskdedup.verbs.read import ON_INVALID, Input
 
 Ids = str | Sequence[int] | Sequence[str] | Array | None
 
@@ -38,14 +37,9 @@ def read(
     Rows that are NaN, infinite, zero or null are an "error", or are never compared and
     `on_invalid` says whether to "drop" or "keep" them.
     """
-    if is_path(source):
-        source = [source]
-    if isinstance(source, list | tuple):
-        if not source:
-            raise InputError("the list of inputs is empty")
-        source = tuple(map(absolute, source)) if all(map(is_path, source)) else list(source)
+    paths, data = paths_or_array(source)
     file = _ids_file(ids, ids_file, on_invalid)
-    return Pipeline(Input(source, vectors, ids, file, on_invalid, dim, dtype))
+    return Pipeline(Input(paths, data, vectors, ids, file, on_invalid, dim, dtype))
 
 
 def embed(
@@ -90,15 +84,26 @@ def embed(
             ids = getattr(source, "ids", None)
     if not (model is None or is_path(model) or callable(model)):
         raise InputError(f"model is {model!r:.80}: give a name, a folder or a callable")
-    for name, value, most in (("batch_size", batch_size, 1 << 20), ("dim", dim, WIDEST)):
-        if value is not None and not (isinstance(value, Integral) and 0 < value <= most):
-            raise InputError(f"{name} is {value!r}: give a whole number from 1 to {most:,}")
+    if batch_size is not None:
+        batch_size = require_whole("batch_size", batch_size, 1, 1 << 20, bools=True)
+    dim = None if dim is None else require_whole("dim", dim, 1, WIDEST, bools=True)
     dtype = DTYPES[0] if dtype is None else getattr(dtype, "__name__", str(dtype))
     require_choice("dtype", dtype, DTYPES)
-    columns = tuple(column_names("text", text))
-    sizes = batch_size and int(batch_size), dim and int(dim)
-    raw = Raw(paths, None if paths else _dataset(source), model, columns, version, *sizes, dtype)
-    return Pipeline(Input(raw, None, ids, _ids_file(ids, ids_file, on_invalid), on_invalid))
+    given = Input(
+        paths,
+        text=tuple(column_names("text", text)),
+        data=None if paths else _dataset(source),
+        ids=ids,
+        ids_file=_ids_file(ids, ids_file, on_invalid),
+        on_invalid=on_invalid,
+        dim=dim,
+        dtype=dtype,
+        raw=True,
+        model=model,
+        version=version,
+        batch_size=batch_size,
+    )
+    return Pipeline(given)
 
 
 def _dataset(source: Any) -> Any:

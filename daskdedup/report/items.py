@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from daskdedup.errors import InputError
-from daskdedup.export.columns import id_block
 from daskdedup.export.originals import Originals, find_originals, image_places, recorded
 from daskdedup.formats import naming
 from daskdedup.formats.images import listing as images
+from daskdedup.formats.records import Records
 from daskdedup.formats.tables import picking
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
@@ -31,7 +31,7 @@ class Item:
 
 @dataclass(frozen=True)
 class Items:
-    """`notes` say why something is not shown, and `inputs` are the files that were read."""
+    """The rows to show, notes on why something is not shown, and the files that were read."""
 
     by_row: dict[int, Item]
     notes: list[str]
@@ -41,13 +41,13 @@ class Items:
 def find_items(
     result: Result, wanted: Collection[int], show: Sequence[str] = (), named: Any = None
 ) -> Items:
-    """Records that are out of reach are an error if `show` or `named` asks for them."""
+    """Look the rows up. Records out of reach are an error if `show` or `named` is given."""
     rows, record = np.array(sorted(wanted), np.int64), recorded(result)
     ids, notes = _ids(result, rows), []
     items = [Item(row, own) for row, own in zip(rows.tolist(), ids, strict=True)]
     originals = None
     try:
-        if named is not None or show or (record and record["kind"] == "table"):
+        if named is not None or show or (record and record.kind == "table"):
             originals = find_originals(result, named)
         if originals is not None and originals.kind == "table":
             items = _with_cells(result, items, originals, show)
@@ -72,13 +72,13 @@ def find_items(
 
 
 def _ids(result: Result, rows: Array) -> list[str | None]:
-    if not result.manifest["ids"]:
+    if not result.manifest.ids:
         return [None] * len(rows)
     blocks, at = np.divmod(rows, result.layout.block)
     return [
         str(own)
         for block in np.unique(blocks).tolist()
-        for own in id_block(result, block).take(at[blocks == block]).to_pylist()
+        for own in result.ids.block(block).take(at[blocks == block]).to_pylist()
     ]
 
 
@@ -94,15 +94,15 @@ def listed_item(item: Item, listing: images.Listing, place: int, show: Sequence[
 def _with_cells(
     result: Result, items: list[Item], originals: Originals, show: Sequence[str]
 ) -> list[Item]:
-    paths, record = originals.paths, recorded(result) or {"text": []}
-    names, id_column = picking.column_names(paths), result.manifest["source"]["ids"]
+    paths, record = originals.paths, recorded(result)
+    names, id_column = picking.column_names(paths), result.manifest.source.ids or ""
     if not names:
         return items
-    embedded = [name for name in record["text"] if name in names]
+    embedded = [name for name in (record.text if record else ()) if name in names]
     shown = [naming.find_column(names, name, paths[0]) for name in show]
     if not (shown := shown or embedded or usual_columns(names)) or not items:
         return items
-    keyed = not originals.aligned and id_column in names and items[0].id is not None
+    keyed = not originals.aligned and id_column in filter(None, names) and items[0].id is not None
     places = [item.row for item in items]
     found, count = picking.pick(paths, np.array(places), [*shown, *[id_column] * keyed])
     if keyed and any(found.get(item.row, {}).get(id_column) != item.id for item in items):
@@ -134,10 +134,10 @@ def _places_by_id(items: list[Item], paths: Sequence[str], column: str) -> list[
     return [places[own] for own in ids]
 
 
-def _with_images(result: Result, items: list[Item], record: dict[str, Any] | None) -> list[Item]:
+def _with_images(result: Result, items: list[Item], record: Records | None) -> list[Item]:
     """Ids that are paths of images: from the image folder, beside the input, or from here."""
-    inputs = [os.path.dirname(path) for path in result.manifest["inputs"][:1]]
-    roots = [record["root"]] if record and record["root"] else [*inputs, os.getcwd()]
+    inputs = [os.path.dirname(path) for path in result.manifest.inputs[:1]]
+    roots = [record.root] if record and record.root else [*inputs, os.getcwd()]
 
     def image(name: str | None) -> str | None:
         if name is None or not name.lower().endswith(_IMAGE_SUFFIXES):

@@ -27,6 +27,7 @@ from daskdedup.report.references import reference_items
 from daskdedup.report.thresholds import KEPT_SHOWN, REMOVED_SHOWN, Pair, Stop, Sweep, sweep
 from daskdedup.report.views import ROOM, Viewer
 from daskdedup.results.result import Result
+from daskdedup.results.selected import select
 
 _MOST_COLUMNS = 16
 _FIXED_PAIRS = 8
@@ -81,18 +82,18 @@ def write_report(
 
 def _why_fixed(result: Result) -> str | None:
     """Why no other eps can be chosen from this run, if none can."""
-    dedup = result.manifest["dedups"][-1]
-    if dedup["rule"] == "greedy":
+    dedup = result.manifest.dedups[-1]
+    if dedup.rule == "greedy":
         return "The greedy rule's survivors hold for the run's own eps only"
-    if not result.manifest["ends_with_dedup"]:
+    if not result.manifest.ends_with_dedup:
         return "Steps after dedup saw only the rows that it left"
-    return None if dedup["eps"] else "The run's eps is 0"
+    return None if dedup.eps else "The run's eps is 0"
 
 
 def _gather(run: Run, show: Sequence[str], dataset: Any) -> _Facts:
-    result, selection = run._result, run.select()
+    result, selection = run._result, select(run._result)
     swept, fixed = Sweep([], []), None
-    if result.dedup and result.dedup["arrays"]:
+    if result.dedup and result.dedup.arrays:
         swept, fixed = sweep(result), _why_fixed(result)
     if fixed:
         gone = swept.pairs[: _own_stop(swept, selection.eps).cut]
@@ -104,8 +105,8 @@ def _gather(run: Run, show: Sequence[str], dataset: Any) -> _Facts:
     items = find_items(result, rows, show, dataset)
     shown = next((list(item.cells) for item in items.by_row.values()), [])
     theirs = [
-        reference_items(result, reference["name"], {pair.partner for pair in pairs}, shown)
-        for reference, pairs in zip(result.manifest["references"], matches, strict=True)
+        reference_items(result, reference, {pair.partner for pair in pairs}, shown)
+        for reference, pairs in zip(result.manifest.references, matches, strict=True)
     ]
     sizes = tallies.cluster_sizes(selection)
     more = {
@@ -137,7 +138,7 @@ def _commands(result: Result, dataset: Any) -> list[tuple[str, list[str]]]:
     if dataset is not None or record is not None:
         given = [dataset] if is_path(dataset) else dataset or []
         named = [word for path in given for word in ("--dataset", _from_here(absolute(path)))]
-        paths = given or [one["path"] for one in (record["files"] if record else ())]
+        paths = given or [one.path for one in (record.files if record else ())]
         name = os.path.basename(paths[0]) if len(paths) == 1 else ""
         output = "clean" + name[name.lower().rfind(text.suffix(name)) :] * bool(
             tables.format_of(name)

@@ -8,27 +8,33 @@ import numpy as np
 from daskdedup.errors import DaskdedupError, InputError
 from daskdedup.export.originals import modified_since, named_originals
 from daskdedup.formats.tables import picking
-from daskdedup.pipeline.run import open_run
 from daskdedup.report.items import Item, find_items, listed_item, usual_columns
-from daskdedup.results.result import Result
-from daskdedup.store.manifest import MANIFEST
+from daskdedup.results.manifest import Reference
+from daskdedup.results.result import Result, open_result
+from daskdedup.store.folder import Folder
+from daskdedup.store.manifest import MANIFEST, is_run
 
 
 def reference_items(
-    result: Result, name: str, rows: Collection[int], columns: Sequence[str]
+    result: Result, reference: Reference, rows: Collection[int], columns: Sequence[str]
 ) -> dict[int, Item]:
-    """`columns` are those shown of the run's own rows. A row out of reach has only its number."""
+    """A reference's rows, with those `columns`. A row out of reach has only its number."""
     found: dict[int, Item] = {}
     with contextlib.suppress(DaskdedupError, OSError):
-        found = _found(result, name, sorted(rows), columns) if rows else {}
+        found = (
+            _found(result, reference.paths, sorted(rows), columns)
+            if rows and reference.paths
+            else {}
+        )
     return {row: found.get(row, Item(row)) for row in rows}
 
 
-def _found(result: Result, name: str, rows: list[int], columns: Sequence[str]) -> dict[int, Item]:
-    try:
-        earlier = open_run(name)._result
-    except InputError:
-        return _in_files(result, name, rows, columns)
+def _found(
+    result: Result, paths: list[str], rows: list[int], columns: Sequence[str]
+) -> dict[int, Item]:
+    if len(paths) > 1 or not is_run(Folder(paths[0])):
+        return _in_files(result, paths, rows, columns)
+    earlier = open_result(paths[0])
     if modified_since(result, [earlier.root.locate(MANIFEST)]) or rows[-1] >= earlier.layout.rows:
         return {}
     with contextlib.suppress(InputError):
@@ -36,8 +42,10 @@ def _found(result: Result, name: str, rows: list[int], columns: Sequence[str]) -
     return find_items(earlier, rows).by_row
 
 
-def _in_files(result: Result, name: str, rows: list[int], wanted: Sequence[str]) -> dict[int, Item]:
-    originals = named_originals(name.split(", "))
+def _in_files(
+    result: Result, paths: list[str], rows: list[int], wanted: Sequence[str]
+) -> dict[int, Item]:
+    originals = named_originals(paths)
     if (listing := originals.listing) is not None:
         # A file that comes or goes changes its folder, and moves the rows after it.
         folders = [listing.root, *(f"{listing.root}/{label}" for label in listing.classes)]

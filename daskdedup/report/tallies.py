@@ -6,9 +6,9 @@ from typing import TypeVar
 import numpy as np
 
 from daskdedup.kernels.arrays import Array
-from daskdedup.pipeline.selection import Selection
 from daskdedup.report.thresholds import Pair
 from daskdedup.results.groups import group_sizes, survivors
+from daskdedup.results.selected import Selected
 from daskdedup.store.dataset import State
 
 _GROUPS_SHOWN, _MEMBERS_SHOWN = 10, 5
@@ -33,29 +33,29 @@ def spread(count: int, most: int) -> list[int]:
     return positions
 
 
-def reasons(selection: Selection) -> dict[str, int]:
+def reasons(selected: Selected) -> dict[str, int]:
     """How many rows were removed for each reason that removed any."""
     counts = np.zeros(len(State), np.int64)
-    for _, state, kept in selection._blocks():
+    for _, state, kept in selected.blocks():
         counts += np.bincount(state[~kept], minlength=len(State))
     return {state.name.lower(): int(counts[state]) for state in State if counts[state]}
 
 
-def cluster_sizes(selection: Selection) -> Array:
+def cluster_sizes(selected: Selected) -> Array:
     """Each cluster's kept and removed rows, the largest cluster first."""
-    result = selection._result
-    count = result.clustering["centroids"]["shape"][0] if result.clustering else 0
+    result = selected.result
+    count = result.clustering["centroids"].shape[0] if result.clustering else 0
     sizes = np.zeros(2 * count + 2, np.int64)
-    for block, _, kept in selection._blocks():
+    for block, _, kept in selected.blocks():
         sizes += np.bincount(2 * result.column("cluster", block) + 2 + ~kept, minlength=len(sizes))
     sizes = sizes.reshape(-1, 2)[1:]
     return sizes[np.argsort(-sizes.sum(axis=1), kind="stable")]
 
 
-def largest_groups(selection: Selection) -> tuple[list[Group], int]:
+def largest_groups(selected: Selected) -> tuple[list[Group], int]:
     """The largest groups, and how many have more than one row."""
-    result, layout = selection._result, selection._result.layout
-    links = survivors(selection)
+    result, layout = selected.result, selected.result.layout
+    links = survivors(selected)
     sizes, heads, total = group_sizes(result, links), np.empty(0, np.int64), 0
     for block in range(layout.blocks):
         start, stop = layout.bounds(block)
@@ -82,10 +82,10 @@ def largest_groups(selection: Selection) -> tuple[list[Group], int]:
     return groups, total
 
 
-def reference_matches(selection: Selection) -> list[list[Pair]]:
+def reference_matches(selected: Selected) -> list[list[Pair]]:
     """For each reference, its closest and its loosest matches. A partner is one of its rows."""
-    result = selection._result
-    found: list[list[Pair]] = [[] for _ in result.manifest["references"]]
+    result = selected.result
+    found: list[list[Pair]] = [[] for _ in result.manifest.references]
     for block in range(result.layout.blocks) if found else ():
         which, partners, scores = (
             result.column(name, block) for name in ("reference", "reference_row", "reference_score")

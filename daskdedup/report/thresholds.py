@@ -32,7 +32,7 @@ class Stop:
 
 @dataclass(frozen=True)
 class Sweep:
-    """`pairs` descend in score, and include the nearest to every stop."""
+    """The slider's stops, and the pairs nearest to each, in descending order of score."""
 
     stops: list[Stop]
     pairs: list[Pair]
@@ -52,8 +52,8 @@ def round_steps(top: float, most: int) -> list[float]:
 
 def sweep(result: Result) -> Sweep:
     """One pass over the last deduplication's scores. Counts are exact."""
-    dedup = result.manifest["dedups"][-1]
-    values = sorted({*round_steps(dedup["eps"], _MOST_STOPS), dedup["eps"]})
+    dedup = result.manifest.dedups[-1]
+    values = sorted({*round_steps(dedup.eps, _MOST_STOPS), dedup.eps})
     # Negated, so that the highest score sorts first.
     limits = -np.array([threshold(eps) for eps in values])
     removed = np.zeros(len(values), np.int64)
@@ -67,7 +67,7 @@ def sweep(result: Result) -> Sweep:
         partners = np.concatenate([partners, result.column("duplicate_of", block, True)[at]])
         near = _near(keys, limits)
         keys, rows, partners = keys[near], rows[near], partners[near]
-    most = result.manifest["summary"]["kept"] + dedup["duplicates"]
+    most = result.manifest.summary.kept + dedup.duplicates
     counts = (most - removed).tolist(), np.searchsorted(keys, limits).tolist()
     pairs = map(Pair, rows.tolist(), partners.tolist(), (-keys).tolist())
     return Sweep(list(map(Stop, values, *counts)), list(pairs))

@@ -7,8 +7,10 @@ import numpy as np
 
 from daskdedup.kernels.arrays import Array, threshold
 from daskdedup.kernels.ranking import at_most, limits
+from daskdedup.results.manifest import Deduplication
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.dataset import State
+from daskdedup.store.folder import Folder
 from daskdedup.store.layout import Layout
 
 #: The limit, as `kernels.ranking` has it, of the rows that go. It is empty if none does.
@@ -44,6 +46,11 @@ class Scored:
     score: StoredArray
     order: StoredArray
     label_words: int
+
+    @classmethod
+    def of(cls, root: Folder, dedup: Deduplication) -> "Scored":
+        score, order = (dedup.arrays[name].open(root) for name in ("score", "order"))
+        return cls(score, order, dedup.label_words or 0)
 
     def cut(self, removed: int) -> Cut:
         """The cut that removes exactly that many rows."""

@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,10 +9,8 @@ from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.kept_rows import writable
 from daskdedup.results.result import Result
+from daskdedup.results.selected import Selected
 from daskdedup.store.dataset import State
-
-if TYPE_CHECKING:
-    from daskdedup.pipeline.selection import Selection
 
 _HELD_ROWS = 1 << 22
 
@@ -35,11 +32,11 @@ def _parts(result: Result) -> list[slice]:
     return [slice(*layout.bounds(block)) for block in range(layout.blocks)]
 
 
-def survivors(selection: "Selection") -> Array:
+def survivors(selected: Selected) -> Array:
     """For each row, the kept row that stands for it: itself if it is kept, -1 if none does."""
-    result = selection._result
+    result = selected.result
     links, parts = _zeros(result, "int64"), _parts(result)
-    for block, state, kept in selection._blocks():
+    for block, state, kept in selected.blocks():
         partners = np.where(state == State.DUPLICATE, result.column("duplicate_of", block), -1)
         links[parts[block]] = np.where(kept, result.layout.numbers(block), partners)
     # Each pass at least halves the chains that are left.
@@ -63,10 +60,10 @@ def group_sizes(result: Result, links: Array) -> Array:
     return sizes
 
 
-def groups(selection: "Selection", min_size: int) -> Iterator[tuple[int, Array]]:
-    result = selection._result
+def groups(selected: Selected, min_size: int) -> Iterator[tuple[int, Array]]:
+    result = selected.result
     with result.reading():
-        links = survivors(selection)
+        links = survivors(selected)
     sizes, parts = group_sizes(result, links), _parts(result)
     ends, members, total = _zeros(result, "int64"), _zeros(result, "int64"), 0
     for part in parts:
@@ -84,8 +81,8 @@ def groups(selection: "Selection", min_size: int) -> Iterator[tuple[int, Array]]
             yield head, members[ends[head] - sizes[head] : ends[head]].copy()
 
 
-def group_weights(selection: "Selection", power: float) -> Array:
-    result, links = selection._result, survivors(selection)
+def group_weights(selected: Selected, power: float) -> Array:
+    result, links = selected.result, survivors(selected)
     sizes, weights = group_sizes(result, links), _zeros(result, "float64")
     for part in _parts(result):
         grouped = links[part] >= 0
@@ -93,17 +90,17 @@ def group_weights(selection: "Selection", power: float) -> Array:
     return weights
 
 
-def cluster_weights(selection: "Selection", power: float) -> Array:
-    result = selection._result
+def cluster_weights(selected: Selected, power: float) -> Array:
+    result = selected.result
     if not (arrays := result.clustering):
         raise InputError('the run has no clusters: add a dedup or prune step, or weigh by "group"')
     # The last entry is that of cluster -1: invalid rows that were kept.
-    sizes = np.zeros(arrays["centroids"]["shape"][0] + 1)
-    for block, _, kept in selection._blocks():
+    sizes = np.zeros(arrays["centroids"].shape[0] + 1)
+    for block, _, kept in selected.blocks():
         np.add.at(sizes, result.column("cluster", block)[kept], 1)
     each = np.maximum(sizes, 1) ** -power
     each[-1] = np.average(each[:-1], weights=sizes[:-1]) if sizes[:-1].any() else 1
     weights, parts = _zeros(result, "float64"), _parts(result)
-    for block, _, kept in selection._blocks():
+    for block, _, kept in selected.blocks():
         weights[parts[block]] = kept * each[result.column("cluster", block)]
     return weights

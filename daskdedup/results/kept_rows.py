@@ -1,7 +1,7 @@
 """A selection's row numbers as a file that streams can map."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 import xxhash
@@ -10,6 +10,7 @@ from daskdedup.cache import cache_folder
 from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
+from daskdedup.results.selected import Selected
 from daskdedup.store.folder import Folder
 from daskdedup.store.tables import MappedTable
 
@@ -29,18 +30,18 @@ def writable(result: Result) -> Folder:
     return Folder(cache)
 
 
-def kept_table(result: Result, masks: Callable[[], Iterable[Array]]) -> MappedTable:
-    """`masks()` gives each block's kept rows.
+def kept_table(selected: Selected) -> MappedTable:
+    """The kept rows' numbers, in a file that is written unless it is there already.
 
     The file is named by its content, so equal selections share checkpoints. It goes in the run
     folder, or in the user's cache where that is remote or read-only.
     """
-    layout, count = result.layout, 0
+    result, count = selected.result, 0
     content = xxhash.xxh3_128()
 
     def numbers() -> Iterable[Array]:
-        for block, kept in enumerate(masks()):
-            yield np.flatnonzero(kept) + layout.bounds(block)[0]
+        for block, _, kept in selected.blocks():
+            yield np.flatnonzero(kept) + result.layout.bounds(block)[0]
 
     for rows in numbers():
         content.update(rows.data)

@@ -1,53 +1,49 @@
-"""A selection's rows as the indices of a dataset, matched by id."""
+"""Finding a run's rows among the items of a dataset or an image folder, by id."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from daskdedup.errors import InputError
-from daskdedup.export.columns import id_block
 from daskdedup.kernels.arrays import Array
+from daskdedup.kernels.ids import positions
 from daskdedup.results.kept_rows import kept_table
 from daskdedup.results.result import Result
+from daskdedup.results.selected import Selected
 from daskdedup.streams import Stream, of
 
 _BY_NUMBER = "or call stream() with no dataset to use the run's row numbers unchecked"
 
 
-def dataset_stream(result: Result, masks: Callable[[], Iterable[Array]], dataset: Any) -> Stream:
-    """The kept rows' indices in `dataset`, in the run's order. `masks()` gives each block's.
+def dataset_stream(selected: Selected, dataset: Any) -> Stream:
+    """The kept rows' indices in `dataset`, in the run's order.
 
     `dataset.ids` must hold the run's ids, no more and no fewer, in any order. Where neither has
     ids, only the lengths can be compared.
     """
-    layout, ids = result.layout, getattr(dataset, "ids", None)
+    result, ids = selected.result, getattr(dataset, "ids", None)
     if not hasattr(dataset, "__len__") or isinstance(dataset, str):
         raise InputError(f"dataset is a {type(dataset).__name__}: give a dataset with a length")
     if ids is None:
-        if result.manifest["ids"]:
+        if result.manifest.ids:
             raise InputError(
                 f"the run has ids, and a {type(dataset).__name__} has no `ids` to match them with: "
                 f"give it that attribute, with one id an item, {_BY_NUMBER}"
             )
-        if len(dataset) != layout.rows:
+        if len(dataset) != result.layout.rows:
             raise InputError(
-                f"the dataset has {len(dataset):,} items and the run {layout.rows:,} rows: "
+                f"the dataset has {len(dataset):,} items and the run {result.layout.rows:,} rows: "
                 "give the dataset that the run was made from"
             )
-        return of(kept_table(result, masks))
+        return of(kept_table(selected))
     if len(ids) != len(dataset):
         raise InputError(f"the dataset has {len(dataset):,} items and {len(ids):,} ids")
-
-    def unmoved(block: int) -> bool:
-        theirs = _as_text(ids[slice(*layout.bounds(block))])
-        return bool(_as_text(id_block(result, block)).equals(theirs))
-
-    if len(ids) == layout.rows and all(map(unmoved, range(layout.blocks))):
-        return of(kept_table(result, masks))
-    return of(dataset_indices(result, _as_text(ids))[np.concatenate(list(masks()))])
+    places = find_places(result, len(ids), lambda start, stop: _as_text(ids[start:stop]))
+    if places is None:
+        return of(kept_table(selected))
+    return of(places[np.concatenate([kept for _, _, kept in selected.blocks()])])
 
 
 def _as_text(ids: Any) -> pa.Array:
@@ -63,14 +59,21 @@ def _as_text(ids: Any) -> pa.Array:
     return ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
 
 
-def dataset_indices(result: Result, theirs: pa.Array) -> Array:
-    """The dataset's index for each row of the run."""
-    blocks = [_as_text(id_block(result, block)) for block in range(result.layout.blocks)]
-    ours = pa.chunked_array(blocks, pa.large_string())
-    indices = pc.index_in(ours, value_set=theirs)
-    gone = ours.filter(indices.is_null())
-    new = theirs.filter(pc.invert(pc.is_in(theirs, value_set=ours)))
-    if (len(gone) or len(new)) and not result.manifest["ids"]:
+def find_places(result: Result, count: int, read: Callable[[int, int], pa.Array]) -> Array | None:
+    """Each row's place among `count` items, or None if every row is at its own number.
+
+    `read(start, stop)` gives the ids of those items as text.
+    """
+    layout, text = result.layout, pa.large_string()
+    if count == layout.rows and all(
+        result.ids.block(block).cast(text).equals(read(*layout.bounds(block)))
+        for block in range(layout.blocks)
+    ):
+        return None
+    ours, theirs = result.ids.read(text), read(0, count)
+    places = positions(ours, theirs)
+    gone, new = ours.filter(places < 0), theirs.filter(positions(theirs, ours) < 0)
+    if (len(gone) or len(new)) and not result.manifest.ids:
         raise InputError(
             f"the run in {result.root.path} has no ids to match the dataset's with: "
             f"run it again with ids=, {_BY_NUMBER}"
@@ -86,11 +89,9 @@ def dataset_indices(result: Result, theirs: pa.Array) -> Array:
             f"{' and '.join(changes)}. Give the dataset as it was, or deduplicate it again"
         )
     for ids, owner in (ours, "run"), (theirs, "dataset"):
-        counts = pc.value_counts(ids)
-        if len(counts) < len(ids):
-            repeated = counts.filter(pc.greater(counts.field("counts"), 1))[0]["values"].as_py()
+        if len(repeated := np.flatnonzero(np.bincount(positions(ids, ids)) > 1)):
             raise InputError(
-                f"the {owner} has the id {repeated!r} more than once, so its items cannot be told "
-                "apart: give the dataset in the run's order"
+                f"the {owner} has the id {ids[repeated[0]].as_py()!r} more than once, so its items "
+                "cannot be told apart: give the dataset in the run's order"
             )
-    return np.array(indices, np.int64)
+    return places

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from daskdedup.embedding.notes import truncated_count
-from daskdedup.results.result import Result
+from msgspec import to_builtins
+
+from daskdedup.results.manifest import Manifest, Recall
 from daskdedup.wording import clusters_text
 
 _DEDUP_FACTS = (
@@ -21,33 +22,39 @@ _DEDUP_FACTS = (
 _REASONS = ("filtered", "invalid", "pruned")
 
 
-def summarise(result: Result) -> dict[str, Any]:
-    counts, dedup = dict(result.manifest["summary"]), result.dedup or {}
-    seconds = counts.pop("seconds")
-    others = counts["removed"] - dedup.get("duplicates", 0)
-    curve = dedup["curve"] if result.manifest["ends_with_dedup"] else []
-    summary = {
+def summarise(manifest: Manifest) -> dict[str, Any]:
+    """What `Run.summary` gives and `--json` prints. Its keys are part of the public surface."""
+    counts, dedup = to_builtins(manifest.summary), manifest.dedups[-1] if manifest.dedups else None
+    seconds, facts = counts.pop("seconds"), to_builtins(dedup) or {}
+    curve = []
+    if dedup and manifest.ends_with_dedup:
+        others = manifest.summary.removed - dedup.duplicates
+        curve = [{"eps": eps, "removed": others + removed} for eps, removed in dedup.curve]
+    return {
         **counts,
-        "duplicates": sum(step["duplicates"] for step in result.manifest["dedups"]),
-        "truncated": truncated_count(result.manifest["warnings"]),
-        **{name: dedup.get(name) for name in _DEDUP_FACTS},
-        "references": result.manifest["references"],
-        "extends": result.manifest["extends"],
-        "curve": [{"eps": eps, "removed": others + removed} for eps, removed in curve],
+        "duplicates": sum(step.duplicates for step in manifest.dedups),
+        "truncated": manifest.truncated,
+        **{name: facts.get(name) for name in _DEDUP_FACTS},
+        "references": [
+            {"name": one.name, "eps": one.eps, "removed": one.removed}
+            for one in manifest.references
+        ],
+        "extends": to_builtins(manifest.extends),
+        "curve": curve,
         "seconds": seconds,
+        "warnings": manifest.warnings + (_audit_warnings(dedup.recall) if dedup else []),
     }
-    return {**summary, "warnings": result.manifest["warnings"] + _warnings(summary["recall"])}
 
 
-def _warnings(recall: dict[str, Any] | None) -> list[str]:
-    if not recall or None in (recall["target"], recall["estimate"]):
+def _audit_warnings(recall: Recall) -> list[str]:
+    if recall.target is None or recall.estimate is None:
         return []
     # Among few duplicates one miss puts the estimate under the target, and shows nothing.
-    if recall["estimate" if recall["enough"] else "high"] >= recall["target"]:
+    if (recall.estimate if recall.enough else recall.high) >= recall.target:
         return []
     return [
-        f"the audit found {recall['estimate']:.2%} of its duplicates, under the target of "
-        f'{recall["target"]:.2%}: raise the recall, or use the "exact" search'
+        f"the audit found {recall.estimate:.2%} of its duplicates, under the target of "
+        f'{recall.target:.2%}: raise the recall, or use the "exact" search'
     ]
 
 
@@ -71,7 +78,8 @@ def _recall(summary: dict[str, Any]) -> str:
     return found if recall["enough"] else f"{found}; too few duplicates to tell more closely"
 
 
-def describe(summary: dict[str, Any]) -> str:
+def headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
+    """The summary's main facts, each with a short name, for a terminal or a notebook."""
     rows = summary["rows"]
     lines = [
         ("rows", f"{rows:,}"),
@@ -97,8 +105,12 @@ def describe(summary: dict[str, Any]) -> str:
             ("recall", _recall(summary)),
         ]
     lines += [("seconds", f"{summary['seconds']['total']:.1f}")]
-    lines += [("warning", warning) for warning in summary["warnings"]]
-    text = [f"{name:<9}{value}" for name, value in lines]
+    return lines + [("warning", warning) for warning in summary["warnings"]]
+
+
+def describe(summary: dict[str, Any]) -> str:
+    """The summary as a command prints it."""
+    rows, text = summary["rows"], [f"{name:<9}{value}" for name, value in headlines(summary)]
     if smaller := summary["curve"][1:]:
         text += ["", "At a smaller eps, with no new search:"]
         text += [f"  {p['eps']:<7g}removes {counted(p['removed'], rows)}" for p in smaller]

@@ -4,14 +4,17 @@ Chunks are read and written here, not by the zarr library: it reads a missing ch
 copies each chunk several times. The format is plain (`bytes`, then `crc32c`), and zarr reads it.
 """
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from daskdedup.kernels.arrays import Array
 from daskdedup.store import chunks
 from daskdedup.store.folder import Folder
+from daskdedup.store.layout import Layout
 
 METADATA = "zarr.json"
 
@@ -68,16 +71,31 @@ class StoredArray:
         rows = min(self.block, self.shape[0] - block * self.block)
         return np.ndarray((rows, *self.shape[1:]), self.dtype, data)
 
-    def describe(self, root: Folder) -> dict[str, Any]:
-        """The array as JSON, with a path inside the run folder so that the folder can move."""
+    def describe(self, root: Folder) -> "ArrayEntry":
         path = self.folder.locate(self.name).removeprefix(root.path + "/")
-        return {"path": path, "shape": list(self.shape), "dtype": self.dtype, "block": self.block}
+        return ArrayEntry(path, self.shape, self.dtype, self.block)
+
+    def rows(self, start: int, stop: int) -> Iterator[Array]:
+        """Those rows, a chunk at a time."""
+        for block, part in Layout(self.shape[0], self.block).covering(start, stop):
+            yield self.read(block)[part]
 
 
-def described(root: Folder, entry: dict[str, Any]) -> StoredArray:
-    """The array that `StoredArray.describe` gave."""
-    stage, _, name = entry["path"].rpartition("/")
-    return StoredArray(root / stage, name, tuple(entry["shape"]), entry["dtype"], entry["block"])
+class ArrayEntry(Struct, frozen=True):
+    """An array as a manifest lists it. Its path is inside the run folder, which can thus move."""
+
+    path: str
+    shape: tuple[int, ...]
+    dtype: str
+    block: int
+
+    def open(self, root: Folder) -> StoredArray:
+        stage, _, name = self.path.rpartition("/")
+        return StoredArray(root / stage, name, self.shape, self.dtype, self.block)
+
+
+def entries(root: Folder, arrays: Mapping[str, StoredArray]) -> dict[str, ArrayEntry]:
+    return {name: array.describe(root) for name, array in arrays.items()}
 
 
 def whole(folder: Folder, name: str, shape: tuple[int, ...], dtype: str) -> StoredArray:

@@ -18,6 +18,8 @@ from daskdedup.store.folder import Folder
 #: Arrays by name, usually with one entry a row.
 Record = dict[str, Array]
 
+#: Ends every message about a damaged chunk.
+REMEDY = "; run the same command again to rebuild it"
 _ALIGNMENT = 64
 _ZEROS = bytes(1 << 20)
 
@@ -66,7 +68,7 @@ def read(
 
 
 def damaged(folder: Folder, name: str, fault: str) -> DamageError:
-    return DamageError(f"{folder.locate(name)} {fault}; run the same command again to rebuild it")
+    return DamageError(f"{folder.locate(name)} {fault}{REMEDY}")
 
 
 def write_pieces(folder: Folder, name: str, pieces: Iterable[Iterable[Any]]) -> tuple[int, int]:

@@ -40,7 +40,7 @@ REFERENCE_BLANKS: dict[str, np.generic] = {
 
 @dataclass(frozen=True)
 class Dataset:
-    """`key` fingerprints the content of `vectors` and `state`."""
+    """The stored rows of a run, with each one's state. `key` fingerprints both arrays."""
 
     layout: Layout
     vectors: StoredArray

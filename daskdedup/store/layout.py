@@ -1,5 +1,6 @@
 """How rows are divided into blocks, and blocks into the spans that units own."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +16,7 @@ _MOST_SPANS = 2048
 
 @dataclass(frozen=True)
 class Layout:
-    """`rows` rows in blocks of `block`. A block is one chunk of every array in the run."""
+    """A number of rows, cut into blocks. A block is one chunk of every array in the run."""
 
     rows: int
     block: int
@@ -31,6 +32,12 @@ class Layout:
 
     def numbers(self, block: int) -> Array:
         return np.arange(*self.bounds(block))
+
+    def covering(self, start: int, stop: int) -> Iterator[tuple[int, slice]]:
+        """The blocks that hold those rows, each with its part of them."""
+        for block in range(start // self.block, -(-stop // self.block)) if start < stop else ():
+            first = block * self.block
+            yield block, slice(max(start - first, 0), stop - first)
 
     def spans(self, blocks: int | None = None) -> list[range]:
         """Runs of `blocks` blocks; by default those of a stage that goes row by row."""

@@ -5,11 +5,13 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+import xxhash
 from crc32c import crc32c
 
+from daskdedup.atomic import is_partial
 from daskdedup.errors import DamageError, InputError, newer_format
 from daskdedup.store.arrays import METADATA, group_metadata
-from daskdedup.store.folder import Folder, is_partial
+from daskdedup.store.folder import Folder
 from daskdedup.store.lease import LEASES, holds_only_leases
 
 FORMAT = 1
@@ -18,6 +20,11 @@ ATTEMPT = "attempt.json"
 STAGES = "stages"
 # Both say whose the folder is, so that damage to one does not disown it.
 _GROUPS = METADATA, f"{STAGES}/{METADATA}"
+
+
+def fingerprint(*values: Any) -> str:
+    """A short hash of values that JSON can hold, by which stages and results are known."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True).encode())[:20]
 
 
 def _format(root: Folder) -> int | None:
@@ -37,6 +44,13 @@ def _format(root: Folder) -> int | None:
     if versions and max(versions) > FORMAT:
         raise newer_format(root.path, max(versions), FORMAT)
     return max(versions, default=None)
+
+
+def is_run(folder: Folder) -> bool:
+    """Whether a path is a run folder, of any format. It may be a file or a glob instead."""
+    with contextlib.suppress(OSError, KeyError, TypeError):
+        return "daskdedup_format" in folder.read_json(METADATA)["attributes"]
+    return False
 
 
 def require_run(root: Folder) -> None:

@@ -26,7 +26,11 @@ def encode_table(table: "pa.Table") -> list[Any]:
     return [memoryview(sink.getvalue()).cast("B")]
 
 
-def read_table(folder: Folder, block: int) -> "pa.Table":
+def decode_table(data: Any) -> "pa.Table":
     import pyarrow as pa
 
-    return pa.ipc.open_stream(pa.py_buffer(chunks.read(folder, table_name(block)))).read_all()
+    return pa.ipc.open_stream(pa.py_buffer(data)).read_all()
+
+
+def read_table(folder: Folder, block: int) -> "pa.Table":
+    return decode_table(chunks.read(folder, table_name(block)))

@@ -187,10 +187,10 @@ def _sets(duplicates: Any, rows: int) -> Indices:
         from daskdedup.pipeline.run import open_run
 
         duplicates = open_run(duplicates)
+    if hasattr(duplicates, "_selected"):
+        raise InputError("duplicates is a selection: give its run")
     if (result := getattr(duplicates, "_result", None)) is None:
         sets = as_sets(duplicates)
-    elif hasattr(duplicates, "stream"):
-        raise InputError("duplicates is a selection: give its run")
     else:
         with result.reading():
             blocks = [result.column("duplicate_of", n) for n in range(result.layout.blocks)]

@@ -1,6 +1,5 @@
-"""Map: replace the living rows' vectors with a function of them."""
+"""`map`: replace the living rows' vectors with a function of them."""
 
-import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -8,50 +7,38 @@ from typing import Any
 import numpy as np
 
 from daskdedup.errors import InputError
-from daskdedup.execute.stage import Facts, Runner
+from daskdedup.execute.stage import Facts
 from daskdedup.formats.parts import WIDEST, stored_type
 from daskdedup.ingest.vectors import first_invalid, invalid_rows, store_vectors
 from daskdedup.kernels.arrays import Array
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.dataset import Dataset, State
 from daskdedup.store.units import Output
+from daskdedup.verbs.base import Outlook, Step, Underway
+from daskdedup.verbs.function import FunctionVerb
 
 _TRIAL_ROWS = 64
 
 
-def function_key(
-    runner: Runner, verb: str, function: Callable[..., Any], version: str | None
-) -> str:
-    """A function cannot be fingerprinted, so without a version it is new every time.
+class Map(FunctionVerb):
+    def check(self, outlook: Outlook) -> Outlook:
+        return outlook.then(Step(self._effect), width=None, model=None)
 
-    Two steps may share a version and, if the first changes nothing, their input too.
-    """
-    if version is None:
-        return uuid.uuid4().hex
-    earlier = sum(stage["name"] == verb for stage in runner.stages.values())
-    return f"{earlier} {getattr(function, '__qualname__', '')} {version}"
-
-
-def transform(
-    runner: Runner,
-    dataset: Dataset,
-    function: Callable[[Array], Any],
-    version: str | None,
-    refuse_invalid: bool,
-) -> tuple[Dataset, int]:
-    """The mapped dataset, and how many rows the function made invalid."""
-    if not dataset.alive:
-        return dataset, 0
-    key, layout = (dataset.key, function_key(runner, "map", function, version)), dataset.layout
-    shape = runner.stage("map-shape", *key).run([partial(_trial, dataset, function)]).facts[0]
-    stage = runner.stage("map", *key)
-    vectors = stage.array("vectors", layout, shape["dtype"], shape["width"])
-    state = stage.array("state", layout, "uint8")
-    done = stage.run([partial(_map, dataset, function, vectors, state, s) for s in layout.spans()])
-    invalid = done.total("invalid")
-    if refuse_invalid and invalid:
-        raise invalid_rows(f"after map, row {first_invalid(done)}", invalid)
-    return Dataset(layout, vectors, state, dataset.alive - invalid, done.digest), invalid
+    def _effect(self, run: Underway) -> Underway:
+        runner, dataset, layout = run.runner, run.dataset, run.dataset.layout
+        if not dataset.alive:
+            return run
+        key = dataset.key, self.key(runner)
+        trial = runner.stage("map-shape", *key).run([partial(_trial, dataset, self.function)])
+        stage = runner.stage("map", *key)
+        vectors = stage.array("vectors", layout, trial.facts[0]["dtype"], trial.facts[0]["width"])
+        state = stage.array("state", layout, "uint8")
+        work = partial(_map, dataset, self.function, vectors, state)
+        done = stage.run([partial(work, span) for span in layout.spans()])
+        if (invalid := done.total("invalid")) and run.manifest.on_invalid == "error":
+            raise invalid_rows(f"after map, row {first_invalid(done)}", invalid)
+        mapped = Dataset(layout, vectors, state, dataset.alive - invalid, done.digest)
+        return run.leaving(mapped, invalid=invalid)
 
 
 def _apply(function: Callable[[Array], Any], values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Prune: cluster the rows that are left, and keep a share of them by where they lie."""
+"""`prune`: cluster the rows that are left, and keep a share of them by where they lie."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,17 +6,74 @@ from functools import partial
 
 import numpy as np
 
+from daskdedup.arguments import require_choice, require_share
 from daskdedup.dedup.clustering.assign import Clustering, assign
 from daskdedup.dedup.clustering.fit import fit
-from daskdedup.dedup.options import Pruning
-from daskdedup.execute.stage import Facts, Runner, fingerprint
+from daskdedup.dedup.options import Options
+from daskdedup.dedup.plan import SCORE_BYTES, Plan, estimate, with_work
+from daskdedup.execute.resources import Resources
+from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import hashes
 from daskdedup.kernels.ranking import at_most, limits
-from daskdedup.store.arrays import StoredArray
+from daskdedup.results.manifest import Pruning
+from daskdedup.store.arrays import StoredArray, entries
 from daskdedup.store.dataset import Dataset, State, light_spans
 from daskdedup.store.folder import Folder
+from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
+from daskdedup.verbs.base import Outlook, Step, Underway, Verb
+from daskdedup.verbs.dedup import count_clusters
+from daskdedup.wording import clusters_text
+
+METHODS = ("prototypes", "outliers", "even")
+
+
+@dataclass(frozen=True, eq=False)
+class Prune(Verb):
+    keep_fraction: float
+    method: str
+    #: Only its seed and its clusters or centroids count.
+    clustering: Options
+
+    def __post_init__(self) -> None:
+        share = require_share("keep_fraction", self.keep_fraction)
+        object.__setattr__(self, "keep_fraction", share)
+        require_choice("method", self.method, METHODS)
+
+    def __str__(self) -> str:
+        return f"prune(keep_fraction={self.keep_fraction}, method={self.method!r})"
+
+    def check(self, outlook: Outlook) -> Outlook:
+        clusters = count_clusters(self.clustering, outlook)
+        step = Step(self._effect, partial(self._estimate, clusters, outlook.resources))
+        return outlook.then(step, side_files=outlook.side_files + self.clustering.side_files)
+
+    def _estimate(self, k: int | None, resources: Resources, plan: Plan, plain: Plan) -> Plan:
+        own = estimate(plain.rows, plain.width, plain.dtype, "exact", k, resources)
+        note = (
+            f"prune    {self.method}, keeping {self.keep_fraction:.1%} of the rows left, "
+            f"in up to {clusters_text(own.clusters)}"
+        )
+        disk = plain.rows * SCORE_BYTES
+        return with_work(plan, own, units=own.units, disk=disk, scratch=own.scratch, note=note)
+
+    def _effect(self, run: Underway) -> Underway:
+        runner, left, arrays = run.runner, run.dataset, {}
+        if left.alive:
+            clustering = assign(runner, left, fit(runner, left, self.clustering))
+            order = _Order(left, clustering, self.method, self.clustering.seed)
+            left = _keep_first(runner, order, round(self.keep_fraction * left.alive))
+            arrays = {
+                "cluster": clustering.cluster,
+                "distance": clustering.distance,
+                "centroids": clustering.model.centroids,
+            }
+        removed, after = run.dataset.alive - left.alive, len(run.manifest.dedups)
+        entry = Pruning(
+            self.method, self.keep_fraction, removed, after, entries(runner.root, arrays)
+        )
+        return run.leaving(left, pruned=removed).noting(prunes=[*run.manifest.prunes, entry])
 
 
 @dataclass(frozen=True)
@@ -45,28 +102,15 @@ class _Order:
             yield groups, words[:, :depth]
 
 
-def prune(
-    runner: Runner, dataset: Dataset, step: Pruning
-) -> tuple[Dataset, dict[str, StoredArray]]:
-    """The rows that are left, and the clustering's arrays by name."""
-    if not dataset.alive:
-        return dataset, {}
-    clustering = assign(runner, dataset, fit(runner, dataset, step.clustering))
-    order = _Order(dataset, clustering, step.method, step.clustering.seed)
-    kept = round(step.keep_fraction * dataset.alive)
-    key = dataset.key, clustering.digest, order.method, order.seed, kept
+def _keep_first(runner: Runner, order: _Order, kept: int) -> Dataset:
+    dataset = order.dataset
+    key = dataset.key, order.clustering.digest, order.method, order.seed, kept
     found = runner.stage("prune-limits", *key).run([partial(_limits, order, kept)])
     stage = runner.stage("prune", *key)
     state = stage.array("state", dataset.layout, "uint8")
     work = partial(_prune, order, found.folder, state)
     done = stage.run([partial(work, span) for span in light_spans(dataset.layout)])
-    arrays = {
-        "cluster": clustering.cluster,
-        "distance": clustering.distance,
-        "centroids": clustering.model.centroids,
-    }
-    left = replace(dataset, state=state, alive=kept, key=fingerprint(dataset.key, done.digest))
-    return left, arrays
+    return replace(dataset, state=state, alive=kept, key=fingerprint(dataset.key, done.digest))
 
 
 def level(sizes: Array, total: int) -> Array:

@@ -1,103 +1,40 @@
-"""A pipeline's input: opening it, and getting it into the run folder."""
+"""`read` and `embed`, with which every pipeline starts: open the input, then store it."""
 
 import contextlib
 import os
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
 
-from daskdedup.embedding.job import Raw
-from daskdedup.embedding.origin import Embedded
+from daskdedup.embedding.job import Job, open_job
 from daskdedup.errors import InputError
+from daskdedup.execute.resources import Resources
+from daskdedup.execute.stage import Runner
 from daskdedup.formats import files
 from daskdedup.formats.files import Found
 from daskdedup.formats.shards import SUFFIXES
-from daskdedup.ingest.source import Source, open_source
-from daskdedup.paths import lies_in
-from daskdedup.store.folder import Folder
-from daskdedup.store.manifest import MANIFEST
-
-if TYPE_CHECKING:
-    from daskdedup.embedding.stage import Job
-    from daskdedup.execute.stage import Done, Runner
-    from daskdedup.store.dataset import Dataset
-
-ON_INVALID = ("error", "drop", "keep")
+from daskdedup.ingest.input import Input
+from daskdedup.ingest.source import Source, open_source, with_ids
+from daskdedup.ingest.vectors import ingest, source_layout
+from daskdedup.results.manifest import Counts, Manifest, Origin
+from daskdedup.store.dataset import Dataset
+from daskdedup.store.ids import Ids
+from daskdedup.verbs.base import Outlook, Underway
+from daskdedup.version import __version__
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """The stored input. `record` goes into the manifest, and `warnings` into the summary."""
+def open_input(given: Input) -> Source:
+    """Open raw items with their model, stores that `embed` wrote, or plain vectors."""
+    if given.raw:
+        return open_job(given)
+    if found := _with_zarr(given.paths):
+        from daskdedup.embedding.read_store import open_stores
 
-    dataset: "Dataset"
-    invalid: int
-    record: dict[str, Any]
-    warnings: list[str]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Input:
-    """`given` is a tuple of absolute paths, an array, or raw items with their model."""
-
-    given: Any
-    vectors: str | None
-    ids: Any
-    ids_file: str | None
-    on_invalid: str
-    dim: int | None = None
-    dtype: Any = None
-
-    def __repr__(self) -> str:
-        given, verb = self.given, "read"
-        if isinstance(given, Raw):
-            given, verb = given.paths or [given.dataset], "embed"
-        if isinstance(given, tuple):
-            return f"{verb}({', '.join(map(repr, given))})"
-        return f"{verb}({type(given[0] if verb == 'embed' else given).__name__})"
-
-    def open(self) -> Source:
-        given = self.given
-        if isinstance(given, tuple) and (found := _with_zarr(given)):
-            from daskdedup.embedding.read_store import open_stores
-
-            given = open_stores(found, self.vectors) or given
+        if (stores := open_stores(found, given.vectors)) is not None:
             # A store was given the ids that its records have, if they have any.
-            if isinstance(given, Source) and self.ids is None and self.ids_file is None:
-                return given
-        options = {"dim": self.dim, "dtype": self.dtype}
-        return open_source(given, self.vectors, self.ids, self.ids_file, **options)
-
-    def model(self, source: Source) -> str | None:
-        """The model that made the vectors, where that is recorded."""
-        return source.model if isinstance(source, Embedded) else None
-
-    def load(self, runner: "Runner", source: Source, ids: "Done | None") -> Loaded:
-        """`ids` is the finished stage that stored the source's ids."""
-        from daskdedup.ingest.vectors import ingest
-
-        known, refuse = source if isinstance(source, Embedded) else None, self.on_invalid == "error"
-        warnings = list(known.warnings) if known else []
-        if known and known.job:
-            dataset, known = _embed(runner, known, known.job)
-            invalid, warnings = known.invalid, list(known.warnings)
-        if known and known.invalid and refuse:
-            raise InputError(
-                f"{known.fault}; {known.invalid:,} invalid in all. To go on, with no new "
-                'embedding, give on_invalid="drop" or "keep" (--on-invalid)'
-            )
-        if not (known and known.job):
-            dataset, invalid = ingest(runner, source, refuse)
-        if ids is not None:
-            from daskdedup.ingest.repeats import repeated_ids
-
-            warnings += filter(None, [repeated_ids(runner, ids, dataset.layout)])
-        stamps = zip(source.found, source.identity["stamps"], strict=True)
-        record = {
-            "files": [{"path": found.path, "stamp": stamp} for found, stamp in stamps],
-            "ids": source.id_column,
-            "model": self.model(source),
-            "records": known and known.records,
-        }
-        return Loaded(dataset, invalid, record, warnings)
+            if given.ids is None and given.ids_file is None:
+                return stores
+            return with_ids(stores.of_width(given.dim), given.ids, given.ids_file)
+    named = given.paths or given.data
+    hints = {"dim": given.dim, "dtype": given.dtype}
+    return open_source(named, given.vectors, given.ids, given.ids_file, **hints)
 
 
 def _with_zarr(paths: tuple[str, ...]) -> list[Found]:
@@ -111,29 +48,86 @@ def _with_zarr(paths: tuple[str, ...]) -> list[Found]:
     return []
 
 
-def _embed(runner: "Runner", source: Embedded, job: "Job") -> "tuple[Dataset, Embedded]":
-    """Run the model. The source comes back with what was noticed on the way."""
-    from daskdedup.embedding import notes as embed_notes
-    from daskdedup.embedding import stage as embed
+def check(given: Input, resources: Resources) -> Outlook:
+    """The outlook from which the first verb starts."""
+    source, ids = open_input(given), None
+    if source.ids is not None:
+        # Imported here: plain arrays need no Arrow, which takes a while to load.
+        from daskdedup.ingest.columns import find_ids
 
-    try:
-        require_outside(runner.root, source)
-    except InputError:
-        # The folder must not stay there, unless it holds an earlier result.
-        for path in () if MANIFEST in runner.root.names() else runner.stages:
-            runner.root.remove(path)
-        raise
-    dataset, notes = embed.embed(runner, job, source)
-    return dataset, replace(
+        ids = find_ids(source)
+    return Outlook(
+        given,
         source,
-        warnings=(*source.warnings, *embed_notes.warnings(notes, job.items.text)),
-        fault=notes.faults[0][1] if notes.faults else None,
-        invalid=notes.invalid,
+        resources,
+        ids,
+        width=source.width if source.rows else None,
+        model=source.model,
+        inputs=tuple(found.path for found in source.found),
+        side_files=(given.ids_file,) if given.ids_file else (),
     )
 
 
-def require_outside(out: Folder, source: Embedded) -> None:
-    """Refuse an output folder inside an image folder, where it would count as a class."""
-    root = source.records and source.records["root"]
-    if root and lies_in(out.path, root):
-        raise InputError(f"{out.path} would be a class of the image folder {root}: put it outside")
+def store_ids(runner: Runner, source: Source, outlook: Outlook) -> Ids:
+    if outlook.ids is None or not source.rows:
+        return Ids(None, source_layout(source))
+    from daskdedup.ingest import columns
+
+    return columns.store_ids(runner, source, outlook.ids)
+
+
+def load(runner: Runner, source: Source, on_invalid: str) -> tuple[Dataset, Source]:
+    """Store the vectors. The source comes back with whatever embedding it noticed."""
+    if not isinstance(source, Job):
+        _require_valid(source, on_invalid)
+        return ingest(runner, source, on_invalid == "error"), source
+    from daskdedup.embedding.stage import embed
+
+    dataset, source = embed(runner, source)
+    _require_valid(source, on_invalid)
+    return dataset, source
+
+
+def _require_valid(source: Source, on_invalid: str) -> None:
+    if source.invalid and on_invalid == "error":
+        raise InputError(
+            f"{source.fault}; {source.invalid:,} invalid in all. To go on, with no new "
+            'embedding, give on_invalid="drop" or "keep" (--on-invalid)'
+        )
+
+
+def effect(runner: Runner, outlook: Outlook) -> Underway:
+    """The run from which the first step starts."""
+    given, loading = outlook.given, (outlook.source, store_ids(runner, outlook.source, outlook))
+    for step in outlook.steps:
+        loading = step.narrow(runner, loading)
+    (dataset, source), ids = load(runner, loading[0], given.on_invalid), loading[1]
+    warnings, rows = list(source.warnings), dataset.layout.rows
+    if ids.folder is not None:
+        from daskdedup.ingest.repeats import repeated_ids
+
+        warnings += filter(None, [repeated_ids(runner, ids)])
+    manifest = Manifest(
+        version=__version__,
+        key=dataset.key,
+        given=list(given.paths),
+        inputs=[*outlook.inputs, *outlook.side_files],
+        source=Origin(source.files, source.id_column, source.model, source.records),
+        warnings=warnings,
+        truncated=source.truncated,
+        on_invalid=given.on_invalid,
+        references=[],
+        matches=None,
+        prunes=[],
+        extends=None,
+        vectors=dataset.vectors.describe(runner.root),
+        state=dataset.state.describe(runner.root),
+        ids=None,
+        dedups=[],
+        ends_with_dedup=False,
+        summary=Counts(
+            rows, rows, 0, rows - dataset.alive, filtered=0, matched=0, pruned=0, seconds={}
+        ),
+        stages=[],
+    )
+    return Underway(runner, source, ids, dataset, manifest)

@@ -258,8 +258,9 @@ def test_opening_an_npy_file_imports_nothing_for_embedding(tmp_path):
     program = """if True:
         import sys
         from daskdedup.cli import dedup, inputs
+        from daskdedup.verbs.read import open_input
         flags = dict.fromkeys(inputs._FLAGS) | {"on_invalid": "error"}
-        assert inputs.take_input(flags, ("in.npy",))._input.open().rows == 3
+        assert open_input(inputs.take_input(flags, ("in.npy",))._input).rows == 3
         assert not {"pyarrow", "zarr", "torch"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

@@ -1,7 +1,6 @@
 """The ways of dividing work, forced on small inputs, never change a result."""
 
 import json
-from dataclasses import replace
 
 import dask.array
 import numpy as np
@@ -19,7 +18,6 @@ from tests.cases import (
     hard_order,
     write_parquet,
 )
-from tests.tuning import current
 
 
 @pytest.fixture
@@ -91,8 +89,7 @@ def test_the_audit_says_when_there_are_too_few_duplicates_to_tell(dedup):
 
 
 def test_a_missed_target_is_a_warning(dedup, tune):
-    task = current("search_task")
-    tune(search_task=lambda *a: replace(task(*a), margin=0.0))
+    tune(margin=lambda *_: 0.0)
     run = dedup(embeddings(6000), search="probe", clusters=100)
     assert "under the target of 99.00%" in run.summary["warnings"][0]
     assert run.summary["warnings"][0] in str(run)

@@ -15,6 +15,8 @@ from PIL import Image
 import daskdedup
 from daskdedup import InputError
 from daskdedup.embedding import models
+from daskdedup.embedding.write_store import write_store
+from daskdedup.execute.clusters.choice import Where
 from daskdedup.formats import files, raw
 from daskdedup.formats.images import listing as images
 from daskdedup.training.images import ImageFolder
@@ -339,3 +341,15 @@ def test_read_takes_the_shape_of_a_memmap_and_warns_of_repeated_ids(run, tmp_pat
     found = run(daskdedup.read(tmp_path / "in.dat", dim=WIDTH, dtype="float16", ids=list("xyx")))
     np.testing.assert_array_equal(vectors(found), values)
     assert "'x' is in rows 0 and 2" in found.summary["warnings"][0]
+
+
+def lengths(texts):
+    return np.eye(4)[[len(text) for text in texts]]
+
+
+def test_a_store_has_the_key_that_release_0_1_0_gave_it_so_a_rerun_embeds_nothing(client, tmp_path):
+    given = daskdedup.embed(["a", "bb"], lengths, version="1")._input
+    write_store(given, tmp_path, Where(client))
+    attributes = json.loads((tmp_path / "zarr.json").read_text())["attributes"]
+    assert attributes["key"] == "979ad4483a9a4d733ac0"
+    assert "embed" not in write_store(given, tmp_path, Where(client))["seconds"]

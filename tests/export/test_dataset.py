@@ -149,7 +149,7 @@ def test_arrow_files_stay_of_their_kind(made, export, tmp_path, kind):
 
 
 def test_named_records_in_another_order_are_matched_by_id(made, export, tmp_path, tune):
-    tune(join_bucket_rows=600, join_block_rows=512)
+    tune(bucket_rows=600, join_block_rows=512)
     order = np.random.default_rng(0).permutation(ROWS)
     lines = [LINES[row] for row in order]
     (tmp_path / "in.jsonl").write_bytes(b"".join(lines))

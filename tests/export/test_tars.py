@@ -36,7 +36,7 @@ def export(made, client, tmp_path):
         """Each new tar's samples, as the webdataset library reads them."""
         out, found = tmp_path / "out", {}
         with Tuning() as tune:
-            tune(join_bucket_rows=400, join_block_rows=128)
+            tune(bucket_rows=400, join_block_rows=128)
             run.select().export(out, dataset=source, client=client, progress=False, **options)
         for path in sorted(out.glob("*.tar")):
             with open(path, "rb") as stream:

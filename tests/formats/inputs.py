@@ -21,7 +21,7 @@ def opened(path, *arguments, **options):
 
 
 def vectors_of(source, start=0, stop=None):
-    stretches = source.vectors.stretches(start, source.rows if stop is None else stop)
+    stretches = source.chain.stretches(start, source.rows if stop is None else stop)
     batches = [batch for s in stretches for batch in s.part.vectors(s.start, s.stop)]
     wide = [np.broadcast_to(batch, (len(batch), source.width)) for batch in batches]
     # A damaged file may hold a signalling NaN, or spell a number beyond float32.
@@ -33,7 +33,7 @@ def ids_of(source):
     """The ids, of the type in which a run stores them; None if there are none."""
     if (wanted := find_ids(source)) is None:
         return None
-    tables = _conformed(source.ids.chain.stretches(0, source.rows), wanted.schema, required=True)
+    tables = _conformed(source.ids.chain.stretches(0, source.rows), wanted, required=True)
     return [one for table in tables for one in table.column(0).to_pylist()]
 
 

@@ -1,34 +1,20 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from daskdedup.execute.clusters.choice import Where, choose
-from daskdedup.execute.progress import Progress
-from daskdedup.execute.stage import Runner
 from daskdedup.ingest import columns, repeats
 from daskdedup.ingest.source import open_source
-from daskdedup.store.folder import Folder
-from daskdedup.store.layout import Layout
 
 
-@pytest.fixture
-def runner(tmp_path, client):
-    root, progress = Folder(str(tmp_path)), Progress(False)
-    with choose(Where(client), progress) as launch, launch.start(root, []) as cluster:
-        yield Runner(root, cluster, progress)
-
-
-def warning(runner, ids, block=100):
-    layout = Layout(len(ids), block)
-    wanted = columns.find_ids(open_source(np.ones((len(ids), 1)), ids=ids))
-    return repeats.repeated_ids(runner, columns.store(runner, "ids", wanted, layout), layout)
+def warning(runner, ids):
+    source = open_source(np.ones((len(ids), 1)), ids=ids)
+    return repeats.repeated_ids(runner, columns.store_ids(runner, source, columns.find_ids(source)))
 
 
 @pytest.fixture(params=["here", "in parts"])
 def way(request, tune):
+    tune(fewest_block_rows=64)
     if request.param == "in parts":
-        tune(repeats_few_rows=0, repeats_unit_rows=200)
+        tune(repeats_few_rows=0, bucket_rows=200)
 
 
 @pytest.mark.usefixtures("way")
@@ -51,16 +37,4 @@ def test_one_id_for_all_rows_is_counted(runner):
 def test_rising_ids_need_no_pass_but_a_repeat_at_a_blocks_edge_is_seen(runner):
     assert warning(runner, range(700)) is None
     assert runner.seconds.keys() == {"ids"}
-    assert "99 is in rows 99 and 100" in warning(runner, [*range(100), *range(99, 699)])
-
-
-@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), min_size=1))
-def test_hashes_that_share_a_word_are_told_apart(pairs):
-    high, low = np.array(pairs, np.uint64).T
-    rows, none = np.arange(len(pairs)), np.full(len(pairs), repeats._NONE)
-    found = repeats._distinct({"high": high, "low": low, "first": rows, "second": none})
-    expected = [
-        (*pair, *[*(n for n in rows if pairs[n] == pair), repeats._NONE][:2])
-        for pair in sorted(set(pairs))
-    ]
-    assert list(zip(*(values.tolist() for values in found.values()), strict=True)) == expected
+    assert "63 is in rows 63 and 64" in warning(runner, [*range(64), *range(63, 699)])

@@ -1,7 +1,6 @@
 import gzip
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import fsspec
 import numpy as np
@@ -12,7 +11,6 @@ import zarr
 
 import daskdedup
 from daskdedup.errors import InputError
-from daskdedup.ingest.source import open_source
 from tests.cases import assert_same, decisions, embeddings
 from tests.formats.inputs import (
     IDS,
@@ -21,9 +19,7 @@ from tests.formats.inputs import (
     assert_reads,
     assert_refused,
     csv_text,
-    ids_of,
     jsonl_text,
-    opened,
     write,
     write_arrow,
 )
@@ -166,17 +162,11 @@ def test_an_invalid_row_is_named_by_file_row_and_count(tmp_path, client):
         run(tmp_path / "in", tmp_path, client)
 
 
-def test_an_opened_source_or_its_opener_is_an_input(tmp_path):
-    source = opened(write(tmp_path / "a.jsonl", jsonl_text()))
-    assert open_source(source) is source
-    assert ids_of(open_source(SimpleNamespace(open=lambda: source), ids=range(12))) == [*range(12)]
-
-
 def test_npy_is_read_without_loading_arrow_zarr_or_fsspec(tmp_path):
     np.save(tmp_path / "a.npy", VECTORS)
     script = (
-        "import sys; from daskdedup.formats.source import open_source\n"
-        "list(open_source((sys.argv[1],)).vectors.parts[0].vectors(0, 12))\n"
+        "import sys; from daskdedup.ingest.source import open_source\n"
+        "list(open_source((sys.argv[1],)).chain.parts[0].vectors(0, 12))\n"
         "print(sorted({'pyarrow', 'zarr', 'fsspec', 'torch', 'orjson'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "[]\n"

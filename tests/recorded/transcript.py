@@ -98,6 +98,8 @@ class Transcript:
         manifest = json.loads(Path(folder, "manifest.json").read_text())
         rest = {key: value for key, value in manifest.items() if key != "checksum"}
         manifest["checksum"] = manifest["checksum"] == crc32c(json.dumps(rest).encode())
+        # The format lets a release add keys. The summary, further down, holds this one's value.
+        manifest.pop("truncated", None)
         for stage in [] if in_full else manifest["stages"]:
             stage["metadata"] = _digest(json.dumps(stage["metadata"]).encode())
         lines = []

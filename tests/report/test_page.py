@@ -49,13 +49,13 @@ def test_each_stop_has_the_count_of_a_selection_and_the_nearest_pairs(made):
 def test_groups_and_clusters_are_those_of_the_selection(made):
     run, found = made
     groups = dict(run.select().groups(min_size=2))
-    largest, count = tallies.largest_groups(run.select())
+    largest, count = tallies.largest_groups(run.select()._selected)
     assert count == len(groups)
     assert [group.size for group in largest] == sorted(map(len, groups.values()))[:-11:-1]
     for group in largest:
         assert {pair.row for pair in group.members} <= set(groups[group.head]) - {group.head}
     sizes = [np.bincount(found["cluster"][mask]) for mask in (found["keep"], ~found["keep"])]
-    assert sorted(tallies.cluster_sizes(run.select()).tolist()) == sorted(
+    assert sorted(tallies.cluster_sizes(run.select()._selected).tolist()) == sorted(
         np.transpose(sizes).tolist()
     )
 
@@ -121,6 +121,17 @@ def test_a_match_is_shown_beside_the_references_text(client, page, tmp_path, as_
         "row 1": "q 9",
         "row 9": "train 9",
     }
+
+
+def test_a_reference_is_found_by_its_paths_whatever_their_names(client, page, tmp_path):
+    vectors = embeddings(20, copies=0)
+    source = write_parquet(tmp_path / "in.parquet", vectors, text=["train"] * 20)
+    paths = [
+        write_parquet(tmp_path / f"test, {n}.parquet", vectors[[n]], text=[f"q {n}"])
+        for n in (5, 7)
+    ]
+    run = daskdedup.read(source).against(paths, eps=0.001).run(tmp_path / "run", client=client)
+    assert shown(page(run)) == {"row 0": "q 5", "row 5": "train", "row 1": "q 7", "row 7": "train"}
 
 
 @pytest.mark.parametrize(

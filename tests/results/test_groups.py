@@ -32,7 +32,7 @@ def result(run):
 def test_each_survivor_stands_for_the_rows_that_lead_to_it(result, tune, mapped, choice):
     tune(groups_held_rows=0 if mapped else 10**6)
     selection, heads = result.select(**choice), followed(decisions(result, **choice))
-    np.testing.assert_array_equal(groups.survivors(selection), heads)
+    np.testing.assert_array_equal(groups.survivors(selection._selected), heads)
     listed = [(head, rows.tolist()) for head, rows in selection.groups(min_size=2)]
     sizes = Counter(heads[heads >= 0])
     assert listed == [
@@ -48,7 +48,7 @@ def test_a_long_chain_is_one_group_unless_its_head_is_removed(run):
     start = daskdedup.read(circle(np.arange(3000)[::-1] * 0.1)).dedup(3e-6, keep="first")
     ((head, rows),) = run(start).select().groups()
     assert (head, len(rows)) == (0, 3000)
-    assert (groups.survivors(run(start.prune(0)).select()) == -1).all()
+    assert (groups.survivors(run(start.prune(0)).select()._selected) == -1).all()
 
 
 def test_cluster_weights_draw_each_cluster_alike(result):

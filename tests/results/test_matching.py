@@ -8,7 +8,6 @@ import pytest
 import daskdedup
 from daskdedup import streams
 from daskdedup.errors import InputError
-from daskdedup.results.matching import dataset_stream
 from daskdedup.training import StreamSampler
 from tests.cases import embeddings
 
@@ -32,11 +31,9 @@ def match(tmp_path_factory, client):
     def stream(dataset, ids=IDS):
         if (key := tuple(ids or ())) not in results:
             pipeline = daskdedup.read(embeddings(ROWS, 4), ids=ids)
-            run = pipeline.run(tmp_path_factory.mktemp("run"), client=client, progress=False)
-            results[key] = run._result
-        layout = results[key].layout
-        masks = [KEPT[slice(*layout.bounds(block))] for block in range(layout.blocks)]
-        return dataset_stream(results[key], lambda: masks, dataset).to_numpy().tolist()
+            kept = pipeline.filter(lambda table: KEPT[table["row"]])
+            results[key] = kept.run(tmp_path_factory.mktemp("run"), client=client, progress=False)
+        return results[key].select().stream(dataset).to_numpy().tolist()
 
     return stream
 

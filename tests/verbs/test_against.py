@@ -8,6 +8,7 @@ from daskdedup import InputError
 from daskdedup.kernels import reference
 from tests.cases import brute_force, decisions, embeddings, snapshot, write_parquet
 from tests.dedup.loops import lattices
+from tests.models import hashed
 
 
 def assert_matched(found, expected):
@@ -72,15 +73,17 @@ def test_a_run_counts_by_its_kept_rows_and_is_never_changed(run):
     assert snapshot(earlier.path) == before
 
 
-def test_another_width_or_model_is_refused_before_anything_is_written(run, tmp_path, tune):
+def another(texts):
+    return hashed(texts)
+
+
+def test_another_width_or_model_is_refused_before_anything_is_written(run, tmp_path):
     start = daskdedup.read(embeddings(50))
     with pytest.raises(InputError, match="has 8 values a row, and the input has 32"):
         run(start.against(embeddings(5, 8)), tmp_path / "run")
-    tune(input_model=lambda *_: "one-model")
-    earlier = run(start)
-    tune(input_model=lambda *_: "another")
-    with pytest.raises(InputError, match="with one-model, and the input with another"):
-        run(start.against(earlier.path), tmp_path / "run")
+    earlier = run(daskdedup.embed(["a"], hashed))
+    with pytest.raises(InputError, match="with hashed, and the input with another"):
+        run(daskdedup.embed(["a"], another).against(earlier.path), tmp_path / "run")
     assert not (tmp_path / "run").exists()
     with pytest.raises(InputError, match="has 32 values a row, and the input has 4"):
         run(start.map(lambda block: block[:, :4]).against(embeddings(5)))
@@ -110,6 +113,6 @@ def test_a_reference_that_cannot_be_used_is_named_as_the_reference(run):
         run(start.against(embeddings(50)[0]))
     with pytest.raises(InputError, match="call against for each"):
         start.against([earlier, earlier])
-    stored = f"{earlier.path}/{earlier._result.manifest['vectors']['path']}"
+    stored = f"{earlier.path}/{earlier._result.manifest.vectors.path}"
     with pytest.raises(InputError, match="is part of the run"):
         run(start.against(stored), earlier.path)

@@ -51,8 +51,8 @@ def test_three_generations_where_the_third_repeats_rows_of_the_first(run, tmp_pa
     assert (summary["extends"]["added"], summary["extends"]["skipped"]) == (400, 150)
     assert (summary["kept"], summary["duplicates"]) == (found["keep"].sum(), (~found["keep"]).sum())
     assert status(runs[-1].path, verifying=True)["damaged"] == []
-    source = runs[-1]._result.manifest["source"]
-    assert ([file["path"] for file in source["files"]], source["aligned"]) == (
+    source = runs[-1]._result.manifest.source
+    assert ([file.path for file in source.files], source.aligned) == (
         list(map(str, paths)),
         False,
     )
@@ -95,10 +95,10 @@ def test_a_grown_folder_without_ids_adds_only_its_new_files(run, tmp_path):
     earlier = run(daskdedup.read(tmp_path).dedup(0.1, keep="random"))
     np.save(tmp_path / "0.npy", vectors[2100:])
     result = run(daskdedup.read(tmp_path).extend(earlier))
-    stored = result._result.manifest["vectors"]["path"]
+    stored = result._result.manifest.vectors.path
     np.testing.assert_array_equal(zarr.open(result.path, mode="r")[stored], vectors)
     assert os.stat(f"{result.path}/{stored}/c.0.0").st_nlink == 2
-    assert result._result.manifest["source"]["aligned"]
+    assert result._result.manifest.source.aligned
     assert decisions(result, count=2500)["keep"].sum() == 2500
     again = run(daskdedup.read(tmp_path).extend(result))
     assert again.summary["extends"]["added"] == 0
@@ -208,3 +208,19 @@ def test_a_month_with_no_new_rows_changes_nothing_and_can_be_extended(run, tmp_p
     assert_same(decisions(unchanged), decisions(earlier))
     expected = by_loop(vectors, 0.2, "earlier", None, same(ids % 2))
     assert_matches(decisions(run(whole.extend(unchanged))), expected)
+
+
+@pytest.mark.parametrize("spell", [int, "doc-{}".format], ids=["integers", "strings"])
+def test_ids_that_no_unit_can_hold_are_matched_in_buckets(run, tune, spell):
+    random, vectors = np.random.default_rng(0), embeddings(4500, 8)
+    earlier = run(daskdedup.read(vectors[:2000], ids=[spell(n) for n in range(2000)]).dedup())
+    # Half were seen, and most come several times: in one span, and in others.
+    numbers = random.integers(1600, 2400, 2500).tolist()
+    tune(bucket_rows=1024)
+    union = run(daskdedup.read(vectors[2000:], ids=list(map(spell, numbers))).extend(earlier))
+    unseen = [at for at, number in enumerate(numbers) if number >= 2000]
+    assert "seen" in union.summary["seconds"]
+    assert decisions(union)["id"][2000:].tolist() == [spell(numbers[at]) for at in unseen]
+    np.testing.assert_array_equal(
+        union.vectors.compute(scheduler="sync")[2000:], vectors[2000:][unseen]
+    )

@@ -28,11 +28,7 @@ from daskdedup.store.dataset import Dataset
 from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_record
 
-AXES_ROWS = 4096
-ROUNDS = 8
 _MOST_THREADS = 8
-#: A unit of k-means takes about this many rows of the sample, or at most this many bytes of them.
-GROUP_ROWS, GROUP_BYTES = 1 << 16, 1 << 26
 
 
 @dataclass(frozen=True)
@@ -121,12 +117,12 @@ def _points(vectors: Array, axes: Array, rank: int) -> Array:
 
 def _start(sample: Sample, alive: int, k: int, seed: int, output: Output) -> Facts:
     """The axes and the first means, from the sample's rows with the lowest hashes."""
-    rate = max(AXES_ROWS, 1.25 * k + 256) / alive
+    rate = max(costs.AXES_ROWS, 1.25 * k + 256) / alive
     rows = join(take(r, np.flatnonzero(_below(rate, seed, r["row"]))) for r in sample.records())
     vectors = rows["vectors"][np.argsort(uniform(rows["row"], seed, "training"), kind="stable")]
     # BLAS rounds differently on different numbers of threads.
     with threadpool_limits(1):
-        axes, energy = principal_axes(vectors[:AXES_ROWS])
+        axes, energy = principal_axes(vectors[: costs.AXES_ROWS])
         rank = costs.centroid_rank(alive, vectors.shape[1], k, energy)
         points = _points(vectors if k else vectors[:0], axes, rank)
         draws = uniform(np.arange(4 * k), seed, "seeding").reshape(-1, 4)
@@ -149,7 +145,7 @@ class _Training:
 
     def groups(self, width: int) -> list[range]:
         """Runs of the sample's records, fixed by their sizes alone."""
-        most = min(GROUP_ROWS, GROUP_BYTES // (4 * (self.rank or width)))
+        most = min(costs.GROUP_ROWS, costs.GROUP_BYTES // (4 * (self.rank or width)))
         group = np.cumsum((0, *self.sample.sizes[:-1])) // most
         edges = [*np.unique(group, return_index=True)[1].tolist(), len(group)]
         return list(map(range, edges, edges[1:]))
@@ -161,8 +157,8 @@ def _train(runner: Runner, training: _Training, start: Done, width: int) -> part
     if len(groups) == 1:
         # The one unit has its worker to itself.
         threads = min(runner.cluster.resources.threads, _MOST_THREADS)
-        return partial(_finish, training, means.folder, ROUNDS, threads)
-    for number in range(ROUNDS):
+        return partial(_finish, training, means.folder, costs.ROUNDS, threads)
+    for number in range(costs.ROUNDS):
         key = training.sample.digest, start.digest, number
         update = runner.stage("kmeans-update", *key, scratch=True)
         if (after := update.reuse(1)) is None:
@@ -196,8 +192,8 @@ def _finish(training: _Training, start: Folder, rounds: int, threads: int, outpu
     if training.rank:
         axes, centroids = training.axes.read()[: training.rank], []
         with threadpool_limits(1):
-            for first in range(0, len(means), AXES_ROWS):
-                centroids.append((means[first : first + AXES_ROWS] @ axes).astype(np.float32))
+            for first in range(0, len(means), costs.AXES_ROWS):
+                centroids.append((means[first : first + costs.AXES_ROWS] @ axes).astype(np.float32))
         means = np.concatenate(centroids)
     return _store(means, output)
 

@@ -9,7 +9,7 @@ import numpy as np
 from daskdedup.dedup.clustering.assign import Clustering
 from daskdedup.dedup.options import Options, SortKey, sort_keys
 from daskdedup.errors import InputError
-from daskdedup.execute.stage import Done, Facts, Runner, fingerprint
+from daskdedup.execute.stage import Done, Facts, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import hashes
 from daskdedup.store.arrays import StoredArray
@@ -17,6 +17,7 @@ from daskdedup.store.chunks import Record
 from daskdedup.store.dataset import Dataset, light_spans
 from daskdedup.store.folder import Folder
 from daskdedup.store.layout import Layout
+from daskdedup.store.manifest import fingerprint
 from daskdedup.store.records import read_table
 from daskdedup.store.units import Output, read_record
 

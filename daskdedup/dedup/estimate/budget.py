@@ -3,9 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from daskdedup.dedup.clustering import fit
 from daskdedup.dedup.estimate import costs
-from daskdedup.dedup.recall import survey
 from daskdedup.errors import InputError
 from daskdedup.execute.resources import Resources
 from daskdedup.kernels.sketch import MOST_AXES
@@ -65,14 +63,16 @@ class Shape:
     def shared_bytes(self) -> int:
         """What a worker loads once: the centroids in three forms, and a survey's sample."""
         centroids = 4 * self.clusters * (self.width + 2 * (self.rank or self.width))
-        sample = min(self.layout.rows, 2 * survey.MOST_ROWS) * (self.row_bytes + 4 * MOST_AXES)
+        sample = min(self.layout.rows, 2 * costs.ROUND_ROWS) * (self.row_bytes + 4 * MOST_AXES)
         return _IDLE_BYTES + centroids + sample
 
     @property
     def fitting_bytes(self) -> int:
         rows = costs.training_rows(self.layout.rows, self.clusters)
-        group = min(fit.GROUP_BYTES, 4 * self.width * min(rows, fit.GROUP_ROWS))
-        seeds = min(rows, max(fit.AXES_ROWS, 2 * self.clusters)) * (self.row_bytes + 8 * self.width)
+        group = min(costs.GROUP_BYTES, 4 * self.width * min(rows, costs.GROUP_ROWS))
+        seeds = min(rows, max(costs.AXES_ROWS, 2 * self.clusters)) * (
+            self.row_bytes + 8 * self.width
+        )
         return max(3 * group + 16 * self.clusters * self.width, seeds) + _SCRATCH_BYTES
 
     def worker_bytes(self, threads: int, keys: int) -> int:

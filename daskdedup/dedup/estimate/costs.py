@@ -10,6 +10,12 @@ from daskdedup.kernels.arrays import Array
 SURVEY_ROWS = 8192
 #: A usual sketch width, for estimates made before the data is seen.
 USUAL_WIDTH = 48
+#: Rows of each of a survey's samples in one round, which a worker holds at once.
+ROUND_ROWS = 8192
+#: Rows that give the principal axes, and rounds of k-means.
+AXES_ROWS, ROUNDS = 4096, 8
+#: A unit of k-means takes about this many rows of the sample, or at most this many bytes of them.
+GROUP_ROWS, GROUP_BYTES = 1 << 16, 1 << 26
 MOST_CHOSEN_CLUSTERS = 100_000
 _FEWEST_ROWS_A_CLUSTER = 256
 _TRAINING_ROWS_A_CLUSTER = 32

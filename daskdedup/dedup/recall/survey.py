@@ -29,8 +29,6 @@ from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_record
 
 PURPOSES = CALIBRATION, AUDIT = "calibration", "audit"
-#: Rows of each sample in one round, which a worker holds at once.
-MOST_ROWS = 8192
 _MOST_ROUNDS = 5
 # With this many misses expected at the target, the margin need not overshoot it by much.
 _EXPECTED_MISSES = 8
@@ -92,7 +90,7 @@ def survey(runner: Runner, corpus: Corpus, options: Options, width: int) -> Surv
         if found >= wanted or result.rate == 1:
             break
         lacking = 1.1 * wanted / max(found, 1) - 1
-        more = min(MOST_ROWS, math.ceil(lacking * result.rate * corpus.queries))
+        more = min(costs.ROUND_ROWS, math.ceil(lacking * result.rate * corpus.queries))
     return result
 
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from daskdedup.dedup.clustering.priority import QUERY, Corpus, acting
 from daskdedup.dedup.estimate.budget import Shape
-from daskdedup.dedup.plan import regroup_bytes
 from daskdedup.dedup.recall.calibrate import Calibration, visit_floors
 from daskdedup.dedup.search.buckets import Bucket, pack, read_buckets
 from daskdedup.dedup.search.feeds import Feed
-from daskdedup.dedup.search.merge import Found, file_matches
-from daskdedup.dedup.search.regroup import regroup
+from daskdedup.dedup.search.merge import Merge, Prior, merge_spans, send_matches
+from daskdedup.dedup.search.regroup import regroup, regroup_bytes
+from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.backend import backend
@@ -24,6 +24,7 @@ from daskdedup.kernels.search import match
 from daskdedup.kernels.sketch import Sketched, sketch
 from daskdedup.store.chunks import Record, join
 from daskdedup.store.folder import Folder
+from daskdedup.store.manifest import fingerprint
 from daskdedup.store.mapping import can_map
 from daskdedup.store.units import Output
 
@@ -34,16 +35,37 @@ _OWN_BATCH = 1 << 16
 
 @dataclass(frozen=True)
 class Search:
-    """With `exact` all rows share one cell. Else cells are clusters, and a row visits those
-    within `margin` of its own, or only its own if that is None. `width` is the sketches'.
+    """Which pairs of a corpus to compare, and how.
+
+    In an "exact" search all rows share one cell. In "probe" and "cluster" the cells are clusters,
+    and a row visits those within the calibration's margin of its own, or else only its own.
     """
 
+    name: str
     corpus: Corpus
     eps: float
-    exact: bool
-    margin: float | None
+    calibration: Calibration | None
+    #: How many values a sketch has.
     width: int
     device: str
+
+    @property
+    def exact(self) -> bool:
+        return self.calibration is None
+
+    @property
+    def margin(self) -> float | None:
+        return None if self.calibration is None else self.calibration.margin
+
+    @property
+    def key(self) -> str:
+        """A fingerprint of the pairs that it compares."""
+        return fingerprint(self.corpus.key, self.eps, self.exact, self.margin)
+
+    def merge(self, runner: Runner, prior: Prior = None) -> Merge:
+        """The stage that will turn its matches into scores."""
+        stage = runner.stage("merge", self.key, self.calibration and self.calibration.digest)
+        return Merge(stage, self.corpus, self.eps, self.calibration, prior)
 
 
 def capacity_for(runner: Runner, task: Search) -> int:
@@ -57,11 +79,12 @@ def _shape(task: Search) -> Shape:
     return Shape(dataset.layout, *sizes, task.width, model.rank)
 
 
-def search(runner: Runner, key: str, task: Search, calibration: Calibration | None) -> list[Found]:
-    """Pack, regroup if that pays, and compare. An exact search has no calibration."""
+def search(runner: Runner, task: Search) -> list[Shuffled]:
+    """Pack, regroup if that pays, and compare. The matches are left for a merge to receive."""
     corpus, dataset, capacity = task.corpus, task.corpus.dataset, capacity_for(runner, task)
     if not corpus.keys or not corpus.queries:
         return []
+    key, calibration = task.key, task.calibration
     packing = pack(runner, key, corpus, calibration, capacity)
     mapped = packing.direct and dataset.layout.rows <= capacity and can_map(dataset.vectors)
     found, waves = [], 1 if packing.direct else packing.waves
@@ -69,7 +92,7 @@ def search(runner: Runner, key: str, task: Search, calibration: Calibration | No
         stage = runner.stage("search", key, packing.digest, wave, scratch=True)
         copies = runner.stage("regroup", key, packing.digest, wave, scratch=True)
         units, regrouped = _units(packing.buckets[wave::waves]), None
-        found.append(Found(stage.folder, len(units)))
+        found.append(Shuffled(stage.folder, len(units), len(merge_spans(dataset.layout))))
         if not units:
             continue
         if calibration is not None and not packing.direct:
@@ -99,11 +122,12 @@ def _units(buckets: Sequence[Bucket]) -> list[tuple[Bucket, int, int]]:
 
 @dataclass(frozen=True)
 class Resident:
-    """A unit's keys. `cell_of` maps a cluster to its cell or to -1, as it does cluster -1."""
+    """The keys that one search unit holds in memory, arranged for comparing."""
 
     task: Search
     keys: Keys
     rows: Array
+    #: Each cluster's cell, or -1 if the unit lacks it. The last entry stands for cluster -1.
     cell_of: Array
     #: For each `_CELLS_AT_ONCE` cells: their centroids' panels, and how many they are.
     centroids: list[tuple[Array, int]]
@@ -135,7 +159,7 @@ class Resident:
 
 
 def sketched(task: Search, record: Record, index: Array, visiting: bool = True) -> Sketched:
-    """Rows that are `visiting` also get the coordinates that say which clusters they visit."""
+    """Sketch some rows. Those `visiting` also get the coordinates that say where they go."""
     model = task.corpus.clustering.model
     rank = model.rank if visiting and task.margin is not None else 0
     return sketch(record["vectors"], model.load()[0], task.width, index, rank)
@@ -178,5 +202,5 @@ def _matches(task: Search, packing: Folder, feed: Feed) -> Iterator[Record]:
 
 
 def _search(task: Search, packing: Folder, feed: Feed, output: Output) -> Facts:
-    file_matches(join(_matches(task, packing, feed)), task.corpus.dataset.layout, output)
+    send_matches(join(_matches(task, packing, feed)), task.corpus.dataset.layout, output)
     return {}

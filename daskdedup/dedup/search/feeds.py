@@ -43,7 +43,7 @@ class Feed:
     cut: int
 
     def open(self, inside: Array) -> Rows:
-        """`inside` says of each cluster, and last of cluster -1, whether it is in the bucket."""
+        """Read the unit's rows. `inside` says which clusters, -1 last, are in the bucket."""
         layout, bucket, regrouped = self.corpus.dataset.layout, self.bucket, self.regrouped
         if self.mapped:
             return self._open_mapped(inside)
@@ -51,7 +51,7 @@ class Feed:
             own = self.corpus.records(KEY, range(layout.blocks))
             passing = self.corpus.records(QUERY, range(self.cut, layout.blocks, bucket.slices))
             return self._gather(own, inside, passing)
-        units = range(regrouped.units)
+        units = range(regrouped.rows.senders)
         others = bucket.parts > 1 and self.corpus.roles is None
         pieces = regrouped.read(bucket.number, units[self.cut :: bucket.slices], others, True)
         return self._gather(

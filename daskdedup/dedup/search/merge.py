@@ -1,43 +1,46 @@
 """Merge: each row's best match over all search units, as its score and its state."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from daskdedup.dedup.clustering.priority import Corpus
 from daskdedup.dedup.estimate.budget import MERGE_ROWS
 from daskdedup.dedup.recall.calibrate import Calibration
+from daskdedup.execute.shuffle import Shuffled, split
 from daskdedup.execute.stage import Done, Facts, Stage
 from daskdedup.kernels.arrays import Array, threshold
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record, take
 from daskdedup.store.dataset import State
-from daskdedup.store.folder import Folder
 from daskdedup.store.layout import Layout
-from daskdedup.store.units import Output, read_pieces
+from daskdedup.store.units import Output
 
 _FEWEST_UNITS = 8
 _ROUND_VALUES = (0.5, 0.3, 0.2, 0.1, 0.07, 0.05, 0.03, 0.02, 0.01, *(10.0**-n for n in range(3, 7)))
 _CURVE_POINTS = 5
 
 
-@dataclass(frozen=True)
-class Found:
-    """A file from each of `units`, with a piece of matches for each merge unit."""
-
-    folder: Folder
-    units: int
+#: The score and the partner of the rows that an earlier run decided.
+Prior = tuple[StoredArray, StoredArray] | None
 
 
 @dataclass(frozen=True)
 class Scores:
-    """`score` is NaN and `duplicate_of` is -1 for a row that is not a duplicate."""
+    """Each row's best match, with NaN and -1 for a row that is no duplicate, and its new state."""
 
     score: StoredArray
     duplicate_of: StoredArray
     state: StoredArray
+    #: Each unit reports the duplicates `found`, those of them that were `audited`, and the rows
+    #: `removed` at each of `curve_points`.
+    done: Done
+
+    @property
+    def found(self) -> int:
+        return self.done.total("found")
 
 
 def merge_spans(layout: Layout) -> list[range]:
@@ -50,32 +53,21 @@ def curve_points(eps: float) -> list[float]:
     return [eps, *smaller, *[0.0] * (eps > 0)]
 
 
-def declare(stage: Stage, layout: Layout) -> Scores:
-    return Scores(
-        stage.array("score", layout, "float32"),
-        stage.array("duplicate_of", layout, "int64"),
-        stage.array("state", layout, "uint8"),
-    )
-
-
-def file_matches(matches: Record, layout: Layout, output: Output) -> None:
-    """Write a search unit's matches as `Found` has them."""
-    by_row = np.argsort(matches["row"])
-    stops = [layout.bounds(span)[1] for span in merge_spans(layout)]
-    edges = np.searchsorted(matches["row"][by_row], stops)
-    output.pieces(take(matches, index) for index in np.split(by_row, edges[:-1]))
+def send_matches(matches: Record, layout: Layout, output: Output) -> None:
+    """Send each of a search unit's matches to the merge unit that has its row."""
+    spans = merge_spans(layout)
+    targets = matches["row"] // (len(spans[0]) * layout.block)
+    output.pieces(take(matches, index) for index in split(targets, len(spans)))
 
 
 def best_matches(
-    found: Sequence[Found], layout: Layout, words: int, unit: int
+    found: Sequence[Shuffled], layout: Layout, words: int, unit: int
 ) -> tuple[Array, Array]:
     """The score and the partner of each row of a merge unit. Ties go to the earlier partner."""
-    spans = merge_spans(layout)
-    start, stop = layout.bounds(spans[unit])
+    start, stop = layout.bounds(merge_spans(layout)[unit])
     score, partner = np.full(stop - start, np.nan, np.float32), np.full(stop - start, -1)
     order = np.zeros((stop - start, words), np.uint64)
-    for folder, number in ((one.folder, n) for one in found for n in range(one.units)):
-        (piece,) = read_pieces(folder, number, len(spans), [unit])
+    for piece in (piece for matches in found for piece in matches.receive(unit)):
         rows = piece["row"] - start
         better = ~(piece["score"] <= score[rows])
         tied = np.flatnonzero(piece["score"] == score[rows])
@@ -87,25 +79,35 @@ def best_matches(
 
 @dataclass(frozen=True)
 class Merge:
-    """`prior` holds the scores of rows that an earlier run decided."""
+    """A stage that keeps each row's best match. With a calibration, it also counts the audit."""
 
+    stage: Stage
     corpus: Corpus
     eps: float
     calibration: Calibration | None = None
-    prior: Scores | None = None
+    prior: Prior = None
 
-    def run(self, stage: Stage, find: Callable[[], Sequence[Found]]) -> tuple[Scores, Done]:
-        """`find` is called only if the stage is not whole already.
+    def finished(self) -> Scores | None:
+        """The scores, if an earlier attempt left them whole."""
+        arrays = self._arrays
+        done = self.stage.reuse(len(merge_spans(self.corpus.dataset.layout)))
+        return None if done is None else Scores(*arrays, done)
 
-        Each unit reports the duplicates `found`, those of them that were `audited`, and the rows
-        `removed` at each of `curve_points`.
-        """
+    def run(self, found: Sequence[Shuffled]) -> Scores:
+        work = partial(
+            _merge, self.corpus, self.eps, self.calibration, self.prior, found, self._arrays
+        )
+        done = self.stage.run([partial(work, s) for s in merge_spans(self.corpus.dataset.layout)])
+        return Scores(*self._arrays, done)
+
+    @cached_property
+    def _arrays(self) -> tuple[StoredArray, StoredArray, StoredArray]:
         layout = self.corpus.dataset.layout
-        scores, spans = declare(stage, layout), merge_spans(layout)
-        if (done := stage.reuse(len(spans))) is None:
-            found = tuple(find())
-            done = stage.run([partial(_merge, self, found, scores, span) for span in spans])
-        return scores, done
+        return (
+            self.stage.array("score", layout, "float32"),
+            self.stage.array("duplicate_of", layout, "int64"),
+            self.stage.array("state", layout, "uint8"),
+        )
 
 
 def _earlier(left: Array, right: Array) -> Array:
@@ -116,25 +118,31 @@ def _earlier(left: Array, right: Array) -> Array:
 
 
 def _merge(
-    task: Merge, found: Sequence[Found], scores: Scores, span: range, output: Output
+    corpus: Corpus,
+    eps: float,
+    calibration: Calibration | None,
+    prior: Prior,
+    found: Sequence[Shuffled],
+    arrays: Sequence[StoredArray],
+    span: range,
+    output: Output,
 ) -> Facts:
-    dataset, layout = task.corpus.dataset, task.corpus.dataset.layout
+    dataset, layout = corpus.dataset, corpus.dataset.layout
     start, stop = layout.bounds(span)
-    score, partner = best_matches(found, layout, task.corpus.order.shape[1], output.unit)
+    score, partner = best_matches(found, layout, corpus.order.shape[1], output.unit)
     matched = partner >= 0
     for block in span:
         part = slice(*(row - start for row in layout.bounds(block)))
-        if task.prior is not None:
-            np.copyto(score[part], task.prior.score.read(block), where=~matched[part])
-            np.copyto(partner[part], task.prior.duplicate_of.read(block), where=~matched[part])
+        if prior is not None:
+            np.copyto(score[part], prior[0].read(block), where=~matched[part])
+            np.copyto(partner[part], prior[1].read(block), where=~matched[part])
         state = np.where(matched[part], State.DUPLICATE, dataset.state.read(block))
-        output.block(scores.score, block, score[part])
-        output.block(scores.duplicate_of, block, partner[part])
-        output.block(scores.state, block, state)
-    audited = np.empty(0, np.int64) if task.calibration is None else task.calibration.audited()
+        for array, values in zip(arrays, (score[part], partner[part], state), strict=True):
+            output.block(array, block, values)
+    audited = np.empty(0, np.int64) if calibration is None else calibration.audited()
     audited = audited[(start <= audited) & (audited < stop)]
     return {
         "found": int(np.count_nonzero(matched)),
-        "removed": [int(np.count_nonzero(score > threshold(e))) for e in curve_points(task.eps)],
+        "removed": [int(np.count_nonzero(score > threshold(e))) for e in curve_points(eps)],
         "audited": int(np.count_nonzero(matched[audited - start])),
     }

@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from daskdedup.dedup.clustering.priority import KEY, QUERY, Corpus, acting
-from daskdedup.dedup.estimate.budget import REGROUP_SHARE
+from daskdedup.dedup.estimate.budget import REGROUP_SHARE, Shape
 from daskdedup.dedup.recall.calibrate import visit_floors
-from daskdedup.dedup.search.buckets import Packing, read_buckets
+from daskdedup.dedup.search.buckets import Packing, copy_count, read_buckets
+from daskdedup.execute.shuffle import Shuffled, split
 from daskdedup.execute.stage import Facts, Stage
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.centroids import gather_visits, visits
@@ -18,7 +19,7 @@ from daskdedup.kernels.sketch import sketch
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.folder import Folder
 from daskdedup.store.layout import Layout
-from daskdedup.store.units import Output, read_pieces
+from daskdedup.store.units import Output
 
 # Visit bits and bucket flags held at once.
 _ROUTING_BYTES = 1 << 23
@@ -26,21 +27,22 @@ _ROUTING_BYTES = 1 << 23
 
 @dataclass(frozen=True)
 class Regrouped:
-    """A file from each of `units`, with two pieces for each of `buckets`: its own rows, then
-    its visitors.
+    """The rows of one wave's buckets. Each bucket has two pieces: its own rows, then its visitors.
 
     Where rows have roles, its own are its keys, and its queries are all among the visitors.
     """
 
-    folder: Folder
-    units: int
+    rows: Shuffled
     buckets: range
 
-    def read(self, bucket: int, units: range, own: bool, visitors: bool) -> Iterator[Record]:
+    def read(self, bucket: int, senders: range, own: bool, visitors: bool) -> Iterator[Record]:
         first = 2 * self.buckets.index(bucket)
-        wanted = [first] * own + [first + 1] * visitors
-        for unit in units:
-            yield from read_pieces(self.folder, unit, 2 * len(self.buckets), wanted)
+        return self.rows.receive(*[first] * own, *[first + 1] * visitors, senders=senders)
+
+
+def regroup_bytes(rows: int, shape: Shape, buckets: int, visits: float) -> int:
+    """What regrouping writes in all its waves."""
+    return int(rows * (shape.row_bytes + 20 + 8 * shape.words) * copy_count(buckets, visits))
 
 
 def regroup_spans(layout: Layout, capacity: int) -> list[range]:
@@ -52,8 +54,10 @@ def regroup(
 ) -> Regrouped:
     """Regroup for one wave's buckets."""
     spans = regroup_spans(corpus.dataset.layout, packing.capacity)
-    stage.run([partial(_regroup, corpus, packing.folder, buckets, margin, span) for span in spans])
-    return Regrouped(stage.folder, len(spans), buckets)
+    done = stage.run(
+        [partial(_regroup, corpus, packing.folder, buckets, margin, span) for span in spans]
+    )
+    return Regrouped(Shuffled.of(done, 2 * len(buckets)), buckets)
 
 
 class _Router:
@@ -80,10 +84,8 @@ class _Router:
         if self.corpus.roles is not None:
             sent.append((2 * self.bucket_of[record["cluster"][queries]] + 1, queries))
         piece, rows = map(np.concatenate, zip(*sent, strict=True))
-        by_piece = np.argsort(piece, kind="stable")
-        edges = np.searchsorted(piece[by_piece], np.arange(2 * self.buckets))
-        # Rows whose own bucket is in another wave have negative pieces, and come first.
-        return np.split(rows[by_piece].astype(np.int32), edges)[1:]
+        # Rows whose own bucket is in another wave have negative pieces.
+        return [rows[index].astype(np.int32) for index in split(piece, 2 * self.buckets)]
 
     def _abroad(self, record: Record, index: Array, margin: float) -> tuple[Array, Array]:
         model, clusters = self.corpus.clustering.model, record["cluster"][index]

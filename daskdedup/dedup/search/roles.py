@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from daskdedup.dedup.clustering.priority import KEY, QUERY, Corpus, Roles
-from daskdedup.execute.stage import Facts, Runner, fingerprint
+from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.dataset import light_spans
+from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output
 
 #: For a block: which rows are keys, and which are queries. Both must have a cluster.

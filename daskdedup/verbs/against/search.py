@@ -1,4 +1,4 @@
-"""Against: remove the rows that lie within eps of any row of a reference. Every pair is covered.
+"""Finding the rows that lie within eps of any row of a reference. Every pair is covered.
 
 A unit holds some of the reference's rows as keys, and streams some of the dataset's past them.
 """
@@ -9,35 +9,33 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from msgspec import to_builtins
 from threadpoolctl import threadpool_limits
 
 from daskdedup.dedup.estimate.budget import Shape
+from daskdedup.dedup.plan import Plan
 from daskdedup.dedup.search.buckets import part_count, slice_count
-from daskdedup.dedup.search.merge import Found, best_matches, file_matches, merge_spans
-from daskdedup.execute.stage import Facts, Runner, fingerprint
+from daskdedup.dedup.search.merge import best_matches, merge_spans, send_matches
+from daskdedup.execute.resources import Resources
+from daskdedup.execute.shuffle import Shuffled
+from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.backend import backend
 from daskdedup.kernels.pairs import arrange, home_pairs, place
 from daskdedup.kernels.products import unit_rows
 from daskdedup.kernels.search import match
 from daskdedup.kernels.sketch import cheapest_width, pass_rates, principal_axes, sketch
+from daskdedup.results.manifest import Arrays
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record, join
 from daskdedup.store.dataset import REFERENCE_BLANKS, Dataset, State
 from daskdedup.store.folder import Folder
-from daskdedup.store.layout import Layout
+from daskdedup.store.layout import Layout, choose_layout
+from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
 
 # Each side gives the axes this many rows, from this many blocks.
 _SAMPLE_ROWS, _SAMPLE_BLOCKS = 1024, 8
-
-
-@dataclass(frozen=True)
-class Matched:
-    """The arrays of `REFERENCE_BLANKS`, over all the references so far. `key` fingerprints them."""
-
-    arrays: dict[str, StoredArray]
-    key: str
 
 
 @dataclass(frozen=True)
@@ -56,22 +54,37 @@ def against(
     reference: Dataset,
     eps: float,
     number: int,
-    before: Matched | None,
-) -> tuple[Dataset, Matched]:
-    """The rows that are left. `number` counts the references from 0."""
+    before: Arrays | None,
+) -> tuple[Dataset, dict[str, StoredArray]]:
+    """The rows that are left, and the arrays of `REFERENCE_BLANKS` for all references so far.
+
+    `number` counts the references from 0, and `before` has the arrays of the earlier ones.
+    """
     key, layout = fingerprint(dataset.key, reference.key, eps), dataset.layout
-    stage, spans = runner.stage("against", key, number, before and before.key), merge_spans(layout)
+    stage, spans = runner.stage("against", key, number, to_builtins(before)), merge_spans(layout)
+    earlier = {name: entry.open(runner.root) for name, entry in (before or {}).items()}
     arrays = {n: stage.array(n, layout, blank.dtype.name) for n, blank in REFERENCE_BLANKS.items()}
     state = stage.array("state", layout, "uint8")
     if (done := stage.reuse(len(spans))) is None:
         found = _search(runner, key, dataset, reference, eps)
-        work = partial(_decide, dataset, found, number, before, {**arrays, "state": state})
+        work = partial(_decide, dataset, found, number, earlier, {**arrays, "state": state})
         done = stage.run([partial(work, span) for span in spans])
     alive, key = dataset.alive - done.total("removed"), fingerprint(dataset.key, done.digest)
-    return replace(dataset, state=state, alive=alive, key=key), Matched(arrays, done.digest)
+    return replace(dataset, state=state, alive=alive, key=key), arrays
 
 
-def divide(rows: Layout, reference: Layout, capacity: int, slots: int) -> tuple[int, int]:
+def unit_count(rows: Layout, reference: Plan, resources: Resources) -> int:
+    """How many units the search and the decisions will have, for a reference of that shape."""
+    if not rows.rows or not reference.rows:
+        return len(merge_spans(rows))
+    row_bytes = reference.width * np.dtype(reference.dtype).itemsize
+    keys = choose_layout(reference.rows, row_bytes)
+    capacity = Shape(keys, reference.width, row_bytes, 0).capacity(resources)
+    held, slices = _divide(rows, keys, capacity, resources.slots)
+    return len(keys.spans(held)) * slices + len(merge_spans(rows))
+
+
+def _divide(rows: Layout, reference: Layout, capacity: int, slots: int) -> tuple[int, int]:
     """How many of the reference's blocks a unit holds, and in how many slices the rows pass.
 
     The larger side is the one shared among cores, since every unit sketches all that it sees.
@@ -85,7 +98,7 @@ def divide(rows: Layout, reference: Layout, capacity: int, slots: int) -> tuple[
 
 def _search(
     runner: Runner, key: str, dataset: Dataset, reference: Dataset, eps: float
-) -> list[Found]:
+) -> list[Shuffled]:
     if not dataset.alive or not reference.alive:
         return []
     axes = runner.stage("against-axes", key, scratch=True)
@@ -97,7 +110,7 @@ def _search(
     capacity = Shape(block, dataset.width, widest, 0, 1, width).capacity(resources)
     # An interrupted run's division is kept, with its finished units, whenever it still fits.
     packing = runner.stage("against-pack", key, scratch=True)
-    works = [partial(_note, divide(dataset.layout, reference.layout, capacity, resources.slots))]
+    works = [partial(_note, _divide(dataset.layout, reference.layout, capacity, resources.slots))]
     held, slices = packing.run(works, here=True).facts[0]["division"]
     if held * reference.layout.block > capacity:
         packing.discard()
@@ -109,7 +122,7 @@ def _search(
         for keys in reference.layout.spans(held)
         for cut in range(slices)
     ]
-    return [Found(stage.run(units).folder, len(units))]
+    return [Shuffled.of(stage.run(units), len(merge_spans(dataset.layout)))]
 
 
 def _note(division: tuple[int, int], output: Output) -> Facts:
@@ -175,15 +188,15 @@ def _matches(task: _Task, span: range, blocks: range) -> Iterator[Record]:
 
 
 def _compare(task: _Task, span: range, blocks: range, output: Output) -> Facts:
-    file_matches(join(_matches(task, span, blocks)), task.dataset.layout, output)
+    send_matches(join(_matches(task, span, blocks)), task.dataset.layout, output)
     return {}
 
 
 def _decide(
     dataset: Dataset,
-    found: Sequence[Found],
+    found: Sequence[Shuffled],
     number: int,
-    before: Matched | None,
+    before: dict[str, StoredArray],
     arrays: dict[str, StoredArray],
     span: range,
     output: Output,
@@ -195,7 +208,7 @@ def _decide(
         matched = partner[part] >= 0
         values = np.array(number), partner[part], score[part]
         for (name, blank), new in zip(REFERENCE_BLANKS.items(), values, strict=True):
-            old = blank if before is None else before.arrays[name].read(block)
+            old = before[name].read(block) if before else blank
             output.block(arrays[name], block, np.where(matched, new, old))
         state = np.where(matched, State.REFERENCE, dataset.state.read(block))
         output.block(arrays["state"], block, state)

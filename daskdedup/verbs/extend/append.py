@@ -17,11 +17,12 @@ from daskdedup.execute.stage import Done, Facts, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.store import chunks
 from daskdedup.store.arrays import StoredArray
+from daskdedup.store.dataset import Dataset
 from daskdedup.store.folder import Folder
+from daskdedup.store.ids import Ids
 from daskdedup.store.layout import Layout, choose_layout
 from daskdedup.store.records import encode_table, read_table, table_name
 from daskdedup.store.units import Output
-from daskdedup.verbs.extend.unseen import Ids
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -49,11 +50,19 @@ class Joined:
     tail: tuple[int, ...] = ()
 
 
-def union_layout(earlier: Layout, rows: int, row_bytes: int, earlier_bytes: int) -> Layout:
-    """The layout of `rows` rows in all. The sizes are of one row, now and in the earlier run."""
-    fresh = choose_layout(rows, row_bytes)
-    keeps = row_bytes == earlier_bytes and earlier.block * _OUTGROWN > fresh.block
-    return Layout(rows, earlier.block) if keeps and earlier.rows > earlier.block else fresh
+def union_layout(earlier: Dataset, added: int, dtype: str) -> Layout:
+    """The layout of an earlier run's rows with that many more, all stored as `dtype`."""
+    old, row_bytes = earlier.layout, earlier.width * np.dtype(dtype).itemsize
+    fresh = choose_layout(old.rows + added, row_bytes)
+    keeps = row_bytes == earlier.vectors.row_bytes and old.block * _OUTGROWN > fresh.block
+    return Layout(fresh.rows, old.block) if keeps and old.rows > old.block else fresh
+
+
+def id_type(earlier: Ids, new: Ids) -> "pa.DataType":
+    """The type that holds the ids of both."""
+    import pyarrow as pa
+
+    return earlier.kind if new.folder is None or new.kind == earlier.kind else pa.large_string()
 
 
 def _link(source: Folder, name: str, output: Output, target: str) -> None:
@@ -70,13 +79,6 @@ def _link(source: Folder, name: str, output: Output, target: str) -> None:
     output.file(target, [data])
 
 
-def _covering(layout: Layout, start: int, stop: int) -> Iterator[tuple[int, slice]]:
-    """The blocks that hold those rows, each with its part of them."""
-    for block in range(start // layout.block, -(-stop // layout.block)) if start < stop else ():
-        first = block * layout.block
-        yield block, slice(max(start - first, 0), stop - first)
-
-
 def _sides(layout: Layout, first: int, block: int) -> tuple[tuple[int, int], tuple[int, int]]:
     """A block's rows among the earlier run's `first`, and among the new ones."""
     start, stop = layout.bounds(block)
@@ -90,7 +92,7 @@ def _is_unchanged(layout: Layout, first: int, block: int, earlier_block: int) ->
 def append_arrays(
     runner: Runner, key: Any, layout: Layout, first: int, joins: Mapping[str, Joined]
 ) -> tuple[dict[str, StoredArray], Done]:
-    """`first` is the first new row."""
+    """Write the union's arrays, whose new rows start at `first`."""
     stage = runner.stage("append", key)
     arrays = {name: stage.array(name, layout, j.dtype, *j.tail) for name, j in joins.items()}
     work = partial(_append, layout, first, joins, arrays)
@@ -102,8 +104,7 @@ def _values(side: Side, target: StoredArray, start: int, stop: int) -> Iterator[
     if (array := side.array) is None:
         yield np.full((stop - start, *target.shape[1:]), side.blank, target.dtype)
         return
-    for block, part in _covering(Layout(array.shape[0], array.block), start, stop):
-        values = array.read(block)[part]
+    for values in array.rows(start, stop):
         yield values if side.change is None else side.change(values)
 
 
@@ -128,31 +129,38 @@ def _append(
     return {}
 
 
-def append_ids(
-    runner: Runner, layout: Layout, earlier: Ids, new: Ids | None, kind: "pa.DataType"
-) -> Done:
-    stage = runner.stage("append-ids", earlier.key, new and new.key, layout.block, str(kind))
-    work = partial(_append_ids, layout, earlier, new, kind)
+def append_ids(runner: Runner, layout: Layout, earlier: Ids, new: Ids) -> Ids:
+    if earlier.folder is None:
+        return Ids(None, layout)
+    kind = id_type(earlier, new)
+    stage = runner.stage("append-ids", earlier.key, new.key, layout.block, str(kind))
+    work = partial(_append_ids, layout, earlier.folder, (earlier, new), kind)
     spans = layout.spans(_OUTGROWN * _UNIT_ROWS // layout.block)
-    return stage.run([partial(work, span) for span in spans])
+    done = stage.run([partial(work, span) for span in spans])
+    return Ids(done.folder, layout, done.digest)
 
 
 def _append_ids(
-    layout: Layout, earlier: Ids, new: Ids | None, kind: "pa.DataType", span: range, output: Output
+    layout: Layout,
+    folder: Folder,
+    both: tuple[Ids, Ids],
+    kind: "pa.DataType",
+    span: range,
+    output: Output,
 ) -> Facts:
     import pyarrow as pa
 
-    first, field = earlier.layout.rows, read_table(earlier.folder, 0).schema.field(0)
+    old, field = both[0].layout, read_table(folder, 0).schema.field(0)
     for block in span:
-        if field.type == kind and _is_unchanged(layout, first, block, earlier.layout.block):
-            _link(earlier.folder, table_name(block), output, table_name(block))
+        if field.type == kind and _is_unchanged(layout, old.rows, block, old.block):
+            _link(folder, table_name(block), output, table_name(block))
             continue
         parts = [
-            ids.read(range(own, own + 1), kind)[part].combine_chunks()
-            for ids, rows in zip((earlier, new), _sides(layout, first, block), strict=True)
-            if ids is not None
-            for own, part in _covering(ids.layout, *rows)
+            ids.block(own)[part].cast(kind)
+            for ids, rows in zip(both, _sides(layout, old.rows, block), strict=True)
+            for own, part in ids.layout.covering(*rows)
         ]
-        table = pa.table({field.name: pa.concat_arrays(parts)})
-        output.file(table_name(block), encode_table(table))
+        output.file(
+            table_name(block), encode_table(pa.table({field.name: pa.concat_arrays(parts)}))
+        )
     return {}

@@ -1,29 +1,35 @@
-"""Extend: deduplicate new rows against an earlier run's, and against each other.
+"""Deduplicating new rows against an earlier run's, and against each other.
 
 The new rows are assigned to the earlier centroids and come after all earlier rows in priority.
 Only they are queries, so no earlier decision changes and no earlier pair is compared again.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
+from msgspec import structs, to_builtins
 
 from daskdedup.dedup.clustering.assign import Clustering, assign
 from daskdedup.dedup.clustering.fit import Model
 from daskdedup.dedup.clustering.priority import Corpus, prioritise
+from daskdedup.dedup.greedy import only_kept_remove
 from daskdedup.dedup.options import Options
+from daskdedup.dedup.outcome import outcome
 from daskdedup.dedup.recall.calibrate import inherit
-from daskdedup.dedup.search.merge import Scores
+from daskdedup.dedup.search.choice import choose_search
+from daskdedup.dedup.search.compare import search
+from daskdedup.dedup.search.merge import Prior
 from daskdedup.dedup.search.roles import cast
-from daskdedup.dedup.stages import Deduplicated, choose_search, score
-from daskdedup.execute.stage import Done, Facts, Runner, fingerprint
+from daskdedup.execute.stage import Done, Facts, Runner
 from daskdedup.kernels.arrays import Array
-from daskdedup.store.arrays import StoredArray, whole
-from daskdedup.store.dataset import DEDUP_BLANKS, Dataset, State
+from daskdedup.results.manifest import Arrays, Deduplication
+from daskdedup.results.result import Result
+from daskdedup.store.arrays import StoredArray, entries, whole
+from daskdedup.store.dataset import DEDUP_BLANKS, REFERENCE_BLANKS, Dataset, State
 from daskdedup.store.folder import Folder
+from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
 from daskdedup.verbs.extend.append import Joined, Side, append_arrays, union_layout
 
@@ -31,79 +37,115 @@ from daskdedup.verbs.extend.append import Joined, Side, append_arrays, union_lay
 _RECALIBRATE = 2
 
 
-@dataclass(frozen=True)
-class Earlier:
-    """A finished deduplication, as `Deduplicated` has it. `start` is its model's."""
-
-    dataset: Dataset
-    facts: Mapping[str, Any]
-    arrays: Mapping[str, StoredArray]
-    start: Folder
-
-
-def extend(
+def unite(
     runner: Runner,
-    earlier: Earlier,
+    earlier: Result,
     new: Dataset,
     options: Options,
     columns: Done | None,
-    others: Mapping[str, Joined],
-    key: Any,
-) -> tuple[Deduplicated, dict[str, StoredArray]]:
-    """The union, deduplicated, and the `others` joined. `key` fingerprints their new sides."""
-    first, before, model = earlier.dataset.layout.rows, earlier.facts, _carry(runner, earlier)
+    matches: Arrays | None,
+    numbers: list[int],
+) -> tuple[Dataset, Deduplication, Arrays | None]:
+    """The union's rows that are left, its deduplication, and its matches with references.
+
+    `matches` are the new rows', and `numbers` gives each of their references' place in the union.
+    """
+    old, before, model = earlier.dataset, earlier.manifest.dedups[-1], _carry(runner, earlier)
+    first = old.layout.rows
     own = prioritise(runner, new, assign(runner, new, model), options, columns, first)
     joins, label_words = _joins(earlier, own)
-    row_bytes = earlier.dataset.width * np.dtype(joins["vectors"].dtype).itemsize
-    sizes = row_bytes, earlier.dataset.vectors.row_bytes
-    layout = union_layout(earlier.dataset.layout, first + new.layout.rows, *sizes)
-    key = earlier.dataset.key, own.key, key
-    arrays, done = append_arrays(runner, key, layout, first, {**joins, **others})
-    alive = earlier.dataset.alive + new.alive
-    dataset = Dataset(layout, arrays["vectors"], arrays["state"], alive, done.digest)
+    matching = _match_joins(runner, earlier, matches, numbers)
+    layout = union_layout(old, new.layout.rows, joins["vectors"].dtype)
+    key = old.key, own.key, to_builtins([matches, numbers, earlier.manifest.matches])
+    arrays, done = append_arrays(runner, key, layout, first, joins | matching)
+    dataset = Dataset(
+        layout, arrays["vectors"], arrays["state"], old.alive + new.alive, done.digest
+    )
     clustering = Clustering(model, arrays["cluster"], arrays["distance"], 0, model.digest)
     corpus = Corpus(dataset, clustering, arrays["order"], label_words, fingerprint(key))
     casting = partial(_roles, corpus, first, options.rule == "greedy")
     corpus = cast(runner, corpus, casting, options.rule, first, scratch=False)
-
-    trusted = before["search"] != "exact" and corpus.keys <= _RECALIBRATE * before["calibrated"]
-    if before["search"] != "exact" or not new.alive:
-        options = replace(options, search=before["search"] if new.alive else "exact")
-    inherited = inherit(runner, corpus, before["margin"]) if trusted and new.alive else None
-    prior = Scores(arrays["score"], arrays["duplicate_of"], arrays["state"])
-    result = score(runner, options, choose_search(runner, corpus, options, inherited), prior)
-    facts = {
-        **result.facts,
-        "asked": before["asked"],
-        "duplicates": before["duplicates"] + result.facts["duplicates"],
-        "generation": before.get("generation", 0) + 1,
-    }
-    if trusted or not new.alive:
-        facts |= {name: before[name] for name in ("search", "margin", "recall", "calibrated")}
-        facts["recall"] = {**before["recall"], "inherited": before["search"] != "exact"}
-    return replace(result, facts=facts), {name: arrays[name] for name in others}
+    prior = arrays["score"], arrays["duplicate_of"]
+    left, facts = _search_new(runner, corpus, options, before, prior, bool(new.alive))
+    return left, facts, entries(runner.root, {name: arrays[name] for name in matching}) or None
 
 
-def _carry(runner: Runner, earlier: Earlier) -> Model:
-    """The earlier run's model, in this run's folder."""
-    done = runner.stage("model", earlier.dataset.key).run([partial(_copy, earlier)])
-    centroids, axes = (
-        whole(done.folder, name, earlier.arrays[name].shape, earlier.arrays[name].dtype)
-        for name in ("centroids", "axes")
+def _search_new(
+    runner: Runner,
+    corpus: Corpus,
+    options: Options,
+    before: Deduplication,
+    prior: Prior,
+    any_new: bool,
+) -> tuple[Dataset, Deduplication]:
+    """Score the new rows, with the earlier run's margin for as long as that can be trusted."""
+    trusted = before.search != "exact" and corpus.keys <= _RECALIBRATE * (before.calibrated or 0)
+    if before.search != "exact" or not any_new:
+        options = replace(options, search=before.search if any_new else "exact")
+    inherited = inherit(runner, corpus, before.margin) if trusted and any_new else None
+    task = choose_search(runner, corpus, options, inherited)
+    merge = task.merge(runner, prior)
+    ruled = searched = merge.finished() or merge.run(search(runner, task))
+    if options.rule == "greedy":
+        ruled = only_kept_remove(runner, task, searched, prior)
+    left, facts = outcome(runner, options, task, searched, ruled)
+    if trusted or not any_new:
+        recall = structs.replace(before.recall, inherited=before.search != "exact")
+        facts = structs.replace(
+            facts,
+            search=before.search,
+            margin=before.margin,
+            recall=recall,
+            calibrated=before.calibrated,
+        )
+    duplicates, generation = before.duplicates + facts.duplicates, before.generation + 1
+    return left, structs.replace(
+        facts, asked=before.asked, duplicates=duplicates, generation=generation
     )
-    return Model(centroids, axes, earlier.facts["rank"], done.folder, done.digest)
 
 
-def _copy(earlier: Earlier, output: Output) -> Facts:
-    for name in ("centroids", "axes"):
-        output.array(name, earlier.arrays[name].read())
-    output.record({"vectors": read_record(earlier.start)["vectors"]})
+def _carry(runner: Runner, earlier: Result) -> Model:
+    """The earlier run's model, in this run's folder."""
+    before = earlier.manifest.dedups[-1]
+    stored = {name: earlier.array(before.arrays[name]) for name in ("centroids", "axes")}
+    work = partial(_copy, stored, earlier.root / (before.start or ""))
+    done = runner.stage("model", earlier.dataset.key).run([work])
+    centroids, axes = (whole(done.folder, name, a.shape, a.dtype) for name, a in stored.items())
+    return Model(centroids, axes, before.rank or 0, done.folder, done.digest)
+
+
+def _copy(arrays: Mapping[str, StoredArray], start: Folder, output: Output) -> Facts:
+    for name, array in arrays.items():
+        output.array(name, array.read())
+    output.record({"vectors": read_record(start)["vectors"]})
     return {}
 
 
-def _joins(earlier: Earlier, own: Corpus) -> tuple[dict[str, Joined], int]:
+def _match_joins(
+    runner: Runner, earlier: Result, matches: Arrays | None, numbers: list[int]
+) -> dict[str, Joined]:
+    """How the arrays of matches with references are made, if either side has any."""
+    before, changes = earlier.manifest.matches, {"reference": partial(_renumbered, numbers)}
+    return {
+        name: Joined(
+            Side(earlier.array(before[name]) if before else None, blank),
+            Side(matches[name].open(runner.root) if matches else None, blank, changes.get(name)),
+            blank.dtype.name,
+        )
+        for name, blank in (REFERENCE_BLANKS.items() if before or matches else ())
+    }
+
+
+def _renumbered(numbers: list[int], references: Array) -> Array:
+    renumbered: Array = np.array([*numbers, -1], np.int32)[references]
+    return renumbered
+
+
+def _joins(earlier: Result, own: Corpus) -> tuple[dict[str, Joined], int]:
     """How each array of the union is made, and how many of its order's words are the label."""
-    old = {"vectors": earlier.dataset.vectors, "state": earlier.dataset.state, **earlier.arrays}
+    manifest, before = earlier.manifest, earlier.manifest.dedups[-1]
+    listed = {"vectors": manifest.vectors, "state": manifest.state, **before.arrays}
+    old = {name: earlier.array(entry) for name, entry in listed.items()}
     new = {**own.arrays, "state": own.dataset.state}
     joins = {
         name: Joined(Side(old[name]), Side(new.get(name), blank), old[name].dtype)
@@ -117,7 +159,7 @@ def _joins(earlier: Earlier, own: Corpus) -> tuple[dict[str, Joined], int]:
         old["vectors"].shape[1:],
     )
     # After the label comes the generation, which a first run's order does not have yet.
-    generation, had = earlier.facts.get("generation", 0), earlier.facts["label_words"]
+    generation, had = before.generation, before.label_words or 0
     label = max(had, own.label_words)
     rest = old["order"].shape[1] - had + (not generation), own.order.shape[1] - own.label_words + 1
     words = label + max(rest)

@@ -121,7 +121,7 @@ def test_zarr_arrays_and_groups_are_read(tmp_path, version):
 def test_zarr_chunked_by_column_still_comes_in_bounded_batches(tmp_path, tune):
     tune(array_batch_bytes=100)
     zarr.create_array(tmp_path / "a.zarr", data=VECTORS, chunks=(12, 1))
-    (part,) = assert_reads(tmp_path / "a.zarr").vectors.parts
+    (part,) = assert_reads(tmp_path / "a.zarr").chain.parts
     assert [len(batch) for batch in part.vectors(0, 12)] == [5, 5, 2]
 
 
@@ -148,7 +148,7 @@ def test_ragged_lists_are_refused():
 
 def test_a_row_with_a_masked_value_is_null():
     source = open_source(np.ma.masked_invalid([[1, 2], [np.nan, 1]]))
-    assert np.concatenate(list(source.vectors.parts[0].vectors(0, 2))).tolist() == [[1, 2], [0, 0]]
+    assert np.concatenate(list(source.chain.parts[0].vectors(0, 2))).tolist() == [[1, 2], [0, 0]]
 
 
 def test_a_change_behind_a_link_inside_a_zarr_group_is_noticed(tmp_path):

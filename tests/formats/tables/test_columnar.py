@@ -63,7 +63,7 @@ def test_a_row_of_another_length_is_refused_by_number(tmp_path):
 def test_one_huge_row_group_is_read_in_far_less_memory_than_it_fills(tmp_path):
     vectors = np.random.default_rng(0).random((100_000, 128), np.float32)
     pq.write_table(arrow_table(vectors), tmp_path / "a.parquet", len(vectors), use_dictionary=False)
-    (part,) = opened(tmp_path / "a.parquet").vectors.parts
+    (part,) = opened(tmp_path / "a.parquet").chain.parts
     before = pa.total_allocated_bytes()
     held = [pa.total_allocated_bytes() - before for _ in part.vectors(0, part.rows)]
     assert part.cuts == (0,)

@@ -41,7 +41,7 @@ def test_records_are_the_files_own_bytes(tmp_path, name, encoding, pack):
 def test_a_long_file_has_few_cuts_and_is_read_from_any(tmp_path, tune, name, content):
     tune(text_batch_rows=1, text_most_cuts=4)
     source = opened(write(tmp_path / name, content(), "utf-16"))
-    assert source.vectors.parts[0].cuts == (0, 4, 8)
+    assert source.chain.parts[0].cuts == (0, 4, 8)
     for start in range(12):
         np.testing.assert_array_equal(vectors_of(source, start), VECTORS[start:])
 

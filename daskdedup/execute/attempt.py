@@ -1,0 +1,41 @@
+"""One attempt at a piece of work: hold its folder, start its cluster, and give it a runner."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from daskdedup.execute.clusters.choice import Launch
+from daskdedup.execute.progress import Progress
+from daskdedup.execute.stage import Runner
+from daskdedup.store.folder import Folder, writing
+from daskdedup.store.lease import Lease
+
+#: Prepares a folder that has just been leased, and gives the place for the stages. The lease
+#: still holds when its block ends, and the cluster has stopped by then.
+Claim = Callable[[Folder], contextlib.AbstractContextManager[Folder]]
+
+
+@contextlib.contextmanager
+def attempt(
+    launch: Launch,
+    root: Folder,
+    claim: Claim,
+    inputs: Sequence[str],
+    progress: Progress,
+    name: str | None = None,
+) -> Iterator[tuple[Runner, Lease]]:
+    """Set up a run, an embedding or an export in `root`.
+
+    The workers must be able to read `inputs`. Errors call the place `name`, if that is given.
+    """
+    with contextlib.ExitStack() as stack:
+        with writing(name or root.path):
+            lease = stack.enter_context(Lease(root, progress.say))
+        work = stack.enter_context(claim(root))
+        cluster = stack.enter_context(launch.start(work, inputs))
+
+        def watch() -> None:
+            cluster.watch()
+            lease.check()
+
+        yield Runner(work, replace(cluster, watch=watch), progress), lease

@@ -1,0 +1,121 @@
+"""What every verb fills in, and the two values that pass from one verb to the next.
+
+A pipeline is folded twice. Before any row is read, each verb checks itself against an `Outlook`
+and adds its `Step` to it. On the cluster, each step's effect turns one `Underway` into the next.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
+
+from daskdedup.dedup.plan import Plan, estimate
+from daskdedup.execute.resources import Resources
+from daskdedup.execute.stage import Runner
+from daskdedup.ingest.input import Input
+from daskdedup.ingest.source import Source
+from daskdedup.results.manifest import Manifest
+from daskdedup.store.dataset import Dataset
+from daskdedup.store.ids import Ids
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+#: The input's rows that a run loads, with their stored ids.
+Loading = tuple[Source, Ids]
+
+
+class Verb(ABC):
+    """One call in a pipeline, as a frozen value whose arguments were checked when it was made."""
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """The call, in short."""
+
+    @abstractmethod
+    def check(self, outlook: "Outlook") -> "Outlook":
+        """Refuse what can be refused before any row is read, and add this verb's step."""
+
+    def require_place(self, verbs: Sequence["Verb"]) -> None:  # noqa: B027
+        """Refuse a chain of verbs, itself among them, in which it cannot stand."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a checked verb will do. Most verbs need only an effect."""
+
+    effect: Callable[["Underway"], "Underway"]
+    #: Adds the step's work to a plan. It is also given the plan of a plain dedup.
+    estimate: Callable[[Plan, Plan], Plan] = lambda plan, plain: plan
+    #: Leaves rows of the input out before they are loaded, and so before they are embedded.
+    narrow: Callable[[Runner, Loading], Loading] = lambda runner, loading: loading
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What is known of a run before it starts, as far as the verbs checked so far."""
+
+    given: Input
+    source: Source
+    resources: Resources
+    #: The input's column of ids, with the type that it will be stored as.
+    ids: "pa.Schema | None"
+    #: The vectors' width at this point, and the model that made them, where those are known.
+    width: int | None
+    model: str | None
+    #: Every file and run that the workers read.
+    inputs: tuple[str, ...]
+    #: Files that only this process reads. No export may overwrite those either.
+    side_files: tuple[str, ...]
+    #: Runs that must stay unchanged, each with the bytes that would be linked from it.
+    runs: Mapping[str, int] = field(default_factory=dict)
+    #: The search and the number of clusters of the first deduplication.
+    search: tuple[str, int | None] | None = None
+    steps: tuple[Step, ...] = ()
+
+    def then(self, step: Step, **changes: Any) -> "Outlook":
+        return replace(self, steps=(*self.steps, step), **changes)
+
+    def plan(self) -> Plan:
+        source, (search, clusters) = self.source, self.search or (None, None)
+        plan = plain = estimate(
+            source.rows, source.width, source.dtype, search, clusters, self.resources
+        )
+        for step in self.steps:
+            plan = step.estimate(plan, plain)
+        return plan
+
+
+@dataclass(frozen=True)
+class Underway:
+    """A run part of the way through its steps: its rows so far, and its manifest so far."""
+
+    runner: Runner
+    source: Source
+    ids: Ids
+    dataset: Dataset
+    #: Its entries for the rows, the totals and the stages are filled in after the last step.
+    manifest: Manifest
+
+    @property
+    def keep_invalid(self) -> bool:
+        return self.manifest.on_invalid == "keep"
+
+    @property
+    def kept(self) -> int:
+        counts = self.manifest.summary
+        removed = counts.filtered + counts.matched + counts.pruned
+        removed += sum(dedup.duplicates for dedup in self.manifest.dedups)
+        return self.dataset.layout.rows - removed - counts.invalid * (not self.keep_invalid)
+
+    def leaving(self, dataset: Dataset, **removed: int) -> "Underway":
+        """The run with those rows, and with more counted under each reason for removal."""
+        counts = self.manifest.summary
+        totals = {reason: getattr(counts, reason) + more for reason, more in removed.items()}
+        return replace(self, dataset=dataset).noting(summary=structs.replace(counts, **totals))
+
+    def noting(self, **facts: Any) -> "Underway":
+        """The run with those fields of its manifest replaced."""
+        return replace(self, manifest=structs.replace(self.manifest, **facts))

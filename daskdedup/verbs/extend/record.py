@@ -1,0 +1,75 @@
+"""The manifest of an extension: what the earlier run and the new rows say between them."""
+
+from msgspec.structs import replace
+
+from daskdedup.formats.records import Stamped
+from daskdedup.ingest.source import Source
+from daskdedup.results.manifest import Deduplication, Extension, Manifest, Origin, Reference
+from daskdedup.results.result import Result
+from daskdedup.verbs.base import Underway
+from daskdedup.verbs.extend.unseen import known_stretches
+
+
+def join_references(before: Manifest, now: Manifest) -> tuple[list[Reference], list[int]]:
+    """The references of both, each once, and the place among them of each of the new rows'."""
+    listed, numbers = list(before.references), []
+    for one in now.references:
+        keys = [(other.name, other.eps) for other in (*listed, one)]
+        numbers.append(at := keys.index(keys[-1]))
+        if at == len(listed):
+            listed.append(one)
+        else:
+            listed[at] = replace(listed[at], removed=listed[at].removed + one.removed)
+    return listed, numbers
+
+
+def union_manifest(
+    earlier: Result, run: Underway, whole: Source, facts: Deduplication, label: str | None
+) -> Manifest:
+    """The new rows' manifest, made to speak for the union. `whole` still has the seen rows."""
+    before, now, added = earlier.manifest, run.manifest, run.dataset.layout.rows
+    stamps = {file.path: file.stamp for file in before.source.files}
+    changed = [f.path for f in now.source.files if stamps.get(f.path, f.stamp) != f.stamp]
+    known = sum(stop - start for start, stop in known_stretches(earlier, whole))
+    # Aligned files, read in turn, give the union row for row. If they are not, a row's record is
+    # the first that has its id.
+    aligned = before.source.aligned is not False and not changed and whole.rows - added == known
+    warnings = [
+        f"{path} has changed since the earlier run read it, and there are no ids to tell its "
+        "new rows by: all of its rows were appended"
+        for path in (() if before.ids else changed)
+    ]
+    warnings += [
+        f"the earlier rows were held against {one.name}, and the new ones were not: "
+        "give it again with --against"
+        for one in (() if now.references or not run.dataset.alive else before.references)
+    ]
+    return replace(
+        now,
+        given=list(dict.fromkeys(before.given + now.given)),
+        inputs=list(dict.fromkeys(before.inputs + now.inputs)),
+        source=_join_origins(before.source, now.source, aligned),
+        warnings=now.warnings + warnings,
+        on_invalid=before.on_invalid if before.summary.invalid else now.on_invalid,
+        prunes=[replace(one, arrays={}) for one in before.prunes],
+        extends=Extension(earlier.root.path, earlier.layout.rows, added, whole.rows - added),
+        dedups=[
+            replace(facts, label=before.dedups[-1].label if label in (None, "null") else label)
+        ],
+        ends_with_dedup=True,
+    )
+
+
+def _join_origins(before: Origin, now: Origin, aligned: bool) -> Origin:
+    old, new, records = before.records, now.records, None
+    if old and new and (old.kind, old.root) == (new.kind, new.root):
+        records = replace(old, files=_join_files(old.files, new.files))
+    files = _join_files(before.files, now.files)
+    return Origin(files, before.ids, before.model or now.model, records, aligned)
+
+
+def _join_files(old: list[Stamped], new: list[Stamped]) -> list[Stamped]:
+    """Both sides' files, each where it first came; none if one side's rows were in no file."""
+    known, now = {file.path for file in old}, {file.path: file for file in new}
+    files = [now.get(file.path, file) for file in old]
+    return files + [file for file in new if file.path not in known] if old and new else []
