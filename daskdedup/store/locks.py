@@ -15,13 +15,14 @@ def locked(path: str) -> Iterator[bool]:
 
     The file stays: removing it would let two processes lock two files of one name.
     """
-    import fcntl
+    import filelock  # Here, since it is slow to load and few runs lock anything.
 
+    # Not `FileLock`: by version it empties the file, where staging leaves a note, or refuses one
+    # that another user made in a shared folder.
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
     try:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            held = True
+            held = filelock.lock_descriptor(descriptor)
         except OSError as error:
             if error.errno not in _NO_LOCKS:
                 raise
