@@ -1,32 +1,14 @@
-"""The kernels that a device supplies."""
+"""Choose the kernels that a worker searches with: its CPU's, or a GPU's."""
 
 import os
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 from daskdedup.errors import InputError
-from daskdedup.kernels import centroids, triangle
-from daskdedup.kernels.arrays import Array
-from daskdedup.kernels.centroids import Centroids
 from daskdedup.kernels.gpu.driver import gpu_count
-from daskdedup.kernels.pairs import Best, Keys, Pairs
-from daskdedup.kernels.sketch import Sketched
+from daskdedup.kernels.search import CPU, Backend
 
 __all__ = ["CPU", "Backend", "backend", "gpu_count"]
-
-
-@dataclass(frozen=True)
-class Backend:
-    """Every back end gives the answers of `triangle.scan` and `centroids.assign`, bit for bit."""
-
-    name: str
-    scan: Callable[[Keys, Sketched, Pairs, Best], None]
-    assign: Callable[[Sketched, Centroids], tuple[Array, Array]]
-
-
-CPU = Backend("cpu", triangle.scan, centroids.assign)
 
 # Libraries by name, for tests and benchmarks. The first two run the GPU's code without one.
 _INTERNAL = ("numpy", "torch:cpu", "torch:cuda", "cupy:cuda")
@@ -57,6 +39,6 @@ def backend(device: str) -> Backend:
 
 @cache
 def _started(device: str) -> Backend:
-    from daskdedup.kernels.gpu import choice  # It builds on this module.
+    from daskdedup.kernels.gpu import choice  # Here, so that a run on CPUs never loads it.
 
     return choice.named(device) if device in _INTERNAL else choice.choose(device == "cuda")

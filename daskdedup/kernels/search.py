@@ -1,12 +1,13 @@
 """Score queries against keys: the kernel's front door."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from daskdedup.kernels import centroids, triangle
 from daskdedup.kernels.arrays import Array, threshold
-from daskdedup.kernels.backend import CPU, Backend
 from daskdedup.kernels.pairs import Best, Keys, Pairs, arrange, home_pairs, place
 from daskdedup.kernels.sketch import (
     MOST_AXES,
@@ -20,6 +21,18 @@ from daskdedup.kernels.sketch import (
 _AXES_ROWS = 1024
 # With fewer rows than this, finding every axis would take longer than the search.
 _MANY_ROWS = 1 << 15
+
+
+@dataclass(frozen=True)
+class Backend:
+    """The search kernels of one device. All give the same answers as the CPU's, bit for bit."""
+
+    name: str
+    scan: Callable[[Keys, Sketched, Pairs, Best], None]
+    assign: Callable[[Sketched, centroids.Centroids], tuple[Array, Array]]
+
+
+CPU = Backend("cpu", triangle.scan, centroids.assign)
 
 
 class Matches(NamedTuple):

@@ -171,5 +171,4 @@ class Lease:
         with contextlib.suppress(OSError):
             if self._holds():
                 self._leases.remove(str(self._number))
-                if self._leases.local:
-                    os.rmdir(self._leases.path)
+                self._leases.remove_if_empty()

@@ -13,6 +13,7 @@ from distributed import Client
 from daskdedup.errors import InputError
 from daskdedup.execute.clusters import cuda, dashboard, preflight
 from daskdedup.execute.clusters.local import local_client, require_workers
+from daskdedup.execute.parcels import in_process
 from daskdedup.execute.progress import Progress
 from daskdedup.execute.resources import GPU_THREADS, Resources, client_resources, local_resources
 from daskdedup.kernels.backend import backend
@@ -159,10 +160,9 @@ def _existing(client: Client, where: Where, progress: Progress) -> Launch:
 
     @contextlib.contextmanager
     def start(folder: Folder, inputs: Sequence[str]) -> Iterator[Cluster]:
-        assert client.scheduler is not None
         if isinstance(where.client, str):
             progress.say(f"Dashboard: {client.dashboard_link}")
-        if str(client.scheduler.address).startswith("inproc://"):
+        if in_process(client):
             progress.say(f"Device: {backend(where.device).name}")
             yield cluster
             return

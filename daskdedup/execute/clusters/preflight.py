@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import socket
 import uuid
 from collections import Counter
@@ -13,6 +14,7 @@ from distributed import Client
 
 from daskdedup.errors import InputError
 from daskdedup.execute.progress import Progress
+from daskdedup.kernels.backend import backend
 from daskdedup.paths import filesystem, is_url
 from daskdedup.store.folder import Folder
 from daskdedup.version import __version__
@@ -22,7 +24,7 @@ _PROBE = ".probe-"
 _MOST_INPUTS = 16
 _INSTALL = f"install daskdedup {__version__} there"
 
-#: An input's path and size. Plain values, so that any version can unpickle them.
+#: Each input's path and size.
 _Inputs = tuple[tuple[str, int], ...]
 #: Told where a worker is, and what it warns of.
 Warn = Callable[[str, str], None]
@@ -77,8 +79,6 @@ def inspect(version: str, folder: str, probe: str, inputs: _Inputs, device: str)
         return f"runs daskdedup {__version__}: install daskdedup {version} there", ""
     if problem := _file_problem(Folder(folder), probe, inputs):
         return problem, ""
-    from daskdedup.kernels.backend import backend
-
     try:
         return "", backend(device).name
     except InputError as error:
@@ -93,8 +93,9 @@ def _admit(*needs: Any) -> None:
 def _question() -> Callable[..., Any]:
     """A function that travels by value, so that it runs where daskdedup is missing."""
 
-    async def ask(version: str, install: str, *needs: Any) -> tuple[str, str, list[str]]:
+    async def ask(version: str, install: str, check: bytes = b"") -> tuple[str, str, list[str]]:
         import asyncio
+        import pickle
         import warnings
 
         def answer() -> tuple[str, str]:
@@ -104,11 +105,8 @@ def _question() -> Callable[..., Any]:
                 return f"cannot import daskdedup ({error}): {install}", ""
             if installed != version:
                 return f"runs daskdedup {installed}: {install}", ""
-            if not needs:
-                return "", ""
-            from daskdedup.execute.clusters import preflight
-
-            return preflight.inspect(version, *needs)
+            # Still pickled, because only this version of daskdedup is sure to unpickle it.
+            return pickle.loads(check)() if check else ("", "")
 
         with warnings.catch_warnings(record=True) as caught:
             # On a thread: starting a GPU takes long enough to hold up the worker's heartbeat.
@@ -135,7 +133,8 @@ def _warning_once(progress: Progress) -> Warn:
 
 
 def _check(client: Client, needs: tuple[Any, ...], say: Callable[[str], None], warn: Warn) -> None:
-    replies: Any = client.run(_question(), __version__, _INSTALL, *needs, on_error="return")
+    check = pickle.dumps(partial(inspect, __version__, *needs))
+    replies: Any = client.run(_question(), __version__, _INSTALL, check, on_error="return")
     problems: dict[str, list[str]] = {}
     names = Counter[str]()
     for address, reply in sorted(replies.items()):

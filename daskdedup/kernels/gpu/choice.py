@@ -6,12 +6,12 @@ from functools import partial
 
 from daskdedup.errors import InputError
 from daskdedup.extras import how_to_install
-from daskdedup.kernels.backend import CPU, Backend
 from daskdedup.kernels.gpu import trial
 from daskdedup.kernels.gpu.devices import Device, cupy_device, numpy_device, torch_device
 from daskdedup.kernels.gpu.fallbacks import warn
 from daskdedup.kernels.gpu.memory import Engine
 from daskdedup.kernels.gpu.tiles import BATCHED
+from daskdedup.kernels.search import CPU, Backend
 
 #: Ways to a GPU, in order of preference: only torch leads to the fused kernel.
 LIBRARIES: Mapping[str, Callable[[], Device]] = {

@@ -7,7 +7,6 @@ import numpy as np
 
 from daskdedup.kernels import centroids, reference
 from daskdedup.kernels.arrays import Array, threshold
-from daskdedup.kernels.backend import Backend
 from daskdedup.kernels.gpu.assign import assign
 from daskdedup.kernels.gpu.memory import Engine
 from daskdedup.kernels.gpu.operands import Side
@@ -16,7 +15,7 @@ from daskdedup.kernels.gpu.sweep import Sweep
 from daskdedup.kernels.gpu.tiles import BATCHED, SEGMENT
 from daskdedup.kernels.pairs import Pairs
 from daskdedup.kernels.products import norms
-from daskdedup.kernels.search import triangular_max
+from daskdedup.kernels.search import Backend, triangular_max
 from daskdedup.kernels.sketch import sketch
 
 _EPS = 0.1

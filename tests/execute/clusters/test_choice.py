@@ -106,7 +106,7 @@ def test_a_worker_that_joins_later_is_checked_before_its_first_unit(remote, tmp_
     with preflight.checked(remote, *needs, Progress()) as (admit, _):
         source.unlink()
         # It now knows no more than a newcomer.
-        remote.run(exec, "from daskdedup.execute import preflight; preflight.inspect.cache_clear()")
+        remote.run(exec, f"from {preflight.__name__} import inspect; inspect.cache_clear()")
         units = [Unit(0, (tmp_path / "written").touch)]
         with pytest.raises(InputError, match=r"a worker on .* cannot read the input"):
             list(run_units(Cluster(remote, ONE, admit=admit), "stage", units))
@@ -194,7 +194,7 @@ def test_flags_that_cannot_work_are_refused_before_a_folder_is_made(
 def test_a_local_run_says_its_device_and_loads_nothing_that_only_clusters_need(tmp_path):
     code = (
         "import sys\n"
-        "from daskdedup.execute.cluster import Progress, Where, choose\n"
+        "from daskdedup.execute.clusters.choice import Progress, Where, choose\n"
         "with choose(Where(), Progress()) as launch, launch.start(None, []): pass\n"
         "print({'dask_jobqueue', 'dask_cuda', 'bokeh', 'torch', 'cryptography'} & {*sys.modules})"
     )
