@@ -23,7 +23,10 @@ _OPENING = threading.Lock()
 
 @dataclass(frozen=True)
 class Parcel(Generic[_Value]):
-    """Pickles as its token. All of a worker's threads get the same value."""
+    """A unit's handle on a value that was sent ahead to its worker.
+
+    It pickles as its token. All of a worker's threads get the same value.
+    """
 
     token: str
 
@@ -36,7 +39,10 @@ class Parcel(Generic[_Value]):
 
 
 class _Delivery(WorkerPlugin):
-    """Dask gives a plugin to workers that join later, too. Unpickling waits for a unit's thread."""
+    """Brings a pickled value to every worker, also to those that join later.
+
+    Unpickling waits for a unit's thread.
+    """
 
     def __init__(self, token: str, content: bytes) -> None:
         self.name, self.content = token, content

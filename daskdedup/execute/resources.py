@@ -20,7 +20,7 @@ GPU_THREADS = 2
 
 @dataclass(frozen=True)
 class Resources:
-    """`workers` processes, each with `threads` threads and `memory` bytes."""
+    """The size of a cluster: its worker processes, and the threads and bytes of memory of each."""
 
     workers: int
     threads: int

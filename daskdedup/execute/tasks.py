@@ -37,7 +37,10 @@ _LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
 @dataclass(frozen=True)
 class Unit:
-    """`work()` does unit `number`; with `needs`, a Dask collection, `work` gets its value."""
+    """One numbered piece of a stage's work.
+
+    Calling `work()` does it. With `needs`, a Dask collection, `work` is given its value.
+    """
 
     number: int
     work: Callable[..., Any]
@@ -54,7 +57,10 @@ class _Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class _Batch:
-    """Errors come back as values: raised, Dask would log each with a traceback."""
+    """Several units as one Dask task.
+
+    Errors come back as values: raised, Dask would log each with a traceback.
+    """
 
     works: tuple[Callable[..., Any], ...]
     admit: Callable[[], None] | None

@@ -1,1 +1,1 @@
-"""Array in, array out."""
+"""The numerical work of clustering and search: arrays in, arrays out, no files and no Dask."""

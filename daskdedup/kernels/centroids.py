@@ -116,7 +116,10 @@ def _nearest(
     starts: Array,
     products: Array,
 ) -> None:
-    """Centroids within `tolerance` of a row's best product are compared in float64, if any is."""
+    """Find each row's nearest centroid.
+
+    Those within `tolerance` of a row's best product are compared in float64, if any is.
+    """
     stored, kind, index = rows
     exact, exact_kind, lengths = centroids
     tops = np.full(len(matrix), -np.inf, np.float32)
@@ -154,7 +157,9 @@ def _nearest(
 def visits(
     rows: Sketched, rank: int, panels: Array, count: int, floors: Array, homes: Array
 ) -> Array:
-    """Bits, in int64 words a row: the row's home, and each centroid as similar as its floor.
+    """Mark the clusters that each row must visit: its home, and each as similar as its floor.
+
+    The marks are bits, in int64 words a row.
 
     `panels` hold the coordinates of `count` centroids, and `homes` are positions among those. A
     bit does not depend on which other rows or centroids are given.
@@ -196,7 +201,7 @@ def _visits(
 
 
 def gather_visits(bits: Array, groups: Array, count: int) -> Array:
-    """From visits to centroids to (count, rows) flags of visits to their `groups`."""
+    """Turn visits to centroids into visits to their `groups`, as flags of shape (count, rows)."""
     flags = np.zeros((count, len(bits)), np.bool_)
     _gather_visits(bits, groups, flags)
     return flags

@@ -44,7 +44,7 @@ def _distinct(points: Array) -> Array:
 
 
 def seed(points: Array, k: int, draws: Array) -> Array:
-    """`k` first means from points in random order. `draws` are uniform, (k, 4) of them.
+    """Choose the `k` first means, from points in random order. `draws` are uniform, (k, 4).
 
     With too few distinct points some means repeat, and `update` reseeds them if it can.
     """

@@ -54,7 +54,7 @@ def chain(similarities: Array) -> Array:
 
 
 def probed(scores: Array, counts: Array, probes: int, k: int) -> Array:
-    """Flags, (clusters, queries): each query's `probes` best clusters by `scores`.
+    """Flag each query's `probes` best clusters by `scores`, in shape (clusters, queries).
 
     A query goes on to further clusters until their `counts` add up to `k`.
     """

@@ -143,7 +143,7 @@ def _take_seat(paid: Array, holders: Array, seats: int, row: int, bid: float) ->
 
 
 def separate(order: Array, batch: int, sets: Array) -> Array:
-    """`order`, with swaps between near batches until no batch holds more of a set than it must.
+    """Swap rows between near batches until no batch holds more of a set than it must.
 
     A set of n rows among b batches must put ceil(n / b) in some. Only a short last batch can keep
     that bound out of reach. `sets` labels rows from 0.

@@ -43,7 +43,9 @@ class Keys:
 
 
 class Pairs(NamedTuple):
-    """Query `visitors[v]` meets the slots `low[v]` to `high[v]`, never an empty range.
+    """The comparisons that a scan is to make, as ranges of keys for each query.
+
+    Query `visitors[v]` meets the slots `low[v]` to `high[v]`, never an empty range.
 
     The visits `cells[c]` to `cells[c + 1]` go to one cell, and their ranges ascend.
     """
@@ -55,7 +57,7 @@ class Pairs(NamedTuple):
 
 
 class Best(NamedTuple):
-    """By query: the score to beat, and the rank of the key that gave it, or -1."""
+    """Each query's best match so far: the score to beat, and the rank of its key or -1."""
 
     scores: Array
     partners: Array
@@ -167,7 +169,7 @@ def _count_earlier(keys: Array, queries: Array, ascending: Array, words: int) ->
 
 
 def home_pairs(keys: Keys, places: Places, cell: Array | None = None) -> Pairs:
-    """Each query visits its own cell; one whose cell is -1 visits none."""
+    """Pair each query with the keys of its own cell. A query whose cell is -1 meets none."""
     if cell is None:
         return _pairs(keys, places, np.arange(len(places.low)), np.array([0, len(places.low)]), 0)
     cell = cell[places.queries]
@@ -177,7 +179,10 @@ def home_pairs(keys: Keys, places: Places, cell: Array | None = None) -> Pairs:
 
 
 def visit_pairs(keys: Keys, places: Places, visits: Array, first: int) -> Iterator[Pairs]:
-    """Query `q` visits cell `first + c` where bit `c` of the words `visits[q]` is set."""
+    """Pair each query with the keys of the cells that it visits.
+
+    Query `q` visits cell `first + c` where bit `c` of the words `visits[q]` is set.
+    """
     for word, bits in enumerate(visits.take(places.queries, axis=0).T.copy()):
         counts = np.zeros(64, np.int64)
         _list_visits(bits, -1, counts, counts[:0])
@@ -211,7 +216,10 @@ def _list_visits(bits: Array, cells: int, cursors: Array, visitors: Array) -> No
 
 
 def _pairs(keys: Keys, places: Places, visitors: Array, starts: Array, first: int) -> Pairs:
-    """`visitors` are positions in `places`, cell by cell from `starts`."""
+    """Find the range of keys that each visitor meets in its cell.
+
+    `visitors` are positions in `places`, cell by cell from `starts`.
+    """
     kept, low, high = np.empty((3, len(visitors)), np.int64)
     pairs = Pairs(kept, low, high, np.zeros(len(starts), np.int64))
     slots = keys.cell_starts[first:], keys.cell_stops[first:]

@@ -49,7 +49,7 @@ def norms(vectors: Array) -> Array:
 
 
 def unit_rows(vectors: Array, index: Array | None = None) -> Array:
-    """`vectors[index]` scaled to length one, as float32."""
+    """Scale the rows `vectors[index]` to length one, as float32."""
     index = np.arange(len(vectors)) if index is None else index
     out = np.empty((len(index), vectors.shape[1]), np.float32)
     _unit_rows(raw(vectors), vectors.itemsize, index, np.empty(vectors.shape[1]), out)

@@ -1,4 +1,4 @@
-"""Score queries against keys: the kernel's front door."""
+"""Find each query's best duplicate among the keys, on whichever device is given."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -36,7 +36,10 @@ CPU = Backend("cpu", triangle.scan, centroids.assign)
 
 
 class Matches(NamedTuple):
-    """Query `queries[i]` has the score `scores[i]`, from the key of rank `ranks[i]`."""
+    """The duplicates that a search found.
+
+    Query `queries[i]` has the score `scores[i]`, from the key of rank `ranks[i]`.
+    """
 
     queries: Array
     scores: Array

@@ -162,7 +162,7 @@ def tile(builder: Any, rows: Any, panel: Any, depth: Any, out: Any, step: Any, f
 def code_tile(
     builder: Any, rows: Any, panel: Any, depth: Any, out: Any, step: Any, floors: Any
 ) -> Any:
-    """`tile` where each item is a pair of int16, which doubles the products an instruction.
+    """Multiply as `tile` does, on pairs of int16, which doubles the products an instruction.
 
     The products are written only if one reaches its floor.
     """

@@ -41,7 +41,7 @@ _FETCHED_PAIRS = 8
 
 
 class _Side(NamedTuple):
-    """Item `i` is row `index[i]` of `stored`."""
+    """The keys or the queries of a scan: item `i` is row `index[i]` of `stored`."""
 
     stored: Array
     kind: int

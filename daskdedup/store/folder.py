@@ -104,7 +104,7 @@ class Folder:
                 os.unlink(target)
 
     def remove_if_empty(self) -> None:
-        """Behind a URL, an empty folder does not exist."""
+        """Delete the folder if it holds nothing. Behind a URL, an empty folder does not exist."""
         if self.local:
             with contextlib.suppress(OSError):
                 os.rmdir(self.path)
@@ -202,6 +202,6 @@ def place(source: str, target: str) -> None:
 
 
 def _make_parent(system: Any, path: str) -> None:
-    """Object stores need no folders, and asking one for a folder would make a bucket."""
+    """Make a file's folder, except on an object store, where that would make a bucket."""
     if not getattr(system, "async_impl", False):
         system.makedirs(path.rpartition("/")[0], exist_ok=True)

@@ -28,7 +28,7 @@ _FIELDS = {"host", "machine", "pid", "started", "token", "time"}
 
 
 def _machine() -> str:
-    """Equal for two processes only if they see the same process ids."""
+    """A name for this machine, equal for two processes only if they see the same process ids."""
     parts = [socket.gethostname()]
     with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
         parts += [boot.read().strip(), os.readlink("/proc/self/ns/pid")]

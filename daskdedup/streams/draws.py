@@ -21,7 +21,7 @@ GUIDE_STEPS = 2**17  # a power of two, so that a fraction's step is exact; the g
 
 
 def weighted(weights: Any, size: int | None, seed: int = 0, method: str = "independent") -> Stream:
-    """`size` draws an epoch, each row in proportion to its weight. Zero weight is never drawn.
+    """Draw `size` rows an epoch, in proportion to their weights. Zero weight is never drawn.
 
     `weights` is a list, array, tensor or Zarr array, or a table from `daskdedup.weight_table`.
 

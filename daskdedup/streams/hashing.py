@@ -54,7 +54,7 @@ def uniform(words: Words) -> NDArray[np.float64]:
 
 
 def multiply_high(words: Words, factor: int | Words) -> Words:
-    """`words * factor // 2**64`, exactly. For random words that is uniform below `factor`."""
+    """Scale random words to uniform integers below `factor`: `words * factor // 2**64`, exactly."""
     half, mask = np.uint64(32), np.uint64(2**32 - 1)
     factors = np.asarray(factor, dtype=np.uint64)
     factor_high, factor_low = factors >> half, factors & mask

@@ -52,7 +52,7 @@ class Node(ABC):
 
     @abstractmethod
     def rows(self, epochs: Words, positions: Indices) -> Indices:
-        """Shape (positions,), or (positions, width)."""
+        """The rows at these epochs and positions, of shape (positions,) or (positions, width)."""
 
     def padding(self, epochs: Words, positions: Indices) -> Mask:
         """Which of `rows` only fill up a shard."""

@@ -50,7 +50,10 @@ def _feistel(keys: Words, values: Words, size: int) -> Words:
 
 
 def _round_pairs(size: int) -> int:
-    """Each pair of rounds divides the bias between two positions by about sqrt(size)."""
+    """How many pairs of Feistel rounds a permutation of this size needs.
+
+    Each pair divides the bias between two positions by about sqrt(size).
+    """
     return 6 if size <= 2**12 else 4 if size <= 2**20 else 3
 
 

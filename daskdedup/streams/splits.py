@@ -1,4 +1,4 @@
-"""Who fills a position of a mixture, and with which of its rows.
+"""Work out which source fills each position of a mixture, and with which of its rows.
 
 Sources are the leaves of a binary tree. Each split knows in closed form how many of its first t
 slots went to either side, so a position walks down to its source and learns on the way how many
@@ -29,7 +29,10 @@ Step = Callable[[Indices, Indices, Indices], tuple[Indices, Indices]]
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """Nodes below `leaves` are the sources of those numbers, and the others are splits."""
+    """The binary splits that share out a mixture's slots among its sources.
+
+    Nodes below `leaves` are the sources of those numbers, and the others are splits.
+    """
 
     leaves: int
     root: int
@@ -98,7 +101,10 @@ def in_turn(tree: Tree, slots: Indices) -> tuple[Indices, Indices]:
 def in_blocks(
     tree: Tree, keys: Words, starts: Indices, stops: Indices, places: Indices
 ) -> tuple[Indices, Indices]:
-    """The same in random order within blocks. Position i is slot `places[i]` of its block."""
+    """Each position's source and its count, as from `in_turn`, but shuffled within blocks.
+
+    Position i is slot `places[i]` of its block.
+    """
     patterns, offsets, ways = _patterns()
     by_node = scramble(keys, np.arange(len(tree.shares))) if len(keys) == 1 else None
 
@@ -137,7 +143,10 @@ def _walk(tree: Tree, slots: Indices, step: Step) -> tuple[Indices, Indices]:
 
 
 def _side(left: Indices, lefts: Indices, slots: Indices) -> Indices:
-    """`lefts` where `left` is 1, else the rest of `slots`. `np.where` would mispredict branches."""
+    """Count the slots on a walker's side of a split.
+
+    That is `lefts` where `left` is 1, else the rest. `np.where` would mispredict branches.
+    """
     result: Indices = slots * (1 - left)
     result -= lefts
     np.abs(result, out=result)

@@ -54,7 +54,7 @@ class Stream:
         return Stream(Shuffle(self._node, seed_number(seed)))
 
     def repeat(self, n: int | None = None) -> Stream:
-        """`n` passes, each the stream's next epoch. None repeats for ever.
+        """Read the stream `n` times, each pass its next epoch. None repeats for ever.
 
         >>> list(arange(2).repeat(3))
         [0, 1, 0, 1, 0, 1]

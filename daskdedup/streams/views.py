@@ -160,7 +160,10 @@ class Batch(View):
 
 @dataclass(frozen=True, eq=False)
 class Shard(View):
-    """Every `world`-th position from `start + rank` on. Padding wraps round to position 0."""
+    """One rank's share of a stream.
+
+    It has every `world`-th position from `start + rank` on. Padding wraps round to position 0.
+    """
 
     rank: int
     world: int

@@ -20,7 +20,7 @@ from daskdedup.training.sampler import StreamSampler
 
 
 class CostBalancedSampler(StreamSampler):
-    """Equal counts (within one) and near-equal total cost on every rank.
+    """Gives every rank an equal count of rows (within one), of near-equal total cost.
 
     Costs are numbers, or the column `key` of a table or of `dataset.indices_list` (a table, or a
     list of tables that each give their first value). They are raised to `power`: 2 for attention.

@@ -14,7 +14,10 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All positions before `position` in `epoch` have been read, by one rank or another."""
+    """The place from which a sampler resumes.
+
+    All positions before `position` in `epoch` have been read, by one rank or another.
+    """
 
     stream: str
     epoch: int

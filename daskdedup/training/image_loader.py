@@ -83,7 +83,7 @@ def _above_split(tree: Path, split: str) -> Path:
 
 
 def _to_tensor(image: Any) -> Any:
-    """A user's loader may give an image of one band, or what is no Pillow image at all."""
+    """Turn a Pillow image of any number of bands into a float tensor, and pass anything else."""
     if not hasattr(image, "getbands"):
         return image
     pixels = torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)

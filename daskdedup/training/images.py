@@ -133,7 +133,10 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
 
 
 class _Samples(Sequence[tuple[str, int]]):
-    """A list of a million tuples would be copied, page by page, into each loader worker."""
+    """Each image's path and label, made on demand.
+
+    A list of a million tuples would be copied, page by page, into each loader worker.
+    """
 
     def __init__(self, dataset: ImageFolder) -> None:
         self._dataset = dataset

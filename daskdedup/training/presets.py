@@ -132,5 +132,5 @@ def make_loaders(
 
 
 def _unchanged(item: Any) -> Any:
-    """Not a lambda, which spawned workers could not unpickle."""
+    """Leave an item as it is. Spawned workers could not unpickle a lambda that did so."""
     return item

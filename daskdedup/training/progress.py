@@ -14,7 +14,7 @@ from daskdedup.training.checkpoint import Checkpoint
 
 @dataclass(eq=False)
 class Progress:
-    """Counts what was read without a Python call for each row."""
+    """Counts what one rank has read of an epoch, without a Python call for each row."""
 
     origin: Checkpoint
     shard: Shard

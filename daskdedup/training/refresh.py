@@ -1,4 +1,4 @@
-"""One cycle of retrieval: embed the training set on all ranks, and plan an epoch from that."""
+"""Embed the training set on all ranks, and plan an epoch of neighbour batches from that."""
 
 from __future__ import annotations
 

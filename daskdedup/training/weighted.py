@@ -16,7 +16,7 @@ from daskdedup.training.sampler import StreamSampler
 
 
 class DistributedWeightedSampler(StreamSampler):
-    """`num_samples` draws an epoch over all ranks, each row in proportion to its weight.
+    """Draws rows in proportion to their weights, `num_samples` an epoch over all ranks.
 
     `weights` is anything `streams.weighted` takes, or the folder of a weight table. It defaults to
     `dataset.sample_weights`, then `dataset.merged_datapoint_weights`, and is read once.
@@ -73,7 +73,7 @@ class DistributedWeightedSampler(StreamSampler):
 
 
 class MixtureSampler(StreamSampler):
-    """Indices into a concatenation, drawn from each of `dataset.datasets` by its weight.
+    """Mixes the datasets of a concatenation, drawing from each by its weight.
 
     `weights` has one entry a dataset, and defaults to `dataset.dataset_weights`. `num_samples`
     counts over all ranks and defaults to the total length; with `endless=True` there is no `len`.

@@ -53,7 +53,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Where:
-    """The user's words on where to run: the keywords of `Pipeline.run`."""
+    """Where the user asked a run to go: the keywords of `Pipeline.run`."""
 
     client: Client | str | None = None
     workers: int | None = None
@@ -86,7 +86,7 @@ class Where:
 
 @contextlib.contextmanager
 def choose(where: Where, progress: Progress) -> Iterator[Launch]:
-    """The cluster given or described, else the current client, else this machine."""
+    """Decide where a run goes: the cluster given or described, else the current client, else here."""
     report = where.performance_report
     file = None if report is None else dashboard.report_path(report)
     client = where.client

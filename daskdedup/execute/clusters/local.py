@@ -53,7 +53,7 @@ def _children_skip_main() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _environment_restored() -> Iterator[None]:
-    """A nanny sets its workers' variables, such as OMP_NUM_THREADS=1, in this process."""
+    """Undo the variables, such as OMP_NUM_THREADS=1, that a nanny sets in this process."""
     names = dask.config.get("distributed.nanny.pre-spawn-environ")
     before = {name: os.environ.get(name) for name in [*names, "PYTHONHASHSEED"]}
     try:
@@ -67,7 +67,7 @@ def _environment_restored() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _interrupt_postponed() -> Iterator[None]:
-    """A cluster that is half made cannot be closed. A second Ctrl-C does not wait."""
+    """Hold back one Ctrl-C until the block ends, since a half-made cluster cannot be closed."""
     usual, heard = signal.getsignal(signal.SIGINT), list[int]()
     if threading.current_thread() is not threading.main_thread() or not callable(usual):
         yield

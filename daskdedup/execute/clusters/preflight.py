@@ -121,7 +121,7 @@ def _workers(count: int) -> str:
 
 
 def _warning_once(progress: Progress) -> Warn:
-    """Workers that are alike warn alike, so each message is told for the first of them only."""
+    """Pass on each warning for the first worker that gives it, since like workers warn alike."""
     told = set[str]()
 
     def warn(worker: str, message: str) -> None:

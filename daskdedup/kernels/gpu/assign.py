@@ -58,7 +58,7 @@ def _assign(
 
 
 def _some(rows: Sketched, which: Array) -> Sketched:
-    """Every array but `vectors` has an entry for each row."""
+    """Take some of the rows. Every array but `vectors` has an entry for each row."""
     arrays = {name: value for name, value in vars(rows).items() if isinstance(value, np.ndarray)}
     taken: dict[str, Any] = {name: arrays[name][which] for name in arrays.keys() - {"vectors"}}
     return replace(rows, **taken)
@@ -68,7 +68,10 @@ def _some(rows: Sketched, which: Array) -> Sketched:
 def _compare(
     rows: _Stored, centroids: _Stored, asked: Array, nominated: Array, nearest: tuple[Array, Array]
 ) -> None:
-    """A row's centroids come in ascending order, so a tie stays with the lower."""
+    """Keep the nearest of each row's nominated centroids, by float64 cosine.
+
+    A row's centroids come in ascending order, so a tie stays with the lower.
+    """
     stored, kind, index = rows
     exact, exact_kind, lengths = centroids
     labels, cosines = nearest

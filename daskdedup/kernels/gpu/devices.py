@@ -17,7 +17,10 @@ _HOST_BYTES = 1 << 29
 
 @dataclass(frozen=True)
 class Device:
-    """`xp` is the library's namespace. Types are given by name, such as "float16"."""
+    """The operations that the GPU kernels need from an array library.
+
+    `xp` is the library's namespace. Types are given by name, such as "float16".
+    """
 
     xp: Any
     put: Callable[[Array], Tensor]
@@ -30,7 +33,10 @@ class Device:
 
 
 def out_of_memory(error: Exception) -> bool:
-    """Each library has its own class for this, and cuBLAS has only a status."""
+    """Whether an error says that the device's memory ran out.
+
+    Each library has its own class for this, and cuBLAS has only a status.
+    """
     words = ("out of memory", "ALLOC_FAILED")
     return isinstance(error, MemoryError) or any(word in str(error) for word in words)
 

@@ -16,7 +16,10 @@ _STAGING_BYTES = 40
 
 
 class Side(NamedTuple):
-    """Item `i` is `vectors[rows[i]]`, of length `norms[i]`. A row of -1 is an empty item."""
+    """The rows on one side of a product, before they go to the device.
+
+    Item `i` is `vectors[rows[i]]`, of length `norms[i]`. A row of -1 is an empty item.
+    """
 
     vectors: Array
     rows: Array

@@ -20,7 +20,10 @@ _GROUP = 256
 
 
 class Tiles(NamedTuple):
-    """The `count` visits from `first` on meet the slots `start` to `stop`. On the host."""
+    """Rectangles of queries by keys to multiply, listed on the host.
+
+    In each, the `count` visits from `first` on meet the slots `start` to `stop`.
+    """
 
     first: Array
     count: Array  # type: ignore[assignment]
@@ -50,7 +53,9 @@ class Launch(NamedTuple):
 
 @dataclass(frozen=True)
 class Scorer:
-    """`peaks(device, launch, room)` gives tops, slots and seconds, each (tiles, `group`).
+    """A kernel that finds each query's highest products in a launch's tiles.
+
+    `peaks(device, launch, room)` gives tops, slots and seconds, each (tiles, `group`).
 
     A top is -inf where no product reaches the floor. A second may leave out those that do not.
     """
@@ -60,7 +65,7 @@ class Scorer:
 
 
 def _spread(counts: Array) -> tuple[Array, Array]:
-    """For `counts[i]` children of each `i`: the parent, and the number among its siblings."""
+    """Number the children of parents that have `counts` each: by parent, and among siblings."""
     parents = np.repeat(np.arange(len(counts)), counts)
     return parents, np.arange(len(parents)) - (np.cumsum(counts) - counts)[parents]
 
@@ -74,7 +79,7 @@ def strips(pairs: Pairs, group: int) -> Tiles:
 
 
 def clip(tiles: Tiles, start: Array | int, stop: Array | int) -> Tiles:
-    """What lies between two slots."""
+    """Cut tiles down to what lies between two slots."""
     cut = tiles._replace(start=np.maximum(tiles.start, start), stop=np.minimum(tiles.stop, stop))
     return cut.take(cut.start < cut.stop)
 
@@ -91,7 +96,7 @@ def split(whole: Tiles) -> Tiles:
 
 
 def _peaks(device: Device, launch: Launch, room: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Many tiles make one batched product, as many as fit in `room` bytes."""
+    """Score tiles by batched products, as many at a time as fit in `room` bytes."""
     xp, tiles, table = device.xp, launch.tiles, device.put(launch.table())
     kind = "float64" if launch.keys.dtype == xp.float64 else "float32"
     shape = len(table), _GROUP

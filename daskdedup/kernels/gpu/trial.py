@@ -55,7 +55,10 @@ def _require_equal(what: str, found: tuple[Array, ...], expected: tuple[Array, .
 
 
 def _check_rounding(engine: Engine, rows: Array, kind: str) -> None:
-    """Right answers on one case could be luck; the bound is what makes them right on all."""
+    """Raise if the engine's products lie further from the cosine than its allowance.
+
+    Right answers on one case could be luck; the bound is what makes them right on all.
+    """
     rows = rows[:SEGMENT:4].copy()
     sweep, pairs, page = _triangle(engine, rows, kind, -1)
     (peaks,) = sweep.peaks(pairs, page, partial(sweep.load, page))

@@ -37,7 +37,7 @@ class PlanOptions:
 def plan_options(
     rows: Any, batch_size: Any, candidates: Any, mode: Any, seed: Any, duplicates: str | None = None
 ) -> PlanOptions:
-    """The user's options, or an error."""
+    """Check the user's options for a plan, and fill in the defaults."""
     rows, batch_size = whole("the number of rows", rows, 1), whole("batch_size", batch_size, 1)
     candidates = whole("candidates", 2 * batch_size if candidates is None else candidates, 1)
     if candidates < batch_size:

@@ -45,7 +45,10 @@ def make_plan(
     client: Any = None,
     scratch: str | None = None,
 ) -> Array:
-    """Row numbers of shape (batches, batch_size). Rows with equal `sets` are kept apart."""
+    """Plan an epoch's batches of similar rows.
+
+    Returns row numbers of shape (batches, batch_size). Rows with equal `sets` are kept apart.
+    """
     with workers_for(client, scratch) as workers:
         job = _Job(np.asarray(vectors), workers.share(vectors), workers, _seed(options, epoch))
         _require_directions(job)

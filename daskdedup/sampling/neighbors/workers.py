@@ -66,7 +66,7 @@ class Workers:
         return _Filed(path, array.dtype.str, array.shape)
 
     def each(self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]) -> list[Any]:
-        """`function(*call)` for each call, in order."""
+        """Run a function on each tuple of arguments, and return the results in order."""
         units = [Unit(n, partial(_call, function, *call)) for n, call in enumerate(calls)]
         results = dict(
             run_here(units, CPU_COUNT)
@@ -78,7 +78,10 @@ class Workers:
 
 @contextlib.contextmanager
 def workers_for(client: Any, folder: str | None) -> Iterator[Workers]:
-    """Threads if `client` is None. Dask's workers read scratch files under `folder`."""
+    """Set up the workers that make a plan: a Dask client's, or else this process's threads.
+
+    Dask's workers read scratch files under `folder`.
+    """
     if client is None:
         yield Workers()
         return

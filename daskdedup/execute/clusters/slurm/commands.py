@@ -1,4 +1,4 @@
-"""sbatch, squeue and scancel."""
+"""Call SLURM's commands: sbatch, squeue and scancel."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Job scripts. Paths in them stay text."""
+"""Write the scripts of SLURM jobs, quoting each path so that no shell takes it apart."""
 
 import hashlib
 import os
@@ -49,7 +49,10 @@ def folder_path(path: str) -> str:
 
 
 def places(settings: Settings, folder: Folder) -> Places:
-    """The same for every driver of one run folder, so that each finds what the last one left."""
+    """Choose the folders for a run's SLURM files.
+
+    They are the same for every driver of one run folder, so each finds what the last one left.
+    """
     shared, logs = map(settings.job.get, ("shared_temp_directory", "log_directory"))
     path = os.path.realpath(folder.path) if folder.local else folder.path
     name = f"daskdedup-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}-{os.getuid()}"
@@ -69,13 +72,16 @@ def _output(log: str) -> str:
 
 
 def python_command(job: Mapping[str, Any]) -> str:
-    """A path is quoted; anything else is a command, such as "apptainer exec image.sif python"."""
+    """How a job starts Python.
+
+    A path is quoted; anything else is a command, such as "apptainer exec image.sif python".
+    """
     python: str = job.get("python") or sys.executable
     return shlex.quote(python) if os.path.exists(python) else python
 
 
 def _expanding(path: str) -> str:
-    """Quoted, but for variables such as $TMPDIR, which only the job knows."""
+    """Quote a path for the shell, except variables such as $TMPDIR, which only the job knows."""
     parts = _VARIABLE.split(re.sub("^~(?=/|$)", "$HOME", path))
     return "".join(f'"{p}"' if i % 2 else shlex.quote(p) for i, p in enumerate(parts) if p)
 

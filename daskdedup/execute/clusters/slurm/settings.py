@@ -49,7 +49,10 @@ _count = functools.partial(require_whole, kind=int)
 
 @dataclass(frozen=True)
 class Settings:
-    """`job` and `driver` hold a job's keywords, with the defaults of Dask's configuration."""
+    """What the SLURM file asks for, checked.
+
+    `job` and `driver` hold a job's keywords, with the defaults of Dask's configuration.
+    """
 
     jobs: int
     gpus: int
