@@ -20,6 +20,7 @@ KNOBS = {
     "cheap_operations": "daskdedup.dedup.estimate.costs._CHEAP",
     "choose_engine": "daskdedup.kernels.gpu.choice.choose",
     "cluster_gpu_count": "daskdedup.execute.clusters.cuda.gpu_count",
+    "connect_seconds": "daskdedup.execute.clusters.choice._CONNECT_SECONDS",
     "copy_tables": "daskdedup.export.tables.copy_tables",
     "cpu_scan": "daskdedup.kernels.triangle.scan",
     "default_models": "daskdedup.embedding.models.DEFAULTS",

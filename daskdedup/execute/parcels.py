@@ -72,6 +72,7 @@ def sent(client: Client, value: _Value, what: str) -> Iterator[Parcel[_Value]]:
             del _OPENED[token]
         return
     try:
+        # Dask's undocumented pickler: unlike cloudpickle, it takes whatever a task may hold.
         content = dumps(value)
     except Exception as error:
         raise InputError(f"{what} cannot be sent to the workers: {error}") from None

@@ -10,7 +10,8 @@ from distributed.system import MEMORY_LIMIT
 from daskdedup.arguments import require_whole
 from daskdedup.errors import InputError
 
-# Left to themselves, local workers share this much of the machine's memory.
+# Left to themselves, local workers share this much of the machine's memory. Dask's undocumented
+# MEMORY_LIMIT and CPU_COUNT heed a container's or a job's limits, as its own clusters do.
 _MEMORY_SHARE = 0.6
 # A worker that reports no limit is planned for as if it had this much a thread.
 _ASSUMED_BYTES = 2_000_000_000
@@ -59,6 +60,7 @@ def local_resources(workers: int | None, memory_limit: str | int | None) -> Reso
 def client_resources(client: Client) -> Resources | None:
     """A running cluster's workers, all taken to be like the most cramped; None if it has none."""
     assert client.scheduler is not None
+    # The public `scheduler_info` hides a lost scheduler behind its last answer.
     workers = list(client.sync(client.scheduler.identity, n_workers=-1)["workers"].values())
     sizes = [(w["nthreads"], w["memory_limit"] or w["nthreads"] * _ASSUMED_BYTES) for w in workers]
     if not sizes:

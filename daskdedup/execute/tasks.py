@@ -13,8 +13,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dask.base import annotate, get_annotations
-from dask.delayed import delayed
+from dask import annotate, delayed, get_annotations
 from distributed import Future, KilledWorker, span
 
 from daskdedup.errors import DaskdedupError

@@ -14,10 +14,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, codegen, config, types
-from numba.core.types import containers
+from numba import config, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
+# Of numba's internals, `cgutils` is how its guide writes intrinsics, and `codegen` alone knows the
+# features that it compiles for: llvmlite's public list ignores NUMBA_ENABLE_AVX.
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 _ARM = platform.machine().lower() in ("aarch64", "arm64")
 _LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
@@ -56,7 +58,7 @@ def _instruction(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]],
             return context.get_dummy_value() if value is None else value
 
         def declare(context: Any, *given: Any) -> Any:
-            return result(containers.StarArgTuple.from_types(given)), generate
+            return result(types.StarArgTuple.from_types(given)), generate
 
         declare.__name__ = emit.__name__
         return intrinsic(declare)

@@ -12,8 +12,7 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import zarr
-from dask.base import compute
-from dask.delayed import delayed
+from dask import compute, delayed
 from distributed import Client, get_client
 
 from daskdedup.atomic import building

@@ -84,6 +84,7 @@ class EpochLoader(DataLoader[Any]):
         super().__init__(dataset, batch_size, shuffle, sampler, batch_sampler, *args, **options)
         if isinstance(batch_sampler, StreamSampler):
             # Lightning looks only here, both to set the epoch and to see that ranks are served.
+            # torch refuses to set the attribute once the loader is made.
             vars(self)["sampler"] = batch_sampler
         # The sampler that has the epochs, and how many of its items make a batch.
         given = self.sampler if self.batch_sampler is None else self.batch_sampler

@@ -192,3 +192,9 @@ def test_older_processors_give_the_same_answers(name, features, tmp_path):
     processor = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     environment = {**os.environ, **processor, "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+
+
+def test_vectors_are_no_wider_than_numba_is_allowed_to_compile():
+    code = "from daskdedup.kernels import simd; print(simd._LANES)"
+    environment = {**os.environ, "NUMBA_ENABLE_AVX": "0"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"4\n"

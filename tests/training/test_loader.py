@@ -170,3 +170,9 @@ def test_rows_are_batched_exactly_once():
         EpochLoader(range(47), batch_sampler=STREAM)
     whole = EpochLoader(np.arange(47), None, sampler=STREAM.batch(4))
     assert next(iter(whole)).tolist() == list(STREAM[:4])
+
+
+def test_a_batch_sampler_is_also_where_lightning_looks_for_a_sampler():
+    loader = EpochLoader(range(4), batch_sampler=streams.arange(4).batch(2))
+    assert loader.sampler is loader.batch_sampler
+    assert [batch.tolist() for batch in loader] == [[0, 1], [2, 3]]

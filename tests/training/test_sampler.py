@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.utils.data import ConcatDataset, DataLoader
+from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from daskdedup import streams
@@ -223,3 +223,9 @@ def test_without_torch_the_error_names_the_install_command():
     code = "import sys; sys.modules['torch'] = None; import daskdedup.training"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[torch]"' in result.stderr
+
+
+def test_a_sampler_has_what_the_init_of_torchs_would_have_set():
+    """That `__init__` is never called. A stream has no dataset, and may or may not be shuffled."""
+    theirs, ours = DistributedSampler(range(4), 1, 0), StreamSampler(streams.arange(4))
+    assert {name for name in vars(theirs) if not hasattr(ours, name)} == {"dataset", "shuffle"}

@@ -86,7 +86,7 @@ class Where:
 
 @contextlib.contextmanager
 def choose(where: Where, progress: Progress) -> Iterator[Launch]:
-    """Decide where a run goes: the cluster given or described, else the current client, else here."""
+    """Pick the cluster given or described, else the current client, else this machine."""
     report = where.performance_report
     file = None if report is None else dashboard.report_path(report)
     client = where.client
@@ -200,7 +200,7 @@ def _connected(client: Client | str) -> contextlib.AbstractContextManager[Client
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         with contextlib.suppress(Exception):
             made.close()
-            made._loop_runner.stop()
+            made._loop_runner.stop()  # No public call ends the thread of a client that failed.
         hint = "; give its certificates in Dask's distributed.comm.tls settings"
         raise InputError(
             f"no Dask scheduler answers at {client}: {error}" + hint * client.startswith("tls:")

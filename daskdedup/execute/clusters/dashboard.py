@@ -18,7 +18,10 @@ PRIVATE_ADDRESS = f"{LOOPBACK}:0"
 
 
 class OnDemand:
-    """Attaches the dashboard when it is first asked for; importing Bokeh takes half a second."""
+    """Attaches the dashboard when it is first asked for; importing Bokeh takes half a second.
+
+    Dask's public option attaches it at the start or never, so this uses the scheduler's internals.
+    """
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler: Scheduler | None = scheduler
@@ -33,6 +36,7 @@ class OnDemand:
 
 def link(scheduler: Scheduler) -> str:
     """The status page of a scheduler in this process."""
+    # The cluster's public `dashboard_link` knows nothing of a dashboard that is yet to attach.
     server: Any = scheduler.http_server
     host, port = server.address, server.port
     if host in ("0.0.0.0", "::"):

@@ -13,9 +13,8 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 import dask.config
-from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Worker
+from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Status, Worker
 from distributed.comm import inproc
-from distributed.core import Status
 
 from daskdedup.errors import DaskdedupError
 from daskdedup.execute.clusters.dashboard import LOOPBACK, PRIVATE_ADDRESS, OnDemand, link
@@ -96,7 +95,8 @@ def deaf_to_interrupts() -> Iterator[None]:
     if sys.platform == "win32":
         yield
         return
-    resource_tracker.ensure_running()  # Its first start unblocks the signal.
+    # Undocumented. Left to start with the first worker, it would unblock the signal.
+    resource_tracker.ensure_running()
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     with _interrupt_postponed():
         try:
@@ -136,7 +136,8 @@ def local_client(
     if processes:
         # Other users of this machine reach loopback too, and a scheduler runs what it is sent.
         network = {"host": LOOPBACK, "protocol": "tls://", "security": Security.temporary()}
-    # In-process addresses hold a host only as a label, for which Dask would look up a route.
+    # In-process addresses hold a host only as a label, for which Dask would look up a route, and
+    # warn on a machine with no network. No public setting gives the label.
     inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK
     pages = {"dashboard": False, "dashboard_address": PRIVATE_ADDRESS}
     with contextlib.ExitStack() as stack:

@@ -77,7 +77,7 @@ def fused(device: Device) -> Iterator[Engine]:
     if importlib.util.find_spec("triton") is None:
         return
     try:
-        from triton.runtime.errors import OutOfResources
+        from triton import OutOfResources
 
         from daskdedup.kernels.gpu.fused import scorers
     except Exception as error:

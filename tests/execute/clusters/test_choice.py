@@ -202,3 +202,14 @@ def test_a_local_run_says_its_device_and_loads_nothing_that_only_clusters_need(t
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
     assert done.stdout == b"set()\n", done.stderr
     assert b"Device: cpu (no GPU is visible)" in done.stderr
+
+
+def test_a_scheduler_that_does_not_answer_leaves_no_thread_of_a_client(tune):
+    tune(connect_seconds=0.2)
+    before = set(threading.enumerate())
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        where = Where(f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(InputError, match="no Dask scheduler"), choose(where, Progress()):
+            pass
+    assert "IO loop" not in {thread.name for thread in set(threading.enumerate()) - before}

@@ -66,6 +66,28 @@ def test_a_local_cluster_listens_on_loopback_only_and_leaks_no_setting(processes
     assert thread_counts() == before
 
 
+def printed_with_client(processes, line, before=""):
+    """What a line prints in a new process, where Dask and multiprocessing have started nothing."""
+    code = (
+        "import signal\n"
+        "from daskdedup.execute.clusters.local import Resources, local_client\n"
+        f"{before}\n"
+        f"with local_client(Resources(1, 1, 10**9), {processes}) as (client, _): print({line})"
+    )
+    return subprocess.check_output([sys.executable, "-c", code], text=True, timeout=120)
+
+
+def test_workers_in_this_process_need_no_route_to_a_network():
+    unreachable = "from distributed.comm import inproc; del inproc.get_ip"
+    address = printed_with_client(False, "client.scheduler.address", unreachable)
+    assert address.startswith("inproc://127.0.0.1/")
+
+
+def test_the_first_worker_that_a_process_starts_is_deaf_to_ctrl_c():
+    blocked = "client.run(signal.pthread_sigmask, signal.SIG_BLOCK, [])"
+    assert "SIGINT" in printed_with_client(True, blocked)
+
+
 @pytest.mark.system
 @pytest.mark.parametrize("moment", ["starting", "searching", "restarted"])
 def test_ctrl_c_at_a_terminal_gives_one_line_and_leaves_no_worker(

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import dask.config
-from dask_jobqueue.slurm import SLURMCluster
+from dask_jobqueue import SLURMCluster
 from distributed import Client, Security
 
 from daskdedup.errors import InputError

@@ -87,6 +87,7 @@ def _expanding(path: str) -> str:
 
 
 def _jobqueue(job: Mapping[str, Any], address: str = "", **changes: Any) -> Any:
+    """dask-jobqueue's undocumented job class: its public cluster would start a scheduler."""
     keywords = {key: value for key, value in job.items() if key not in _OURS}
     return SLURMJob(address, **{**keywords, "processes": 1, **changes})  # type: ignore[no-untyped-call]
 

@@ -32,6 +32,7 @@ _NEEDS_GPUS = re.compile(r"(?<!\S)(--gres|--gpu|--\w+-per-gpu|-G)")
 _OWN = {"jobs", "gpus", "driver"}
 _CLUSTER = {"name", "scheduler_options", "scheduler_cls", "silence_logs", "n_workers"}
 _SCHEDULER = {"host", "dashboard_address"}
+# dask-jobqueue has no public list of a job's keywords, and its clusters pass on any.
 _JOB = {
     *inspect.signature(Job.__init__).parameters,
     *inspect.signature(SLURMJob.__init__).parameters,

@@ -128,6 +128,13 @@ def test_loading_leaves_ctrl_c_alone_and_works_off_the_main_thread():
     assert "dask_jobqueue" not in getattr(signal.getsignal(signal.SIGINT), "__module__", "")
     code = (
         "from concurrent.futures import ThreadPoolExecutor as Pool\n"
-        "Pool().submit(__import__, 'daskdedup.execute.clusters.slurm').result()"
+        "Pool().submit(__import__, 'daskdedup.execute.clusters.slurm').result()\n"
+        "import signal; assert signal.signal.__module__ == 'signal'"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_dask_jobqueue_still_takes_over_ctrl_c_as_it_is_imported():
+    """When this fails, the guard around that import can go."""
+    code = "import signal, dask_jobqueue; print(signal.getsignal(signal.SIGINT).__module__)"
+    assert subprocess.check_output([sys.executable, "-c", code]).startswith(b"dask_jobqueue")
