@@ -42,10 +42,11 @@ def building(
             if not already_built():
                 raise
     finally:
-        if os.path.isdir(path):
-            shutil.rmtree(path, ignore_errors=True)
         with contextlib.suppress(OSError):
-            os.unlink(path)
+            try:
+                os.unlink(path)
+            except (IsADirectoryError, PermissionError):  # macOS says the second of a folder.
+                shutil.rmtree(path, ignore_errors=True)
 
 
 @contextlib.contextmanager

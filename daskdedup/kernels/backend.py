@@ -8,8 +8,6 @@ from daskdedup.errors import InputError
 from daskdedup.kernels.gpu.driver import gpu_count
 from daskdedup.kernels.search import CPU, Backend
 
-__all__ = ["CPU", "Backend", "backend", "gpu_count"]
-
 # Libraries by name, for tests and benchmarks. The first two run the GPU's code without one.
 _INTERNAL = ("numpy", "torch:cpu", "torch:cuda", "cupy:cuda")
 # A worker's threads ask at the same moment, and must share one answer.

@@ -159,10 +159,8 @@ def visits(
 ) -> Array:
     """Mark the clusters that each row must visit: its home, and each as similar as its floor.
 
-    The marks are bits, in int64 words a row.
-
     `panels` hold the coordinates of `count` centroids, and `homes` are positions among those. A
-    bit does not depend on which other rows or centroids are given.
+    mark is a bit in the row's int64 words, and does not depend on the other rows or centroids.
     """
     bits = np.zeros((len(rows), -(-count // 64)), np.int64)
     for part in _slices(rows, rank):

@@ -154,8 +154,7 @@ def tidy_parents(path: str) -> Iterator[None]:
         yield
     except BaseException:
         while parent != existing:
-            with contextlib.suppress(OSError):
-                os.rmdir(parent)
+            Folder(parent).remove_if_empty()
             parent = os.path.dirname(parent)
         raise
 

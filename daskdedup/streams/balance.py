@@ -1,7 +1,5 @@
 """Deal rows to ranks in equal counts and near-equal total cost."""
 
-from __future__ import annotations
-
 import heapq
 from dataclasses import dataclass
 from typing import Any

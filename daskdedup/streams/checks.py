@@ -1,7 +1,5 @@
 """What streams and samplers take for a count, a seed, or one value a row."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

@@ -4,8 +4,6 @@ NumPy does not promise that a `Generator` gives the same numbers in the next ver
 only the integer arithmetic here. Changing any of it changes the rows behind users' checkpoints.
 """
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

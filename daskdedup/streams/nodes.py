@@ -1,7 +1,5 @@
 """The arithmetic behind streams: each node maps arrays of (epoch, position) to rows."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Random permutations of 0..n-1 that are evaluated at a position, never stored."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -5,8 +5,6 @@ slots went to either side, so a position walks down to its source and learns on 
 rows that source has already given.
 """
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Callable, Mapping

@@ -95,14 +95,8 @@ class Stream:
         """
         world = whole("world", world, 1)
         rank = whole("rank", rank, high=world - 1)
-        return Stream(
-            Shard(
-                self._node,
-                rank,
-                world,
-                require_choice("remainder", remainder, REMAINDERS, quoted=True),
-            )
-        )
+        require_choice("remainder", remainder, REMAINDERS, quoted=True)
+        return Stream(Shard(self._node, rank, world, remainder))
 
     def is_padding(self, positions: ArrayLike | None = None) -> NDArray[np.bool_]:
         """True where a position (by default, each one) only fills up a shard or a batch.

@@ -1,7 +1,5 @@
 """The arrays behind streams, in memory or mapped."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """One node for each verb that changes a stream."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """Read a node in order, a window of positions at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

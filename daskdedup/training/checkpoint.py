@@ -1,7 +1,5 @@
 """A sampler's checkpoint: one epoch, one global position and the stream's fingerprint."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any

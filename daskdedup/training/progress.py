@@ -1,7 +1,5 @@
 """One rank's pass over an epoch, and how far it has come."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace

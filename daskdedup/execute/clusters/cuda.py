@@ -12,7 +12,8 @@ from daskdedup.execute.clusters import dashboard
 from daskdedup.execute.clusters.local import deaf_to_interrupts, local_setting
 from daskdedup.execute.resources import Resources
 from daskdedup.extras import how_to_install
-from daskdedup.kernels.backend import backend, gpu_count
+from daskdedup.kernels.backend import backend
+from daskdedup.kernels.gpu.driver import gpu_count
 
 
 def has_dask_cuda() -> bool:

@@ -45,8 +45,7 @@ def _tidy(where: scripts.Places) -> None:
     with contextlib.suppress(OSError):
         os.unlink(where.script)
     for folder in (where.home, os.path.dirname(where.keys)):
-        with contextlib.suppress(OSError):
-            os.rmdir(folder)
+        Folder(folder).remove_if_empty()
 
 
 def _share_keys(given: Security | bool, folder: str) -> tuple[Security | None, scripts.Keys]:
