@@ -16,8 +16,8 @@ from tests.docs.manual import PAGES, ROOT, anchors, blocks, code_spans, links
 
 FLAG = r"(?<![\w-])--[a-z][a-z-]*"
 OTHER_PROGRAMS_FLAGS = {"--gres": "sbatch", "--eps-list": "SemDeDup"}
-OTHER_PROGRAMS_CALLS = {"iter", "len", "ceil", "float32"}
-OTHER_PROGRAMS_KEYWORDS = {"generator", "use_dictionary", "lang", "centroid", "sep"}
+OTHER_PROGRAMS_CALLS = {"iter", "len", "float32"}
+OTHER_PROGRAMS_KEYWORDS = {"use_dictionary", "lang", "centroid", "sep"}
 MODULES = daskdedup, streams, training
 
 
