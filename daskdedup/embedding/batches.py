@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from daskdedup.embedding.encoder import Encoder
 from daskdedup.embedding.items import Unreadable
-from daskdedup.embedding.models import Encoder
 from daskdedup.embedding.notes import Notes
 from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array

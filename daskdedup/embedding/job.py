@@ -7,7 +7,8 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from daskdedup.embedding.models import Model, find_model, first_field, inference
+from daskdedup.embedding.encoder import first_field
+from daskdedup.embedding.models import Model, find_model, inference
 from daskdedup.errors import InputError
 from daskdedup.formats.raw import is_image_folder
 from daskdedup.ingest.input import Input

@@ -16,53 +16,15 @@ from typing import Any
 
 import numpy as np
 
-from daskdedup.arguments import to_numpy
+from daskdedup.embedding.encoder import Encoder, first_field
 from daskdedup.errors import InputError
 from daskdedup.extras import how_to_install
 from daskdedup.formats import files
 from daskdedup.formats.files import Found
-from daskdedup.formats.parts import WIDEST
-from daskdedup.kernels.arrays import Array
 from daskdedup.paths import absolute
 
 DEFAULTS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
 _CONFIGS = ("modules.json", "config.json")
-
-
-def _as_given(item: Any) -> Any:
-    return item
-
-
-def _by_characters(texts: list[str]) -> tuple[list[str], list[int]]:
-    return texts, [len(text) for text in texts]
-
-
-@dataclass(frozen=True)
-class Encoder:
-    """A loaded model. `encode` takes a list of texts, or of what `prepare` made of other items.
-
-    `measure` gives texts' lengths, with the texts less any tail that the model would not read.
-    The model reads no further than the length `limit`.
-    """
-
-    encode: Callable[[list[Any]], Any]
-    prepare: Callable[[Any], Any] = _as_given
-    measure: Callable[[list[str]], tuple[list[str], list[int]]] = _by_characters
-    limit: int | None = None
-
-    def __call__(self, batch: list[Any]) -> Array:
-        result = to_numpy(self.encode(batch), "float")
-        try:
-            vectors = np.asarray(result, np.float32)
-            shape = f"shape {vectors.shape}"
-        except (TypeError, ValueError):
-            vectors, shape = np.empty(0, np.float32), f"a {type(result).__name__}"
-        if vectors.ndim != 2 or len(vectors) != len(batch) or not 0 < vectors.shape[1] <= WIDEST:
-            raise InputError(
-                f"the model returned {shape} for {len(batch)} items: "
-                "it must return one vector for each"
-            )
-        return vectors
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,11 +128,6 @@ def _named(name: str, revision: str | None, whole: bool, device: str) -> Encoder
 
         load = pretrained.sentence_model if whole else pretrained.image_model
         return load(name, revision, device)
-
-
-def first_field(item: Any) -> Any:
-    """The input of a dataset's `(input, target)`."""
-    return item[0] if isinstance(item, tuple) and item else item
 
 
 def _own(given: Any, device: str) -> Encoder:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import transformers
 
-from daskdedup.embedding.models import Encoder, first_field
+from daskdedup.embedding.encoder import Encoder, first_field
 from daskdedup.errors import InputError
 from daskdedup.formats.images.listing import visible
 

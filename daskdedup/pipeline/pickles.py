@@ -64,7 +64,7 @@ class Input(_Old):
         return today.Input(paths, data, dim=dim, dtype=dtype, **fields)
 
 
-class Against(_Old, against.Against):
+class Against(against.Against, _Old):
     @staticmethod
     def upgraded(reference: Any, eps: float) -> against.Against:
         inner = reference._selected if isinstance(reference, Selection) else reference

@@ -12,9 +12,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Any
 
-from daskdedup.atomic import PARTIAL as PARTIAL
-from daskdedup.atomic import is_partial as is_partial
-from daskdedup.atomic import new_file
+from daskdedup.atomic import is_partial, new_file
 from daskdedup.errors import InputError
 from daskdedup.paths import filesystem, is_url, nearest_existing
 

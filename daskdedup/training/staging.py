@@ -17,8 +17,8 @@ from typing import Any
 from daskdedup.atomic import PARTIAL, building
 from daskdedup.errors import DaskdedupError, InputError, warn
 from daskdedup.formats.tars.archives import unpack
+from daskdedup.locks import locked
 from daskdedup.paths import absolute, is_url, require_path
-from daskdedup.store.locks import locked
 
 # Written into the tree before it takes its name. It says which archive the tree came from.
 _MARK = ".daskdedup-staged.json"

@@ -19,8 +19,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from daskdedup.errors import InputError
+from daskdedup.locks import locked
 from daskdedup.paths import absolute, is_url
-from daskdedup.store.locks import locked
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskdedup.errors import DamageError, InputError, newer_format
+from daskdedup.locks import locked
 from daskdedup.sampling.neighbors.options import PlanOptions
 from daskdedup.store.folder import Folder
-from daskdedup.store.locks import locked
 
 FORMAT = 1
 #: Starts the name of a folder of files for Dask's workers.

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from daskdedup.store.locks import locked
+from daskdedup.locks import locked
 
 
 def note_under(path):

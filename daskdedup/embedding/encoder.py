@@ -1,0 +1,53 @@
+"""A loaded model, as the rest of the package calls it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskdedup.arguments import to_numpy
+from daskdedup.errors import InputError
+from daskdedup.formats.parts import WIDEST
+from daskdedup.kernels.arrays import Array
+
+
+def _as_given(item: Any) -> Any:
+    return item
+
+
+def _by_characters(texts: list[str]) -> tuple[list[str], list[int]]:
+    return texts, [len(text) for text in texts]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A loaded model. `encode` takes a list of texts, or of what `prepare` made of other items.
+
+    `measure` gives texts' lengths, with the texts less any tail that the model would not read.
+    The model reads no further than the length `limit`.
+    """
+
+    encode: Callable[[list[Any]], Any]
+    prepare: Callable[[Any], Any] = _as_given
+    measure: Callable[[list[str]], tuple[list[str], list[int]]] = _by_characters
+    limit: int | None = None
+
+    def __call__(self, batch: list[Any]) -> Array:
+        result = to_numpy(self.encode(batch), "float")
+        try:
+            vectors = np.asarray(result, np.float32)
+            shape = f"shape {vectors.shape}"
+        except (TypeError, ValueError):
+            vectors, shape = np.empty(0, np.float32), f"a {type(result).__name__}"
+        if vectors.ndim != 2 or len(vectors) != len(batch) or not 0 < vectors.shape[1] <= WIDEST:
+            raise InputError(
+                f"the model returned {shape} for {len(batch)} items: "
+                "it must return one vector for each"
+            )
+        return vectors
+
+
+def first_field(item: Any) -> Any:
+    """The input of a dataset's `(input, target)`."""
+    return item[0] if isinstance(item, tuple) and item else item
