@@ -1,5 +1,7 @@
+import ast
 import doctest
 import importlib
+import re
 from pathlib import Path
 
 import pytest
@@ -19,3 +21,14 @@ def test_the_examples_in_docstrings_are_right(name):
     failed, attempted = doctest.testmod(importlib.import_module(name))
     assert attempted
     assert not failed
+
+
+def test_no_docstring_starts_with_a_note_on_a_parameter():
+    noted = [
+        f"{path.name}: {node.name}"
+        for path in ROOT.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.FunctionDef | ast.ClassDef)
+        and re.match(r"(With(out)? )?`", ast.get_docstring(node) or "")
+    ]
+    assert noted == []

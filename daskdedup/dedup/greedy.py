@@ -18,7 +18,7 @@ from daskdedup.dedup.search.compare import Search, capacity_for, hold, search, s
 from daskdedup.dedup.search.merge import Merge, Prior, Scores
 from daskdedup.dedup.search.roles import Casting, cast
 from daskdedup.execute.shuffle import Shuffled
-from daskdedup.execute.stage import Facts, Runner
+from daskdedup.execute.stage import Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.greedy import survive
 from daskdedup.kernels.pairs import by_priority
@@ -112,7 +112,7 @@ def _settled_roles(corpus: Corpus, settled: Folder, block: int) -> tuple[Array, 
     return kept, corpus.having(QUERY, block) & ~kept
 
 
-def _settle(task: Search, still: _Open, count: int, output: Output) -> Facts:
+def _settle(task: Search, still: _Open, count: int, output: Output) -> None:
     """Decide the first `count` open rows."""
     corpus, blocks = task.corpus, range(task.corpus.dataset.layout.blocks)
 
@@ -129,7 +129,6 @@ def _settle(task: Search, still: _Open, count: int, output: Output) -> Facts:
     del pieces
     kept = _survivors(task, record, by_priority(record["order"]))
     output.record({"kept": np.sort(record["row"][kept])})
-    return {}
 
 
 def _survivors(task: Search, record: Record, index: Array) -> Array:

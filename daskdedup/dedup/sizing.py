@@ -12,13 +12,13 @@ from daskdedup.dedup.options import Options
 from daskdedup.dedup.recall.survey import block_matches
 from daskdedup.dedup.search.choice import tune
 from daskdedup.errors import InputError
+from daskdedup.execute.fill import restate
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import uniform
 from daskdedup.kernels.sketch import cheapest_width
 from daskdedup.results.cuts import Cut, Scored
-from daskdedup.store.arrays import StoredArray
-from daskdedup.store.dataset import Dataset, light_spans
+from daskdedup.store.dataset import Dataset
 from daskdedup.store.folder import Folder
 from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
@@ -70,25 +70,20 @@ def wide_enough(runner: Runner, corpus: Corpus, options: Options, excess: int) -
             break
     gap = 1 - float(scores[wanted - 1]) if len(scores) >= wanted else 1.0
     eps = min(1.0, _rounded_up(gap)) if gap else 0.0
-    return float(stage.run([partial(_note, eps)], here=True).facts[0]["eps"])
+    return float(stage.note(eps=eps)["eps"])
 
 
 def _picked(rate: float, seed: int, rows: Array) -> Array:
     return uniform(rows, seed, "size") < rate
 
 
-def _note(eps: float, output: Output) -> Facts:
-    return {"eps": eps}
-
-
 def _trial(
     corpus: Corpus, sample: Sample, eps: float, width: int, device: str, span: range, output: Output
-) -> Facts:
+) -> None:
     scores = np.zeros(sum(sample.sizes), np.float32)
     for found, _ in block_matches(corpus, sample, eps, width, device, span):
         scores[found.queries] = np.maximum(scores[found.queries], found.scores)
     output.record({"scores": scores})
-    return {}
 
 
 def _descending(folder: Folder, units: int) -> Array:
@@ -105,21 +100,11 @@ def trim(
     """The dataset less exactly `excess` of its scored rows. `key` fingerprints the scores."""
     key = fingerprint(key, scored.order.folder.path.rpartition("/")[2], excess)
     cut = tuple(runner.stage("cut", key).run([partial(_cut, scored, excess)]).facts[0]["cut"])
-    stage = runner.stage("trim", key)
-    state = stage.array("state", dataset.layout, "uint8")
-    work = partial(_trim, dataset, scored, cut, state)
-    done = stage.run([partial(work, span) for span in light_spans(dataset.layout)])
-    key = fingerprint(key, done.digest)
-    return replace(dataset, state=state, alive=dataset.alive - excess, key=key), cut
+    states = partial(scored.states, cut, dataset.state)
+    return restate(
+        runner.stage("trim", key), replace(dataset, key=key), states, dataset.alive - excess
+    ), cut
 
 
 def _cut(scored: Scored, excess: int, output: Output) -> Facts:
     return {"cut": scored.cut(excess)}
-
-
-def _trim(
-    dataset: Dataset, scored: Scored, cut: Cut, state: StoredArray, span: range, output: Output
-) -> Facts:
-    for block in span:
-        output.block(state, block, scored.states(cut, block, dataset.state.read(block)))
-    return {}

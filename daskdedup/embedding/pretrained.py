@@ -23,7 +23,7 @@ _NO_LIMIT = 10**9
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """No bar or table from each worker as it loads weights."""
+    """Keep each worker from printing a bar and a table as it loads weights."""
     logging: Any = transformers.utils.logging
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -42,7 +42,7 @@ def _placed(model: Any, device: str) -> Any:
 
 
 def sentence_model(name: str, revision: str | None, device: str) -> Encoder:
-    """A plain transformers model gets the mean of its tokens."""
+    """Load a model for text. A plain transformers model gives the mean of its tokens."""
     from sentence_transformers import SentenceTransformer
 
     with _quiet():
@@ -114,7 +114,7 @@ def image_model(name: str, revision: str | None, device: str) -> Encoder:
 
 
 def _pixels(processor: Any, item: Any) -> Any:
-    """Each image is shrunk as it is read, so that a batch of photographs stays small."""
+    """Shrink an image as it is read, so that a batch of photographs stays small."""
     return processor(images=[visible(first_field(item))], return_tensors="pt")
 
 

@@ -104,7 +104,7 @@ def _embed(
     task: _Task, stretches: Sequence[Stretch[ItemPart]], span: range, output: Output
 ) -> Facts:
     shared, target, device = task.shared.open(), task.target, place(task.device)
-    layout, notes = Layout(target.shape[0], target.block), Notes()
+    layout, notes = target.layout, Notes()
     if shared.chain is not None:
         stretches = shared.chain.stretches(*layout.bounds(span))
     usual = _BATCH_SIZES[device] if task.textual or device == "cpu" else _GPU_IMAGES
@@ -199,6 +199,5 @@ def _join(
     span: range,
     output: Output,
 ) -> Facts:
-    layout = Layout(vectors.shape[0], vectors.block)
-    blocks = ((np.concatenate([*pieces.rows(*layout.bounds(b))]), None) for b in span)
+    blocks = ((np.concatenate([*pieces.rows(*vectors.layout.bounds(b))]), None) for b in span)
     return {**store_vectors(blocks, vectors, state, span, output), "notes": notes}

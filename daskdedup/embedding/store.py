@@ -5,7 +5,6 @@ here, with their checksums, as a run's are.
 """
 
 import contextlib
-import struct
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numcodecs import VLenUTF8
 
 from daskdedup.errors import DamageError, InputError, newer_format
 from daskdedup.execute.stage import Facts, Runner
@@ -30,7 +30,6 @@ FORMAT = 1
 MARK = "daskdedup_store"
 VECTORS, IDS = "vectors", "id"
 _STRING = "string"
-_COUNT = struct.Struct("<I")
 
 
 @dataclass(frozen=True)
@@ -109,24 +108,18 @@ class StoreColumns:
 
 
 class _Strings(StoredArray):
-    """Zarr's `vlen-utf8`: a count, then each string after its length."""
+    """An array of strings, in Zarr's codec `vlen-utf8`."""
 
     def metadata(self) -> dict[str, Any]:
         codecs = [{"name": "vlen-utf8", "configuration": {}}, {"name": "crc32c"}]
         return {**super().metadata(), "fill_value": "", "codecs": codecs}
 
     def encode(self, values: Array) -> list[Any]:
-        cells = [value.encode() for value in values] + [b""] * (self.block - len(values))
-        return [_COUNT.pack(self.block), b"".join(_COUNT.pack(len(c)) + c for c in cells)]
+        return [VLenUTF8().encode(np.array([*values, *[""] * (self.block - len(values))], object))]
 
     def read(self, block: int = 0) -> Array:
-        data, at = chunks.read(self.folder, self.chunk_name(block)), _COUNT.size
-        values = np.empty(min(self.block, self.shape[0] - block * self.block), object)
-        for row in range(len(values)):
-            start = at + _COUNT.size
-            at = start + _COUNT.unpack_from(data, at)[0]
-            values[row] = str(data[start:at], "utf-8")
-        return values
+        values: Array = VLenUTF8().decode(chunks.read(self.folder, self.chunk_name(block)))
+        return values[: self.shape[0] - block * self.block]
 
 
 def attributes(root: Folder) -> dict[str, Any] | None:
@@ -167,7 +160,7 @@ def _write(
     tables: Mapping[str, Folder | None],
     span: range,
     output: Output,
-) -> Facts:
+) -> None:
     for block in span:
         for array in store.arrays:
             if array.name == VECTORS:
@@ -177,7 +170,6 @@ def _write(
             else:
                 values = store.layout.numbers(block)
             chunks.write(store.root, array.chunk_name(block), array.encode(values))
-    return {}
 
 
 def is_whole(runner: Runner, store: Store) -> bool:

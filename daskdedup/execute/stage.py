@@ -18,8 +18,8 @@ from daskdedup.store.units import Mark, Output
 from daskdedup.version import __version__
 
 Facts = Mapping[str, Any]
-#: One unit: writes through the `Output` that it is given, and returns facts for its mark.
-Work = Callable[..., Facts]
+#: One unit: writes through the `Output` that it is given, and returns any facts for its mark.
+Work = Callable[..., Facts | None]
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,10 @@ class Stage:
         assert done is not None
         return done
 
+    def note(self, **facts: Any) -> Facts:
+        """Keep facts that this process worked out. Those of an earlier attempt come first."""
+        return self.run([lambda output: facts], here=True).facts[0]
+
     def reuse(self, count: int) -> Done | None:
         """The stage, if all its `count` units are whole: what fed it is then not needed."""
         if not units.marked(self.folder) >= set(range(count)):
@@ -145,4 +149,4 @@ def _checked(folder: Folder, unit: int) -> Mark | None:
 
 def _ensure(folder: Folder, unit: int, work: Work, *needed: Any) -> Mark:
     output = Output(folder, unit)
-    return _checked(folder, unit) or output.finish(work(output, *needed))
+    return _checked(folder, unit) or output.finish(work(output, *needed) or {})

@@ -60,10 +60,9 @@ def store_chosen(
     return Chosen(done.folder, layout, schema, done.digest)
 
 
-def _store(tables: Callable[[], Iterable[pa.Table]], output: Output) -> Facts:
+def _store(tables: Callable[[], Iterable[pa.Table]], output: Output) -> None:
     for block, table in enumerate(tables()):
         output.file(table_name(block), encode_table(table))
-    return {}
 
 
 def write_files(runner: Runner, key: Any, works: Sequence[Work]) -> Folder:

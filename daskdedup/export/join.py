@@ -88,7 +88,7 @@ def join(
 
 def _spread_rows(
     chosen: Chosen, ids: Ids, comparable: Comparable, buckets: int, span: range, output: Output
-) -> Facts:
+) -> None:
     tables = []
     for block in span:
         rows, picked = chosen.layout.numbers(block), read_table(chosen.folder, block)
@@ -98,7 +98,6 @@ def _spread_rows(
         table = table.append_column("key", comparable(keys) if comparable else keys)
         tables.append(table.append_column("place", pa.array(rows)))
     output.pieces(by_key(pa.concat_tables(tables), buckets))
-    return {}
 
 
 def _pair(rows: Shuffled, source: Surveyed, layout: Layout, output: Output) -> Facts:

@@ -50,7 +50,7 @@ def sought(result: Result, file: str, given: Iterable[str] = ()) -> str | None:
 
 
 def require_unsought(result: Result, file: str, given: Iterable[str] = ()) -> None:
-    """For records, which would pass for more input."""
+    """Refuse to write records where the next run would read them as more input."""
     if message := sought(result, file, given):
         raise InputError(f"{message}: write outside it")
 

@@ -21,9 +21,9 @@ _NEGATIVE_NUMBER = r"^-[0-9]+(?:\.[0-9]+)?$"
 
 @dataclass(frozen=True)
 class Writer:
-    """`write(file, tables, count)` needs the `columns` named, or takes any if None.
+    """Writes decisions in one format, which holds only the `columns` named, or else any.
 
-    There is always a first table, perhaps empty. `count()` gives the rows of all of them.
+    `write(file, tables, count)` gets at least one table, and `count()` gives the rows of them all.
     """
 
     write: Callable[[IO[bytes], Iterable[pa.Table], Callable[[], int]], None]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.execute.shuffle import Shuffled, table_pieces
-from daskdedup.execute.stage import Facts, Stage
+from daskdedup.execute.stage import Stage
 from daskdedup.kernels.ids import buckets, fingerprints, positions
 from daskdedup.store.chunks import Record
 from daskdedup.store.ids import Ids
@@ -50,11 +50,10 @@ def spread(stage: Stage, ids: Ids, kind: pa.DataType, count: int) -> Shuffled:
     return Shuffled.of(stage.run(works), count)
 
 
-def _spread(ids: Ids, kind: pa.DataType, count: int, span: range, output: Output) -> Facts:
+def _spread(ids: Ids, kind: pa.DataType, count: int, span: range, output: Output) -> None:
     table = keyed(ids, kind, span)
     firsts = positions(table["key"], table["key"])
     sent = firsts == np.arange(len(table))
     later = np.flatnonzero(~sent)
     sent[later[np.unique(firsts[later], return_index=True)[1]]] = True
     output.pieces(by_key(table.filter(sent), count))
-    return {}

@@ -41,7 +41,7 @@ def word_count(longest: int) -> int:
 
 
 def words(chunked: pa.ChunkedArray, longest: int, descending: bool = False) -> Array:
-    """`word_count(longest)` words a row. Null and NaN come last in either direction.
+    """Turn a column into words that sort as it does. Null and NaN come last either way.
 
     Strings sort by their UTF-8 bytes, which is by code point.
     """

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskdedup.errors import InputError
-from daskdedup.execute.stage import Done, Facts, Runner, Work
+from daskdedup.execute.stage import Done, Facts, Runner
 from daskdedup.formats.parts import Chain, Stretch, VectorPart
 from daskdedup.ingest.source import Source
 from daskdedup.kernels.arrays import Array
@@ -46,16 +46,12 @@ def ingest(runner: Runner, source: Source, refuse_invalid: bool) -> Dataset:
     vectors = stage.array("vectors", layout, source.dtype, source.width)
     state = stage.array("state", layout, "uint8")
     spans = reading_spans(source.chain, layout)
-    works: list[Work]
-    if source.lazy is None:
-        works = [
-            partial(_read, source.chain.stretches(*layout.bounds(span)), vectors, state, span)
-            for span in spans
-        ]
-        needs = []
-    else:
-        works = [partial(_take, vectors, state, span) for span in spans]
-        needs = [source.lazy[slice(*layout.bounds(span))] for span in spans]
+    store, bounds = partial(_store, vectors, state), list(map(layout.bounds, spans))
+    works = [
+        partial(store, source.chain.stretches(*rows) if source.lazy is None else (), span)
+        for span, rows in zip(spans, bounds, strict=True)
+    ]
+    needs = [] if source.lazy is None else [source.lazy[start:stop] for start, stop in bounds]
     try:
         done = stage.run(works, source.here, needs)
         source.require_unchanged()
@@ -80,22 +76,18 @@ def invalid_rows(where: str, count: int) -> InputError:
     )
 
 
-def _read(
-    stretches: tuple[Stretch[VectorPart], ...],
+def _store(
     vectors: StoredArray,
     state: StoredArray,
+    stretches: tuple[Stretch[VectorPart], ...],
     span: range,
     output: Output,
+    computed: Any = None,
 ) -> Facts:
-    batches = (batch for s in stretches for batch in s.part.vectors(s.start, s.stop))
-    blocks = _blocks(batches, vectors, span, stretches[-1].part.name)
-    return store_vectors(((block, None) for block in blocks), vectors, state, span, output)
-
-
-def _take(
-    vectors: StoredArray, state: StoredArray, span: range, output: Output, rows: Any
-) -> Facts:
-    blocks = _blocks(iter([np.asarray(rows)]), vectors, span, "the Dask array")
+    """Store a span's rows: those in the stretches, or else those that Dask has computed."""
+    read = (batch for s in stretches for batch in s.part.vectors(s.start, s.stop))
+    name = stretches[-1].part.name if stretches else "the Dask array"
+    blocks = _blocks(read if stretches else iter([np.asarray(computed)]), vectors, span, name)
     return store_vectors(((block, None) for block in blocks), vectors, state, span, output)
 
 

@@ -11,7 +11,6 @@ from daskdedup.results.manifest import Deduplication
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.dataset import State
 from daskdedup.store.folder import Folder
-from daskdedup.store.layout import Layout
 
 #: The limit, as `kernels.ranking` has it, of the rows that go. It is empty if none does.
 Cut = tuple[int, ...]
@@ -57,11 +56,11 @@ class Scored:
         words = 1 + self.order.shape[1] - self.label_words
         return tuple(limits(self._blocks, np.array([removed]), words)[0].tolist())
 
-    def states(self, cut: Cut, block: int, before: Array) -> Array:
+    def states(self, cut: Cut, before: StoredArray, block: int) -> Array:
         """A block's states, with those of its scored rows decided by the cut."""
         rows, words = self._words(block, max(len(cut), 1))
         gone = at_most(words, np.array(cut, np.uint64)) & bool(cut)
-        states = before.copy()
+        states = before.read(block).copy()
         states[rows] = gone * np.uint8(State.DUPLICATE)
         return states
 
@@ -75,6 +74,6 @@ class Scored:
         return rows, words
 
     def _blocks(self, count: int) -> Iterator[tuple[Array, Array]]:
-        for block in range(Layout(self.score.shape[0], self.score.block).blocks):
+        for block in range(self.score.layout.blocks):
             rows, words = self._words(block, count)
             yield np.zeros(len(rows), np.int64), words

@@ -39,7 +39,7 @@ class Result:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.manifest.state.shape[0], self.manifest.state.block)
+        return self.array(self.manifest.state).layout
 
     @property
     def dataset(self) -> Dataset:

@@ -69,17 +69,19 @@ class Selected:
     def removed(self) -> int:
         return self.result.layout.rows - self.kept
 
+    def states(self, block: int) -> Array:
+        root, manifest = self.result.root, self.result.manifest
+        if self.cut is None:
+            return manifest.state.open(root).read(block)
+        return Scored.of(root, manifest.dedups[-1]).states(
+            self.cut, manifest.state.open(root), block
+        )
+
     def blocks(self) -> Iterator[tuple[int, Array, Array]]:
-        """Each block's number, its rows' states, and which of them are kept."""
-        result = self.result
-        states = result.array(result.manifest.state)
-        for block in range(result.layout.blocks):
-            state = states.read(block)
-            if self.cut is not None:
-                state = Scored.of(result.root, result.manifest.dedups[-1]).states(
-                    self.cut, block, state
-                )
-            yield block, state, is_kept(state, result.manifest.on_invalid == "keep")
+        """Go through the blocks, with each one's number, its rows' states, and which are kept."""
+        for block in range(self.result.layout.blocks):
+            state = self.states(block)
+            yield block, state, is_kept(state, self.result.manifest.on_invalid == "keep")
 
 
 def select(result: Result, eps: float | None = None, size: Size | None = None) -> Selected:

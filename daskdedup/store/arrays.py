@@ -34,6 +34,10 @@ class StoredArray:
     block: int
 
     @property
+    def layout(self) -> Layout:
+        return Layout(self.shape[0], self.block)
+
+    @property
     def row_bytes(self) -> int:
         return int(np.prod(self.shape[1:])) * np.dtype(self.dtype).itemsize
 
@@ -77,7 +81,7 @@ class StoredArray:
 
     def rows(self, start: int, stop: int) -> Iterator[Array]:
         """Those rows, a chunk at a time."""
-        for block, part in Layout(self.shape[0], self.block).covering(start, stop):
+        for block, part in self.layout.covering(start, stop):
             yield self.read(block)[part]
 
 

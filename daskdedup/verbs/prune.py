@@ -1,7 +1,7 @@
 """`prune`: cluster the rows that are left, and keep a share of them by where they lie."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,16 +11,16 @@ from daskdedup.dedup.clustering.assign import Clustering, assign
 from daskdedup.dedup.clustering.fit import fit
 from daskdedup.dedup.options import Options
 from daskdedup.dedup.plan import SCORE_BYTES, Plan, estimate, with_work
+from daskdedup.execute.fill import restate
 from daskdedup.execute.resources import Resources
-from daskdedup.execute.stage import Facts, Runner
+from daskdedup.execute.stage import Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import hashes
 from daskdedup.kernels.ranking import at_most, limits
 from daskdedup.results.manifest import Pruning
-from daskdedup.store.arrays import StoredArray, entries
-from daskdedup.store.dataset import Dataset, State, light_spans
+from daskdedup.store.arrays import entries
+from daskdedup.store.dataset import Dataset, State
 from daskdedup.store.folder import Folder
-from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
 from daskdedup.verbs.base import Outlook, Step, Underway, Verb
 from daskdedup.verbs.dedup import count_clusters
@@ -106,11 +106,9 @@ def _keep_first(runner: Runner, order: _Order, kept: int) -> Dataset:
     dataset = order.dataset
     key = dataset.key, order.clustering.digest, order.method, order.seed, kept
     found = runner.stage("prune-limits", *key).run([partial(_limits, order, kept)])
-    stage = runner.stage("prune", *key)
-    state = stage.array("state", dataset.layout, "uint8")
-    work = partial(_prune, order, found.folder, state)
-    done = stage.run([partial(work, span) for span in light_spans(dataset.layout)])
-    return replace(dataset, state=state, alive=kept, key=fingerprint(dataset.key, done.digest))
+    return restate(
+        runner.stage("prune", *key), dataset, partial(_states, order, found.folder), kept
+    )
 
 
 def level(sizes: Array, total: int) -> Array:
@@ -128,19 +126,15 @@ def level(sizes: Array, total: int) -> Array:
     return counts
 
 
-def _limits(order: _Order, kept: int, output: Output) -> Facts:
+def _limits(order: _Order, kept: int, output: Output) -> None:
     even = order.method == "even"
     counts = level(order.clustering.sizes(), kept) if even else np.array([kept])
     output.record({"counts": counts, "limits": limits(order.blocks, counts, 1 if even else 2)})
-    return {}
 
 
-def _prune(order: _Order, found: Folder, state: StoredArray, span: range, output: Output) -> Facts:
-    record = read_record(found)
-    for block in span:
-        living, groups, words = order.read(block)
-        kept = at_most(words, record["limits"][groups]) & (record["counts"][groups] > 0)
-        after = order.dataset.state.read(block).copy()
-        after[living[~kept]] = State.PRUNED
-        output.block(state, block, after)
-    return {}
+def _states(order: _Order, found: Folder, block: int) -> Array:
+    record, (living, groups, words) = read_record(found), order.read(block)
+    kept = at_most(words, record["limits"][groups]) & (record["counts"][groups] > 0)
+    states = order.dataset.state.read(block).copy()
+    states[living[~kept]] = State.PRUNED
+    return states

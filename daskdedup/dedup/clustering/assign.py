@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from daskdedup.dedup.clustering.fit import Model
-from daskdedup.execute.stage import Facts, Runner
+from daskdedup.execute.stage import Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.backend import backend
 from daskdedup.kernels.sketch import sketch
@@ -17,7 +17,7 @@ from daskdedup.store.units import Output, read_record
 
 @dataclass(frozen=True)
 class Clustering:
-    """Rows that are not alive have cluster -1 and distance NaN."""
+    """Every row's cluster and distance, which are -1 and NaN for a row that is not alive."""
 
     model: Model
     cluster: StoredArray
@@ -50,7 +50,7 @@ def _assign(
     device: str,
     span: range,
     output: Output,
-) -> Facts:
+) -> None:
     axes, prepared = model.load()
     sizes = np.zeros(model.clusters, np.int32)
     for block in span:
@@ -62,4 +62,3 @@ def _assign(
         output.block(cluster, block, labels)
         output.block(distance, block, distances)
     output.record({"sizes": sizes})
-    return {}

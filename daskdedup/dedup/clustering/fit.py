@@ -107,7 +107,7 @@ def _below(rate: float, seed: int, rows: Array) -> Array:
 
 
 def _points(vectors: Array, axes: Array, rank: int) -> Array:
-    """Rows in the space where centroids are trained."""
+    """Bring rows into the space where centroids are trained."""
     if not rank:
         return unit_rows(vectors)
     points = np.empty((len(vectors), rank), np.float32)
@@ -174,15 +174,13 @@ def _means(folder: Folder) -> Array:
     return read_record(folder)["means"]
 
 
-def _tally(training: _Training, means: Folder, group: range, output: Output) -> Facts:
+def _tally(training: _Training, means: Folder, group: range, output: Output) -> None:
     output.record(kmeans.tally(training.points(group), _means(means))._asdict())
-    return {}
 
 
-def _update(means: Folder, tallies: Folder, count: int, output: Output) -> Facts:
+def _update(means: Folder, tallies: Folder, count: int, output: Output) -> None:
     records: Iterable[Record] = (read_record(tallies, unit) for unit in range(count))
     output.record({"means": kmeans.update(_means(means), (kmeans.Tally(**r) for r in records))})
-    return {}
 
 
 def _finish(training: _Training, start: Folder, rounds: int, threads: int, output: Output) -> Facts:

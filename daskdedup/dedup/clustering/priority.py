@@ -2,24 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from daskdedup.dedup.clustering.assign import Clustering
 from daskdedup.dedup.options import Options, SortKey, sort_keys
 from daskdedup.errors import InputError
-from daskdedup.execute.stage import Done, Facts, Runner
+from daskdedup.execute.fill import fill
+from daskdedup.execute.stage import Done, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import hashes
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record
-from daskdedup.store.dataset import Dataset, light_spans
+from daskdedup.store.dataset import Dataset
 from daskdedup.store.folder import Folder
-from daskdedup.store.layout import Layout
 from daskdedup.store.manifest import fingerprint
 from daskdedup.store.records import read_table
-from daskdedup.store.units import Output, read_record
+from daskdedup.store.units import read_record
 
 #: A row's roles in a search, as bits: others are compared with a key, and a query gets a score.
 KEY, QUERY = 1, 2
@@ -99,24 +98,14 @@ class Corpus:
         return {"row": self.dataset.layout.numbers(block), **arrays}
 
 
-@dataclass(frozen=True)
-class _Order:
-    layout: Layout
-    keep: str
-    seed: int
-    distance: StoredArray
-    #: The label first, if any; each with the length of its longest string.
-    keys: tuple[tuple[SortKey, int], ...]
-    columns: Folder | None
-    first: int
-
-
-def _sized(keys: list[SortKey], columns: Done) -> list[tuple[SortKey, int, int]]:
-    """Each key with its longest string and its number of words."""
+def _keys(options: Options, columns: Done | None) -> list[tuple[SortKey, int, int]]:
+    """The columns to sort by, the label first, each with its longest string and its words."""
+    if columns is None:
+        return []
     from daskdedup.ingest.sort_keys import LONGEST_KEY, word_count
 
-    sized = []
-    for key in keys:
+    label, sized = [] if options.within is None else [SortKey(options.within, False)], []
+    for key in label + sort_keys(options.keep):
         longest = max(facts["longest"][key.column] for facts in columns.facts)
         if longest > LONGEST_KEY:
             raise InputError(
@@ -127,9 +116,33 @@ def _sized(keys: list[SortKey], columns: Done) -> list[tuple[SortKey, int, int]]
     return sized
 
 
-def _keys(options: Options, columns: Done | None) -> list[tuple[SortKey, int, int]]:
-    label = [] if options.within is None else [SortKey(options.within, False)]
-    return _sized(label + sort_keys(options.keep), columns) if columns else []
+@dataclass(frozen=True)
+class _Order:
+    """Works out the words of a block's rows."""
+
+    keep: str
+    seed: int
+    distance: StoredArray
+    keys: list[tuple[SortKey, int, int]]
+    columns: Folder | None
+    first: int
+
+    def __call__(self, block: int) -> Array:
+        rows, words = (self.first + self.distance.layout.numbers(block)).astype(np.uint64), []
+        if self.columns is not None:
+            from daskdedup.ingest import sort_keys
+
+            table = read_table(self.columns, block)
+            words = [
+                sort_keys.words(table[key.column], n, key.descending) for key, n, _ in self.keys
+            ]
+        if self.keep in ("hard", "easy"):
+            # Floats that are not negative sort as their bits do.
+            distance = self.distance.read(block).view(np.uint64)
+            words += [~distance, rows] if self.keep == "hard" else [distance, ~rows]
+        else:
+            words.append(hashes(rows, self.seed, "priority") if self.keep == "random" else rows)
+        return np.column_stack(words)
 
 
 def order_words(options: Options, columns: Done | None) -> int:
@@ -146,35 +159,17 @@ def prioritise(
     columns: Done | None,
     first: int = 0,
 ) -> Corpus:
-    """`columns` holds the metadata that the options name. Rows count from `first`."""
+    """Put the rows in order, by the `columns` that the options name. Rows count from `first`."""
     sized, words = _keys(options, columns), order_words(options, columns)
-    keys = tuple((key, longest) for key, longest, _ in sized)
     seen = options.keep, options.seed, options.within, columns and columns.digest, first
     stage = runner.stage("priority", dataset.key, clustering.digest, seen)
-    layout, folder = dataset.layout, columns.folder if columns else None
-    order = stage.array("order", layout, "uint64", words)
-    task = _Order(layout, options.keep, options.seed, clustering.distance, keys, folder, first)
-    done = stage.run([partial(_prioritise, task, order, span) for span in light_spans(layout)])
+    order, folder = (
+        stage.array("order", dataset.layout, "uint64", words),
+        columns.folder if columns else None,
+    )
+    done = fill(
+        stage, order, _Order(options.keep, options.seed, clustering.distance, sized, folder, first)
+    )
     label_words = sized[0][2] if sized and options.within is not None else 0
     key = fingerprint(dataset.key, clustering.digest, done.digest, label_words)
     return Corpus(dataset, clustering, order, label_words, key)
-
-
-def _prioritise(task: _Order, order: StoredArray, span: range, output: Output) -> Facts:
-    for block in span:
-        output.block(order, block, np.column_stack(_words(task, block)))
-    return {}
-
-
-def _words(task: _Order, block: int) -> list[Array]:
-    rows, words = (task.first + task.layout.numbers(block)).astype(np.uint64), []
-    if task.columns is not None:
-        from daskdedup.ingest import sort_keys
-
-        table = read_table(task.columns, block)
-        words = [sort_keys.words(table[key.column], n, key.descending) for key, n in task.keys]
-    if task.keep in ("hard", "easy"):
-        # Floats that are not negative sort as their bits do.
-        distance = task.distance.read(block).view(np.uint64)
-        return words + ([~distance, rows] if task.keep == "hard" else [distance, ~rows])
-    return [*words, hashes(rows, task.seed, "priority") if task.keep == "random" else rows]

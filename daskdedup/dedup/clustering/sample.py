@@ -29,7 +29,7 @@ class Sample:
 def draw(
     stage: Stage, dataset: Dataset, arrays: dict[str, StoredArray], pick: Callable[[Array], Array]
 ) -> Sample:
-    """`pick` says, from row numbers, which rows to take."""
+    """Store a sample of the living rows: those that `pick` chooses by their numbers."""
     done = stage.run([partial(_draw, dataset, arrays, pick, s) for s in dataset.layout.spans()])
     return Sample(stage.folder, tuple(facts["rows"] for facts in done.facts), done.digest)
 

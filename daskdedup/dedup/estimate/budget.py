@@ -50,13 +50,13 @@ class Shape:
 
     @property
     def key_bytes(self) -> float:
-        """For each key of a search unit: itself, a piece being read, and matches found."""
+        """The memory that one key takes: itself, a piece being read, and the matches found."""
         matches = QUERIES_A_KEY * (28 + 8 * self.words)
         return self._sketched_row + REGROUP_SHARE * self.row_bytes + matches
 
     @property
     def streaming_bytes(self) -> int:
-        """For a block that passes through a unit, with its copy."""
+        """The memory that a block takes as it passes through a unit, with its copy."""
         return self.layout.block * (self._sketched_row + self.row_bytes) + _SCRATCH_BYTES
 
     @property

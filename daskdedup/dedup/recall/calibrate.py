@@ -25,8 +25,9 @@ _COUNTED_BLOCKS = 8
 
 @dataclass(frozen=True)
 class Calibration:
-    """`margin` is None where rows stay at home. `share` is that of all pairs that get compared.
+    """How far a search reaches across cluster borders, and how much work that will be.
 
+    `margin` is None where rows stay at home. `share` is that of all pairs that get compared.
     `duplicates` is how many the audit's sample holds; `census` says that it is every row.
     """
 
@@ -103,7 +104,7 @@ def _inherit(corpus: Corpus, margin: float | None, output: Output) -> Facts:
 def _workload(
     corpus: Corpus, record: Record | None, margin: float | None, audited: Array, output: Output
 ) -> Facts:
-    """`record` is a sample of the queries, which only a margin needs."""
+    """Estimate the visits and pairs that a margin implies, from a sample of the queries."""
     model, visitors = corpus.clustering.model, corpus.sizes(QUERY).astype(np.float64)
     if record is not None and margin is not None:
         counts, rows = np.zeros(model.clusters), np.arange(len(record["row"]))

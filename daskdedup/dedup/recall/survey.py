@@ -16,7 +16,7 @@ from daskdedup.dedup.clustering.priority import KEY, Corpus, acting
 from daskdedup.dedup.clustering.sample import Sample, draw
 from daskdedup.dedup.estimate import costs
 from daskdedup.dedup.options import Options
-from daskdedup.execute.stage import Facts, Runner
+from daskdedup.execute.stage import Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.backend import backend
 from daskdedup.kernels.hashing import uniform
@@ -51,7 +51,10 @@ class Round:
 
 @dataclass(frozen=True)
 class Survey:
-    """Each sample is the share `rate` of all rows. `needs` is infinite for a unique row."""
+    """The rows surveyed so far, with the margin that each needs: infinite for a unique row.
+
+    The calibration and the audit each sample the share `rate` of all rows.
+    """
 
     samples: tuple[Sample, ...]
     rate: float
@@ -111,7 +114,7 @@ def _queries(sample: Sample, model: Model, width: int) -> tuple[Record, Sketched
 def block_matches(
     corpus: Corpus, sample: Sample, eps: float, width: int, device: str, span: range
 ) -> Iterator[tuple[Matches, Array]]:
-    """For each block, the sample's rows that it makes duplicates, and their partners' clusters."""
+    """Compare a sample with each block. Gives its duplicates, and their partners' clusters."""
     model = corpus.clustering.model
     record, queries = _queries(sample, model, width)
     for rows in map(corpus.read, span):
@@ -125,7 +128,7 @@ def block_matches(
 
 def _survey(
     corpus: Corpus, sample: Sample, eps: float, width: int, device: str, span: range, output: Output
-) -> Facts:
+) -> None:
     model = corpus.clustering.model
     centroids, record = model.load()[1], _queries(sample, model, width)[0]
     needs = np.full(len(record["row"]), np.inf, np.float32)
@@ -139,4 +142,3 @@ def _survey(
         gaps = 1 - record["distance"][asked] - np.einsum("ij,ij->i", *units)
         needs[asked] = np.minimum(needs[asked], np.maximum(gaps, 0))
     output.record({"needs": needs} | ({"row": record["row"]} if output.unit == 0 else {}))
-    return {}

@@ -42,8 +42,9 @@ class Bucket:
 
 @dataclass(frozen=True)
 class Packing:
-    """`capacity` is the most keys that a unit holds. With `direct`, rows are not regrouped.
+    """How a search is divided among units, none of which holds more than `capacity` keys.
 
+    With `direct`, units read the stored vectors.
     Otherwise the buckets are regrouped and searched in `waves`, which bounds the scratch data.
     """
 
@@ -76,7 +77,7 @@ def copy_count(buckets: int, visits: float) -> float:
 
 
 def wave_count(size: int, buckets: int, visits: float, slots: int) -> int:
-    """For `size` bytes of vectors. Each wave reads them all again, and keeps every core busy."""
+    """How many waves bound the scratch for `size` bytes of vectors. Each reads them all again."""
     waves = copy_count(buckets, visits) * size / max(_MOST_COPIES * size, _SMALL_BYTES)
     return max(1, min(math.ceil(waves), buckets // slots))
 
@@ -84,7 +85,7 @@ def wave_count(size: int, buckets: int, visits: float, slots: int) -> int:
 def pack(
     runner: Runner, key: str, corpus: Corpus, calibration: Calibration | None, capacity: int
 ) -> Packing:
-    """Without a calibration the search is exact, and all rows form one bucket.
+    """Divide the clusters into buckets. An exact search has no calibration, and one bucket.
 
     An interrupted run's packing is kept, with its finished units, whenever it still fits.
     """

@@ -14,7 +14,7 @@ from daskdedup.dedup.search.feeds import Feed
 from daskdedup.dedup.search.merge import Merge, Prior, merge_spans, send_matches
 from daskdedup.dedup.search.regroup import regroup, regroup_bytes
 from daskdedup.execute.shuffle import Shuffled
-from daskdedup.execute.stage import Facts, Runner
+from daskdedup.execute.stage import Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.backend import backend
 from daskdedup.kernels.centroids import visits
@@ -201,6 +201,5 @@ def _matches(task: Search, packing: Folder, feed: Feed) -> Iterator[Record]:
             yield resident.compare(sketched(task, record, np.flatnonzero(wanted)), record)
 
 
-def _search(task: Search, packing: Folder, feed: Feed, output: Output) -> Facts:
+def _search(task: Search, packing: Folder, feed: Feed, output: Output) -> None:
     send_matches(join(_matches(task, packing, feed)), task.corpus.dataset.layout, output)
-    return {}

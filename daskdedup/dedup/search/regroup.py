@@ -11,7 +11,7 @@ from daskdedup.dedup.estimate.budget import REGROUP_SHARE, Shape
 from daskdedup.dedup.recall.calibrate import visit_floors
 from daskdedup.dedup.search.buckets import Packing, copy_count, read_buckets
 from daskdedup.execute.shuffle import Shuffled, split
-from daskdedup.execute.stage import Facts, Stage
+from daskdedup.execute.stage import Stage
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.centroids import gather_visits, visits
 from daskdedup.kernels.products import pack
@@ -105,8 +105,7 @@ def _regroup(
     margin: float | None,
     span: range,
     output: Output,
-) -> Facts:
+) -> None:
     records = [corpus.read(block) for block in span]
     routes = map(_Router(corpus, packing, buckets, margin).routes, records)
     output.pieces(join(map(take, records, indexes)) for indexes in zip(*routes, strict=True))
-    return {}

@@ -6,20 +6,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from daskdedup.errors import InputError
-from daskdedup.execute.stage import Facts, Runner
+from daskdedup.execute.fill import restate
+from daskdedup.execute.stage import Runner
 from daskdedup.formats.naming import NoVectorsError
 from daskdedup.formats.raw import looks_raw
 from daskdedup.ingest.input import Input
 from daskdedup.results.result import open_result
 from daskdedup.results.selected import Selected, select
-from daskdedup.store.arrays import StoredArray
 from daskdedup.store.dataset import Dataset
 from daskdedup.store.folder import Folder
-from daskdedup.store.manifest import fingerprint, is_run
-from daskdedup.store.units import Output
+from daskdedup.store.manifest import is_run
 from daskdedup.verbs.read import load, open_input
 
 
@@ -118,13 +115,4 @@ def _kept_rows(selected: Selected, runner: Runner) -> Dataset:
     if selected.cut is None:
         return dataset
     stage = runner.stage("reference", dataset.key, selected.cut)
-    state = stage.array("state", dataset.layout, "uint8")
-    done = stage.run([partial(_store_states, selected, state)])
-    key = fingerprint(dataset.key, done.digest)
-    return replace(dataset, state=state, alive=selected.kept, key=key)
-
-
-def _store_states(selected: Selected, state: StoredArray, output: Output) -> Facts:
-    for block, states, _ in selected.blocks():
-        output.block(state, block, np.asarray(states))
-    return {}
+    return restate(stage, dataset, selected.states, selected.kept)

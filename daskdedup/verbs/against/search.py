@@ -110,11 +110,11 @@ def _search(
     capacity = Shape(block, dataset.width, widest, 0, 1, width).capacity(resources)
     # An interrupted run's division is kept, with its finished units, whenever it still fits.
     packing = runner.stage("against-pack", key, scratch=True)
-    works = [partial(_note, _divide(dataset.layout, reference.layout, capacity, resources.slots))]
-    held, slices = packing.run(works, here=True).facts[0]["division"]
+    fresh = _divide(dataset.layout, reference.layout, capacity, resources.slots)
+    held, slices = packing.note(division=fresh)["division"]
     if held * reference.layout.block > capacity:
         packing.discard()
-        held, slices = packing.run(works, here=True).facts[0]["division"]
+        held, slices = packing.note(division=fresh)["division"]
     task = _Task(dataset, reference, eps, axes.folder, width, runner.cluster.device)
     stage = runner.stage("against-search", key, held, slices, scratch=True)
     units = [
@@ -123,10 +123,6 @@ def _search(
         for cut in range(slices)
     ]
     return [Shuffled.of(stage.run(units), len(merge_spans(dataset.layout)))]
-
-
-def _note(division: tuple[int, int], output: Output) -> Facts:
-    return {"division": division}
 
 
 def _sample(dataset: Dataset) -> list[Array]:
@@ -187,9 +183,8 @@ def _matches(task: _Task, span: range, blocks: range) -> Iterator[Record]:
             }
 
 
-def _compare(task: _Task, span: range, blocks: range, output: Output) -> Facts:
+def _compare(task: _Task, span: range, blocks: range, output: Output) -> None:
     send_matches(join(_matches(task, span, blocks)), task.dataset.layout, output)
-    return {}
 
 
 def _decide(

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskdedup.execute.stage import Done, Facts, Runner
+from daskdedup.execute.stage import Done, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.store import chunks
 from daskdedup.store.arrays import StoredArray
@@ -115,7 +115,7 @@ def _append(
     arrays: Mapping[str, StoredArray],
     span: range,
     output: Output,
-) -> Facts:
+) -> None:
     for block in span:
         old, new = _sides(layout, first, block)
         for name, target in arrays.items():
@@ -126,7 +126,6 @@ def _append(
             else:
                 parts = [*_values(join.earlier, target, *old), *_values(join.new, target, *new)]
                 output.block(target, block, np.concatenate(parts))
-    return {}
 
 
 def append_ids(runner: Runner, layout: Layout, earlier: Ids, new: Ids) -> Ids:
@@ -147,7 +146,7 @@ def _append_ids(
     kind: "pa.DataType",
     span: range,
     output: Output,
-) -> Facts:
+) -> None:
     import pyarrow as pa
 
     old, field = both[0].layout, read_table(folder, 0).schema.field(0)
@@ -163,4 +162,3 @@ def _append_ids(
         output.file(
             table_name(block), encode_table(pa.table({field.name: pa.concat_arrays(parts)}))
         )
-    return {}

@@ -22,7 +22,7 @@ from daskdedup.dedup.search.choice import choose_search
 from daskdedup.dedup.search.compare import search
 from daskdedup.dedup.search.merge import Prior
 from daskdedup.dedup.search.roles import cast
-from daskdedup.execute.stage import Done, Facts, Runner
+from daskdedup.execute.stage import Done, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.manifest import Arrays, Deduplication
 from daskdedup.results.result import Result
@@ -114,11 +114,10 @@ def _carry(runner: Runner, earlier: Result) -> Model:
     return Model(centroids, axes, before.rank or 0, done.folder, done.digest)
 
 
-def _copy(arrays: Mapping[str, StoredArray], start: Folder, output: Output) -> Facts:
+def _copy(arrays: Mapping[str, StoredArray], start: Folder, output: Output) -> None:
     for name, array in arrays.items():
         output.array(name, array.read())
     output.record({"vectors": read_record(start)["vectors"]})
-    return {}
 
 
 def _match_joins(

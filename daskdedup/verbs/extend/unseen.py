@@ -88,14 +88,13 @@ def _compare(new: Ids, old: Ids, kind: "pa.DataType", span: range, output: Outpu
     return _keep(new.layout, span, positions(new.read(kind, span), old.read(kind)) < 0, output)
 
 
-def _pair(new: Shuffled, old: Shuffled, span_rows: int, spans: int, output: Output) -> Facts:
+def _pair(new: Shuffled, old: Shuffled, span_rows: int, spans: int, output: Output) -> None:
     """Send the rows whose id the earlier run has back to their spans."""
     from daskdedup.kernels.ids import positions
 
     ours = new.table(output.unit)
     rows = ours["row"].to_numpy()[positions(ours["key"], old.table(output.unit)["key"]) >= 0]
     output.pieces({"row": rows[index]} for index in split(rows // span_rows, spans))
-    return {}
 
 
 def _gather(new: Ids, seen: Shuffled, span: range, output: Output) -> Facts:
