@@ -12,7 +12,7 @@ from daskdedup.dedup.options import Options
 from daskdedup.dedup.recall.survey import block_matches
 from daskdedup.dedup.search.choice import tune
 from daskdedup.errors import InputError
-from daskdedup.execute.fill import restate
+from daskdedup.execute.restate import restate
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import uniform
@@ -101,9 +101,7 @@ def trim(
     key = fingerprint(key, scored.order.folder.path.rpartition("/")[2], excess)
     cut = tuple(runner.stage("cut", key).run([partial(_cut, scored, excess)]).facts[0]["cut"])
     states = partial(scored.states, cut, dataset.state)
-    return restate(
-        runner.stage("trim", key), replace(dataset, key=key), states, dataset.alive - excess
-    ), cut
+    return restate(runner.stage("trim", key), replace(dataset, key=key), states), cut
 
 
 def _cut(scored: Scored, excess: int, output: Output) -> Facts:

@@ -11,8 +11,8 @@ from daskdedup.dedup.clustering.assign import Clustering, assign
 from daskdedup.dedup.clustering.fit import fit
 from daskdedup.dedup.options import Options
 from daskdedup.dedup.plan import SCORE_BYTES, Plan, estimate, with_work
-from daskdedup.execute.fill import restate
 from daskdedup.execute.resources import Resources
+from daskdedup.execute.restate import restate
 from daskdedup.execute.stage import Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import hashes
@@ -106,9 +106,7 @@ def _keep_first(runner: Runner, order: _Order, kept: int) -> Dataset:
     dataset = order.dataset
     key = dataset.key, order.clustering.digest, order.method, order.seed, kept
     found = runner.stage("prune-limits", *key).run([partial(_limits, order, kept)])
-    return restate(
-        runner.stage("prune", *key), dataset, partial(_states, order, found.folder), kept
-    )
+    return restate(runner.stage("prune", *key), dataset, partial(_states, order, found.folder))
 
 
 def level(sizes: Array, total: int) -> Array:

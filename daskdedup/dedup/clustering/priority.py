@@ -2,23 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from daskdedup.dedup.clustering.assign import Clustering
 from daskdedup.dedup.options import Options, SortKey, sort_keys
 from daskdedup.errors import InputError
-from daskdedup.execute.fill import fill
 from daskdedup.execute.stage import Done, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import hashes
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record
-from daskdedup.store.dataset import Dataset
+from daskdedup.store.dataset import Dataset, light_spans
 from daskdedup.store.folder import Folder
 from daskdedup.store.manifest import fingerprint
 from daskdedup.store.records import read_table
-from daskdedup.store.units import read_record
+from daskdedup.store.units import Output, read_record
 
 #: A row's roles in a search, as bits: others are compared with a key, and a query gets a score.
 KEY, QUERY = 1, 2
@@ -127,7 +127,11 @@ class _Order:
     columns: Folder | None
     first: int
 
-    def __call__(self, block: int) -> Array:
+    def store(self, order: StoredArray, span: range, output: Output) -> None:
+        for block in span:
+            output.block(order, block, self._words(block))
+
+    def _words(self, block: int) -> Array:
         rows, words = (self.first + self.distance.layout.numbers(block)).astype(np.uint64), []
         if self.columns is not None:
             from daskdedup.ingest import sort_keys
@@ -163,13 +167,10 @@ def prioritise(
     sized, words = _keys(options, columns), order_words(options, columns)
     seen = options.keep, options.seed, options.within, columns and columns.digest, first
     stage = runner.stage("priority", dataset.key, clustering.digest, seen)
-    order, folder = (
-        stage.array("order", dataset.layout, "uint64", words),
-        columns.folder if columns else None,
-    )
-    done = fill(
-        stage, order, _Order(options.keep, options.seed, clustering.distance, sized, folder, first)
-    )
+    order = stage.array("order", dataset.layout, "uint64", words)
+    folder = columns.folder if columns else None
+    task = _Order(options.keep, options.seed, clustering.distance, sized, folder, first)
+    done = stage.run([partial(task.store, order, span) for span in light_spans(dataset.layout)])
     label_words = sized[0][2] if sized and options.within is not None else 0
     key = fingerprint(dataset.key, clustering.digest, done.digest, label_words)
     return Corpus(dataset, clustering, order, label_words, key)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from daskdedup.errors import InputError
-from daskdedup.execute.fill import restate
+from daskdedup.execute.restate import restate
 from daskdedup.execute.stage import Runner
 from daskdedup.formats.naming import NoVectorsError
 from daskdedup.formats.raw import looks_raw
@@ -115,4 +115,4 @@ def _kept_rows(selected: Selected, runner: Runner) -> Dataset:
     if selected.cut is None:
         return dataset
     stage = runner.stage("reference", dataset.key, selected.cut)
-    return restate(stage, dataset, selected.states, selected.kept)
+    return restate(stage, dataset, selected.states)
