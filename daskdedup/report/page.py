@@ -5,7 +5,6 @@ import hashlib
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
 
@@ -22,29 +21,15 @@ from daskdedup.formats.tables import opening as tables
 from daskdedup.paths import Path, absolute, is_path, is_url
 from daskdedup.pipeline.run import Run, open_run
 from daskdedup.report import charts, tallies
-from daskdedup.report.items import Item, Items, find_items
+from daskdedup.report.items import find_items
 from daskdedup.report.references import reference_items
-from daskdedup.report.thresholds import KEPT_SHOWN, REMOVED_SHOWN, Pair, Stop, Sweep, sweep
+from daskdedup.report.thresholds import KEPT_SHOWN, REMOVED_SHOWN, sweep
 from daskdedup.report.views import ROOM, Viewer
 from daskdedup.results.result import Result
 from daskdedup.results.selected import select
 
 _MOST_COLUMNS = 16
 _FIXED_PAIRS = 8
-
-
-@dataclass(frozen=True)
-class _Facts:
-    """All that is read from the run. `theirs` has each reference's rows."""
-
-    run: Run
-    sweep: Sweep
-    fixed: str | None
-    groups: list[tallies.Group]
-    matches: list[list[Pair]]
-    items: Items
-    theirs: list[dict[int, Item]]
-    more: dict[str, Any]
 
 
 def write_report(
@@ -71,11 +56,8 @@ def write_report(
         raise InputError(f"{len(columns)} columns are to be shown: give {_MOST_COLUMNS} at most")
     with result.reading():
         facts = _gather(run, columns, dataset)
-    # What a text costs once escaped and marked is known only afterwards.
-    for scale in (1, 0.7, 0.4, 0.2, 0.05):
-        if len(page := _render(facts, scale)) <= ROOM:
-            break
-    with new_file(result, target, facts.items.inputs) as file:
+    page = _render(facts)
+    with new_file(result, target, facts["found"].inputs) as file:
         file.write(page)
     return target
 
@@ -90,39 +72,54 @@ def _why_fixed(result: Result) -> str | None:
     return None if dedup.eps else "The run's eps is 0"
 
 
-def _gather(run: Run, show: Sequence[str], dataset: Any) -> _Facts:
+def _thresholds(result: Result, eps: float) -> dict[str, Any]:
+    """The slider with its curve and its pairs; only pairs where the threshold is fixed."""
+    none: dict[str, Any] = {"stops": [], "own": None, "fixed": None, "pairs": []}
+    if not (result.dedup and result.dedup.arrays):
+        return none
+    swept = sweep(result)
+    own = min(swept.stops, key=lambda stop: abs(stop.eps - eps))
+    if fixed := _why_fixed(result):
+        pairs = [swept.pairs[at] for at in tallies.spread(own.cut, _FIXED_PAIRS)]
+        return none | {"fixed": fixed, "pairs": pairs}
+    curve = charts.curve(swept.stops, result.layout.rows)
+    stops = [
+        [charts.decimal(stop.eps), stop.kept, stop.cut, *point]
+        for stop, point in zip(swept.stops, curve.points, strict=True)
+    ]
+    return {"stops": stops, "own": swept.stops.index(own), "curve": curve, "pairs": swept.pairs}
+
+
+def _gather(run: Run, show: Sequence[str], dataset: Any) -> dict[str, Any]:
+    """All that the page says of the run, by the names that the template uses."""
     result, selection = run._result, select(run._result)
-    swept, fixed = Sweep([], []), None
-    if result.dedup and result.dedup.arrays:
-        swept, fixed = sweep(result), _why_fixed(result)
-    if fixed:
-        gone = swept.pairs[: _own_stop(swept, selection.eps).cut]
-        swept = Sweep([], [gone[at] for at in tallies.spread(len(gone), _FIXED_PAIRS)])
+    thresholds = _thresholds(result, selection.eps or 0)
     groups, group_count = tallies.largest_groups(selection)
     matches = tallies.reference_matches(selection)
-    rows = {row for pair in swept.pairs for row in pair[:2]} | {group.head for group in groups}
+    rows = {row for pair in thresholds["pairs"] for row in pair[:2]} | {g.head for g in groups}
     rows |= {pair.row for some in (*matches, *(g.members for g in groups)) for pair in some}
-    items = find_items(result, rows, show, dataset)
-    shown = next((list(item.cells) for item in items.by_row.values()), [])
-    theirs = [
-        reference_items(result, reference, {pair.partner for pair in pairs}, shown)
-        for reference, pairs in zip(result.manifest.references, matches, strict=True)
-    ]
+    found = find_items(result, rows, show, dataset)
+    shown = next((list(item.cells) for item in found.by_row.values()), [])
     sizes = tallies.cluster_sizes(selection)
-    more = {
+    return thresholds | {
+        "path": result.root.path,
+        "manifest": result.manifest,
+        "summary": run.summary,
         "eps": selection.eps,
         "reasons": tallies.reasons(selection),
+        "found": found,
+        "groups": groups,
         "group_count": group_count,
+        "matches": matches,
+        "theirs": [
+            reference_items(result, reference, {pair.partner for pair in pairs}, shown)
+            for reference, pairs in zip(result.manifest.references, matches, strict=True)
+        ],
         "clusters": len(sizes) and charts.cluster_bars(sizes),
         "cluster_count": len(sizes),
         "cluster_range": len(sizes) and np.percentile(sizes.sum(axis=1), [0, 50, 100]).astype(int),
         "commands": _commands(result, dataset),
     }
-    return _Facts(run, swept, fixed, groups, matches, items, theirs, more)
-
-
-def _own_stop(swept: Sweep, eps: float | None) -> Stop:
-    return min(swept.stops, key=lambda stop: abs(stop.eps - (eps or 0)))
 
 
 def _from_here(path: str) -> str:
@@ -140,16 +137,14 @@ def _commands(result: Result, dataset: Any) -> list[tuple[str, list[str]]]:
         named = [word for path in given for word in ("--dataset", _from_here(absolute(path)))]
         paths = given or [one.path for one in (record.files if record else ())]
         name = os.path.basename(paths[0]) if len(paths) == 1 else ""
-        output = "clean" + name[name.lower().rfind(text.suffix(name)) :] * bool(
-            tables.format_of(name)
-        )
-        commands.insert(0, ("The cleaned dataset", [*start, output, *(named or ["--dataset"])]))
+        suffix = name[name.lower().rfind(text.suffix(name)) :] if tables.format_of(name) else ""
+        words = [*start, f"clean{suffix}", *(named or ["--dataset"])]
+        commands.insert(0, ("The cleaned dataset", words))
     return [(title, list(map(shlex.quote, words))) for title, words in commands]
 
 
-def _render(facts: _Facts, scale: float) -> bytes:
-    result, stops, items = facts.run._result, facts.sweep.stops, facts.items.by_row
-    viewer = Viewer.of([item for some in (items, *facts.theirs) for item in some.values()], scale)
+def _render(facts: dict[str, Any]) -> bytes:
+    """The page, with texts and images as large as its room allows."""
     folder = files("daskdedup.report") / "templates"
     script, style = ((folder / name).read_text("utf-8") for name in ("page.js", "page.css"))
     environment = jinja2.Environment(
@@ -160,36 +155,18 @@ def _render(facts: _Facts, scale: float) -> bytes:
         lstrip_blocks=True,
     )
     environment.filters |= {"count": "{:,}".format, "decimal": charts.decimal, "here": _from_here}
-    curve = charts.curve(stops, facts.run.rows) if stops else None
-    points = zip(stops, curve.points if curve else (), strict=True)
-    page = environment.get_template("page.html").render(
-        **facts.more,
-        path=result.root.path,
-        manifest=result.manifest,
-        summary=facts.run.summary,
-        fixed=facts.fixed,
-        notes=facts.items.notes,
-        curve=curve,
-        size=(charts.WIDTH, charts.HEIGHT),
-        stops=[[charts.decimal(stop.eps), stop.kept, stop.cut, *point] for stop, point in points],
-        own=stops.index(_own_stop(facts.sweep, facts.more["eps"])) if stops else None,
-        shown=(REMOVED_SHOWN, KEPT_SHOWN),
-        pictures=bool(viewer.thumbnails),
-        pairs=[(p.score, *viewer.pair(items[p.partner], items[p.row])) for p in facts.sweep.pairs],
-        groups=[
-            (
-                group.size,
-                viewer.pair(items[group.head], items[group.head])[0],
-                [(p.score, viewer.pair(items[group.head], items[p.row])[1]) for p in group.members],
-            )
-            for group in facts.groups
-        ],
-        matches=[
-            [(p.score, *viewer.pair(items[p.row], theirs[p.partner])[::-1]) for p in pairs]
-            for pairs, theirs in zip(facts.matches, facts.theirs, strict=True)
-        ],
-        style=Markup(style),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
-    return page.encode(errors="backslashreplace")
+    environment.globals |= {
+        "size": (charts.WIDTH, charts.HEIGHT),
+        "shown": (REMOVED_SHOWN, KEPT_SHOWN),
+        "style": Markup(style),
+        "script": Markup(script),
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    }
+    template = environment.get_template("page.html")
+    items = [item for some in (facts["found"].by_row, *facts["theirs"]) for item in some.values()]
+    # What a text costs once escaped and marked is known only afterwards.
+    for scale in (1, 0.7, 0.4, 0.2, 0.05):
+        html = template.render(facts, viewer=Viewer.of(items, scale))
+        if len(page := html.encode(errors="backslashreplace")) <= ROOM:
+            break
+    return page

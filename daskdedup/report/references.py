@@ -20,12 +20,9 @@ def reference_items(
 ) -> dict[int, Item]:
     """A reference's rows, with those `columns`. A row out of reach has only its number."""
     found: dict[int, Item] = {}
-    with contextlib.suppress(DaskdedupError, OSError):
-        found = (
-            _found(result, reference.paths, sorted(rows), columns)
-            if rows and reference.paths
-            else {}
-        )
+    if rows and reference.paths:
+        with contextlib.suppress(DaskdedupError, OSError):
+            found = _found(result, reference.paths, sorted(rows), columns)
     return {row: found.get(row, Item(row)) for row in rows}
 
 
