@@ -27,7 +27,7 @@ cluster_options = together(
 
 
 def take_cluster(flags: dict[str, Any], out: str, dry_run: bool) -> WhereKeywords | None:
-    """Remove these flags from `flags`, as keywords for `Pipeline.run` and `Pipeline.plan`.
+    """Take the cluster's flags out of `flags`, as keywords for `Pipeline.run` and `Pipeline.plan`.
 
     None means that the command has been handed on to run elsewhere.
     """

@@ -1,4 +1,4 @@
-"""`daskdedup dedup`."""
+"""`daskdedup dedup`: find the duplicates in an input."""
 
 import json
 from dataclasses import fields
@@ -59,13 +59,7 @@ _FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
 @cluster_options
 @click.option("--dry-run", is_flag=True, help="Print the plan, and stop.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
-def dedup(
-    inputs: tuple[str, ...],
-    out: str,
-    dry_run: bool,
-    as_json: bool,
-    **flags: Any,
-) -> None:
+def dedup(inputs: tuple[str, ...], out: str, dry_run: bool, as_json: bool, **flags: Any) -> None:
     """Find the duplicates in INPUT: files, folders or globs of embeddings, texts or images.
 
     Embeddings are .npy, Parquet, Zarr, JSON Lines, CSV and more. Texts and images are embedded

@@ -1,4 +1,4 @@
-"""`daskdedup embed`."""
+"""`daskdedup embed`: turn texts or images into a store of vectors."""
 
 import json
 from typing import Any

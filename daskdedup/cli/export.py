@@ -1,4 +1,4 @@
-"""`daskdedup export`."""
+"""`daskdedup export`: write a run's decisions or its records."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from daskdedup.errors import InputError
 
 
 class _Output(click.Argument):
-    """Where it is missing, --dataset may have taken it for a source."""
+    """The OUTPUT argument. Where it is missing, --dataset may have taken it for a source."""
 
     def process_value(self, ctx: click.Context, value: Any) -> Any:
         try:

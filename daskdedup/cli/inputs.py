@@ -50,7 +50,7 @@ def raw_input(inputs: tuple[str, ...], **flags: Any) -> "Pipeline":
 
 
 def take_input(flags: dict[str, Any], inputs: tuple[str, ...]) -> "Pipeline":
-    """Remove these flags from `flags`, and start a pipeline with them."""
+    """Start a pipeline with the input's flags, which are taken out of `flags`."""
     from daskdedup.formats.raw import looks_raw
     from daskdedup.paths import absolute
     from daskdedup.pipeline.start import read

@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""Declaring flags once for several commands."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar

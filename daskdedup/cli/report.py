@@ -1,4 +1,4 @@
-"""`daskdedup report`."""
+"""`daskdedup report`: write the page that shows what a run removed."""
 
 import click
 

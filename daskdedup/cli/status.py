@@ -1,4 +1,4 @@
-"""`daskdedup status`."""
+"""`daskdedup status`: show how far a run has come."""
 
 import json
 

@@ -23,7 +23,10 @@ class Curve:
 
 @dataclass(frozen=True)
 class Bars:
-    """Each bar has its left edge, the heights of its kept and removed parts, and its title."""
+    """The chart of cluster sizes.
+
+    Each bar has its left edge, the heights of its kept and removed parts, and its title.
+    """
 
     bars: list[tuple[float, float, float, str]]
     width: float

@@ -135,7 +135,7 @@ def _places_by_id(items: list[Item], paths: Sequence[str], column: str) -> list[
 
 
 def _with_images(result: Result, items: list[Item], record: Records | None) -> list[Item]:
-    """Ids that are paths of images: from the image folder, beside the input, or from here."""
+    """Find the images that ids name: in the image folder, beside the input, or from here."""
     inputs = [os.path.dirname(path) for path in result.manifest.inputs[:1]]
     roots = [record.root] if record and record.root else [*inputs, os.getcwd()]
 

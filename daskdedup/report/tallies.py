@@ -20,7 +20,7 @@ _Entry = TypeVar("_Entry")
 
 @dataclass(frozen=True)
 class Group:
-    """The kept row `head` stands for `size` rows. `members` are some, closest first."""
+    """A kept row, its `head`, that stands for `size` rows. `members` are some, closest first."""
 
     head: int
     size: int

@@ -23,7 +23,7 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Stop:
-    """At `eps`, the first `cut` of the sweep's pairs are removed."""
+    """A place of the slider. At `eps`, the first `cut` of the sweep's pairs are removed."""
 
     eps: float
     kept: int
@@ -51,7 +51,7 @@ def round_steps(top: float, most: int) -> list[float]:
 
 
 def sweep(result: Result) -> Sweep:
-    """One pass over the last deduplication's scores. Counts are exact."""
+    """Find the slider's stops in one pass over the last dedup's scores. Counts are exact."""
     dedup = result.manifest.dedups[-1]
     values = sorted({*round_steps(dedup.eps, _MOST_STOPS), dedup.eps})
     # Negated, so that the highest score sorts first.

@@ -17,7 +17,7 @@ _IMAGE_BYTES = 6000
 
 @dataclass(frozen=True)
 class View:
-    """One row. `same` says that its texts are those of the row that it is compared with."""
+    """A row as it is shown. `same` says that its texts equal those of the row beside it."""
 
     row: int
     id: str | None
@@ -28,7 +28,7 @@ class View:
 
 @dataclass(frozen=True)
 class Viewer:
-    """`scale`, up to 1, is the share of the usual room that each text and image gets."""
+    """Makes the views of rows. Each text and image gets the share `scale` of its usual room."""
 
     thumbnails: Mapping[str, str | None]
     scale: float
