@@ -1,15 +1,15 @@
 """This machine's GPUs: whether to use them, and a cluster with one worker for each."""
 
-import contextlib
 import importlib.util
 import logging
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from functools import partial
 
 from distributed import Client
 
 from daskdedup.errors import InputError
-from daskdedup.execute.clusters import dashboard
-from daskdedup.execute.clusters.local import deaf_to_interrupts, local_setting
+from daskdedup.execute.clusters.dashboard import LOOPBACK, PRIVATE_ADDRESS
+from daskdedup.execute.clusters.local import started
 from daskdedup.execute.resources import Resources
 from daskdedup.extras import how_to_install
 from daskdedup.kernels.backend import backend
@@ -44,30 +44,24 @@ def gpus_to_use(device: str, workers: int | None) -> tuple[int, str]:
     return workers or usable, ""
 
 
-@contextlib.contextmanager
-def cuda_client(resources: Resources, profile: bool = False) -> Iterator[tuple[Client, str]]:
+def cuda_client(resources: Resources, profile: bool) -> AbstractContextManager[tuple[Client, str]]:
     """Start one worker on each of the first visible GPUs; give the client and the dashboard."""
     try:
         dask_cuda = importlib.import_module("dask_cuda")
     except ImportError as error:
         raise InputError(f"dask-cuda does not import ({error}): {how_to_install('cuda')}") from None
-
-    with local_setting(True, profile) as scratch, contextlib.ExitStack() as stack:
-        with deaf_to_interrupts():
-            cluster = dask_cuda.LocalCUDACluster(
-                n_workers=resources.workers,
-                threads_per_worker=resources.threads,
-                memory_limit=resources.memory,
-                # Units hand back nothing worth spilling, from the device or from memory.
-                data={},
-                device_memory_limit=None,
-                local_directory=scratch,
-                host=dashboard.LOOPBACK,
-                security=True,
-                dashboard_address=dashboard.PRIVATE_ADDRESS,
-                worker_dashboard_address=dashboard.PRIVATE_ADDRESS,
-                silence_logs=logging.CRITICAL,
-            )
-            stack.enter_context(cluster)
-        client = stack.enter_context(contextlib.closing(Client(cluster, set_as_default=False)))
-        yield client, dashboard.link(cluster.scheduler)
+    make = partial(
+        dask_cuda.LocalCUDACluster,
+        n_workers=resources.workers,
+        threads_per_worker=resources.threads,
+        memory_limit=resources.memory,
+        # Units hand back nothing worth spilling, from the device or from memory.
+        data={},
+        device_memory_limit=None,
+        host=LOOPBACK,
+        security=True,
+        dashboard_address=PRIVATE_ADDRESS,
+        worker_dashboard_address=PRIVATE_ADDRESS,
+        silence_logs=logging.CRITICAL,
+    )
+    return started(make, processes=True, profile=profile)

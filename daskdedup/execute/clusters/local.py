@@ -8,7 +8,8 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from multiprocessing import resource_tracker
 from typing import Any
 
@@ -86,7 +87,7 @@ def _interrupt_postponed() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def deaf_to_interrupts() -> Iterator[None]:
+def _deaf_to_interrupts() -> Iterator[None]:
     """Keep Ctrl-C from the workers of a cluster that is made in the block; the driver stops them.
 
     A terminal signals its whole process group. The cluster's threads inherit this thread's signal
@@ -106,17 +107,27 @@ def deaf_to_interrupts() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def local_setting(processes: bool, profile: bool) -> Iterator[str]:
-    """Ready this process to start workers; give a scratch folder for them."""
+def started(
+    make: Callable[..., SpecCluster], processes: bool, profile: bool
+) -> Iterator[tuple[Client, str]]:
+    """Run a cluster on this machine; give its client and its dashboard's address.
+
+    `make` starts the cluster, given its workers' scratch folder as `local_directory`.
+    """
     with contextlib.ExitStack() as stack:
+        enter = stack.enter_context
         # A nanny restarts its worker. Dask would close it for good if that worker were away, even
         # for another restart, 15 seconds after a death.
         patience = {"distributed.deploy.lost-worker-timeout": "3650d"}
-        stack.enter_context(dask.config.set(worker_config(profile) | patience))
+        enter(dask.config.set(worker_config(profile) | patience))
         if processes:
-            stack.enter_context(_children_skip_main())
-            stack.enter_context(_environment_restored())
-        yield stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            enter(_children_skip_main())
+            enter(_environment_restored())
+        scratch = enter(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+        with _deaf_to_interrupts() if processes else contextlib.nullcontext():
+            cluster = enter(make(local_directory=scratch))
+        client = enter(contextlib.closing(Client(cluster, set_as_default=False)))
+        yield client, link(cluster.scheduler)
 
 
 def require_workers(client: Client) -> None:
@@ -127,11 +138,14 @@ def require_workers(client: Client) -> None:
         raise DaskdedupError("the local workers could not be restarted: run again to go on")
 
 
-@contextlib.contextmanager
 def local_client(
     resources: Resources, processes: bool, profile: bool = False
-) -> Iterator[tuple[Client, str]]:
-    """Start a cluster; give its client and its dashboard's address."""
+) -> contextlib.AbstractContextManager[tuple[Client, str]]:
+    """Start workers as processes, or else as threads of this one."""
+    return started(partial(_cluster, resources, processes), processes, profile)
+
+
+def _cluster(resources: Resources, processes: bool, local_directory: str) -> SpecCluster:
     network: dict[str, Any] = {"protocol": "inproc://"}
     if processes:
         # Other users of this machine reach loopback too, and a scheduler runs what it is sent.
@@ -139,27 +153,20 @@ def local_client(
     # In-process addresses hold a host only as a label, for which Dask would look up a route, and
     # warn on a machine with no network. No public setting gives the label.
     inproc.global_manager._ip = inproc.global_manager._ip or LOOPBACK
-    pages = {"dashboard": False, "dashboard_address": PRIVATE_ADDRESS}
-    with contextlib.ExitStack() as stack:
-        enter = stack.enter_context
-        worker = {
-            **network,
-            **pages,
-            "nthreads": resources.threads,
-            "memory_limit": resources.memory if processes else 0,
-            "local_directory": enter(local_setting(processes, profile)),
-            "silence_logs": logging.CRITICAL,
-        }
-        specification = {"cls": Nanny if processes else Worker, "options": worker}
-        with deaf_to_interrupts() if processes else contextlib.nullcontext():
-            cluster = SpecCluster(
-                scheduler={"cls": Scheduler, "options": {**network, **pages, "port": 0}},
-                workers=dict.fromkeys(range(resources.workers), specification),
-                security=network.get("security"),
-                silence_logs=logging.CRITICAL,
-            )
-            scheduler = enter(cluster).scheduler
-        scheduler.http_application.add_application(OnDemand(scheduler))
-        client = Client(cluster, set_as_default=False)
-        stack.callback(client.close)
-        yield client, link(scheduler)
+    shared = {**network, "dashboard": False, "dashboard_address": PRIVATE_ADDRESS}
+    worker = {
+        "nthreads": resources.threads,
+        "memory_limit": resources.memory if processes else 0,
+        "local_directory": local_directory,
+        "silence_logs": logging.CRITICAL,
+    }
+    specification = {"cls": Nanny if processes else Worker, "options": shared | worker}
+    cluster = SpecCluster(
+        scheduler={"cls": Scheduler, "options": {**shared, "port": 0}},
+        workers=dict.fromkeys(range(resources.workers), specification),
+        security=network.get("security"),
+        silence_logs=logging.CRITICAL,
+    )
+    assert cluster.scheduler is not None
+    cluster.scheduler.http_application.add_application(OnDemand(cluster.scheduler))
+    return cluster

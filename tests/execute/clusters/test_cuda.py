@@ -1,12 +1,16 @@
 import os
+import sys
+from types import SimpleNamespace
 
 import pytest
+from distributed import LocalCluster
 
 import daskdedup
 from daskdedup import InputError
 from daskdedup.execute.clusters import cuda
 from daskdedup.execute.clusters.choice import Where, choose
 from daskdedup.execute.progress import Progress
+from daskdedup.execute.resources import Resources
 from daskdedup.kernels.backend import gpu_count
 from daskdedup.store.folder import Folder
 from tests.cases import assert_same, decisions
@@ -34,6 +38,19 @@ def test_several_gpus_without_dask_cuda_name_the_extra(tune):
     tune(cluster_gpu_count=lambda: 4, has_dask_cuda=lambda: False)
     with pytest.raises(InputError, match="cuda12"):
         cuda.gpus_to_use("cuda", 2)
+
+
+def test_a_stand_in_for_dask_cuda_starts_behind_tls_and_leaves_no_scratch(monkeypatch):
+    def cluster(device_memory_limit, **options):
+        return LocalCluster(**options)
+
+    monkeypatch.setitem(sys.modules, "dask_cuda", SimpleNamespace(LocalCUDACluster=cluster))
+    with cuda.cuda_client(Resources(1, 2, 10**9), profile=False) as (client, dashboard):
+        ((address, worker),) = client.scheduler_info()["workers"].items()
+        assert address.startswith("tls://127.0.0.1:")
+        assert dashboard.startswith("http://127.0.0.1:")
+        assert (worker["nthreads"], worker["memory_limit"]) == (2, 10**9)
+    assert not os.path.exists(os.path.dirname(worker["local_directory"]))
 
 
 @pytest.mark.gpu
