@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -51,37 +52,30 @@ def weight_table(
         raise InputError(f"client is {client!r:.80}: give a dask.distributed Client")
     target = Path(path).resolve()
     existing = _existing(target)
-    units, unit_rows = _units(weights), UNIT_BLOCKS * BLOCK
-    scheduler = client or _current_scheduler()
+    units, scheduler = _units(weights), client or _current_scheduler()
 
-    def each(function: Callable[..., Any], arguments: Sequence[tuple[Any, ...]]) -> Any:
-        tasks = [
-            delayed(function, pure=False)(unit, number * unit_rows, *own)
-            for number, (unit, own) in enumerate(zip(units, arguments, strict=True))
-        ]
-        return compute(*tasks, scheduler=scheduler)
+    def each(function: Callable[..., Any], *by_unit: Iterable[Any], **shared: Any) -> Any:
+        task = partial(delayed(function, pure=False), **shared)
+        starts = itertools.count(0, UNIT_BLOCKS * BLOCK)
+        return compute(*map(task, units, starts, *by_unit), scheduler=scheduler)
 
-    surveys = each(_survey, [()] * len(units))
+    surveys = each(_survey)
     survey = combine([block for unit in surveys for block in unit])
     if existing is not None:
         return _matching(existing, survey, target)
 
-    totals = each(_totals, [(survey.exponent,)] * len(units))
-    befores = list(itertools.accumulate(itertools.chain(*totals), initial=0.0))
+    totals = each(_totals, exponent=survey.exponent)
+    befores = list(itertools.accumulate(itertools.chain(*totals), initial=0.0))[::UNIT_BLOCKS]
     with (
         tidy_parents(str(target)),
         building(target, already_built=lambda: _existing(target) is not None) as path,
     ):
-        partial = Path(path)
+        new = Path(path)
         with writing(str(target)):
-            partial.mkdir(parents=True)
-        tables.allocate_weight_table(partial, survey.rows)
-        plans = [
-            (partial, survey.exponent, befores[number * UNIT_BLOCKS], _digests(seen))
-            for number, seen in enumerate(surveys)
-        ]
-        each(_write, plans)
-        tables.seal_weight_table(partial, survey)
+            new.mkdir(parents=True)
+        tables.allocate_weight_table(new, survey.rows)
+        each(_write, befores, map(_digests, surveys), folder=new, exponent=survey.exponent)
+        tables.seal_weight_table(new, survey)
     return _matching(tables.open_weight_table(target), survey, target)
 
 
@@ -162,7 +156,7 @@ def _totals(unit: Any, start: int, exponent: int) -> list[float]:
     return [float(running_sum(block, exponent)[-1]) for block in _blocks(unit, start)]
 
 
-def _write(unit: Any, start: int, folder: Path, exponent: int, before: float, seen: str) -> None:
+def _write(unit: Any, start: int, before: float, seen: str, folder: Path, exponent: int) -> None:
     if _digests(_survey(unit, start)) != seen:
         raise InputError(
             f"weights from row {start:,} on changed while the table was built: "

@@ -151,14 +151,11 @@ class NeighborBatchSampler(StreamSampler):
 
     def set_vectors(self, vectors: Any) -> None:
         """Plan later passes from these vectors, the same on every rank. Stored plans still hold."""
-        self._source = replace(self._source, vectors=self._checked(vectors), latest={})
-        self._refreshed = True
-
-    def _checked(self, vectors: Any) -> NDArray[Any]:
         held, rows = as_vectors(vectors), self._source.options.rows
         if len(held) != rows:
             raise InputError(f"{len(held):,} vectors for {rows:,} rows: give one for each row")
-        return held
+        self._source = replace(self._source, vectors=held, latest={})
+        self._refreshed = True
 
     def _adopt(self, epoch: int, plan: Indices) -> None:
         """Take a plan made elsewhere. The old vectors go, or ranks could plan from stale ones."""

@@ -26,7 +26,7 @@ class PlanOptions:
     candidates: int
     mode: str
     seed: int
-    duplicates: str | None
+    duplicates: str | None = None
 
     @property
     def batches(self) -> int:
@@ -34,9 +34,7 @@ class PlanOptions:
         return full + (rest > 0 and self.mode == "cover")
 
 
-def plan_options(
-    rows: Any, batch_size: Any, candidates: Any, mode: Any, seed: Any, duplicates: str | None = None
-) -> PlanOptions:
+def plan_options(rows: Any, batch_size: Any, candidates: Any, mode: Any, seed: Any) -> PlanOptions:
     """Check the user's options for a plan, and fill in the defaults."""
     rows, batch_size = whole("the number of rows", rows, 1), whole("batch_size", batch_size, 1)
     candidates = whole("candidates", 2 * batch_size if candidates is None else candidates, 1)
@@ -49,7 +47,7 @@ def plan_options(
         raise InputError(
             f'{rows} rows give no batch of {batch_size}: lower batch_size, or use mode="cover"'
         )
-    return PlanOptions(rows, batch_size, candidates, mode, seed_number(seed), duplicates)
+    return PlanOptions(rows, batch_size, candidates, mode, seed_number(seed))
 
 
 def as_vectors(given: Any) -> NDArray[Any]:
