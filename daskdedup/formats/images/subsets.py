@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from daskdedup.errors import InputError
 from daskdedup.formats import text
 from daskdedup.formats.images.listing import Listing
+from daskdedup.kernels.ids import positions
 from daskdedup.paths import absolute
 
 _SHOWN = 10
@@ -60,8 +61,7 @@ def _as_id(name: str) -> str:
 
 
 def _positions(names: Sequence[str], ids: pa.Array) -> NDArray[np.int64]:
-    found = pc.index_in(pa.array(names, pa.large_string()), value_set=ids)
-    return np.array(found.fill_null(-1), np.int64)
+    return positions(pa.array(names, pa.large_string()), ids)
 
 
 def _tidy(name: str, root: str) -> str:
