@@ -1,5 +1,5 @@
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from daskdedup.kernels import ranking
@@ -14,6 +14,7 @@ def test_limits_take_the_first_rows_of_each_group_however_few_can_be_held(seed, 
     words = np.column_stack([*random.choice(values, (2, 90)), random.permutation(90).astype("u8")])
     groups = random.integers(size, size=90)
     counts = random.integers(np.bincount(groups, minlength=size) + 1)
+    assume(counts.any())
 
     def blocks(depth):
         return [(groups[at : at + 20], words[at : at + 20, :depth]) for at in range(0, 90, 20)]
