@@ -1,5 +1,8 @@
 """Exact (Clopper-Pearson) 95% intervals for a share."""
 
+import bisect
+from functools import partial
+
 import numpy as np
 
 _TAIL = 0.025
@@ -33,11 +36,5 @@ def interval(found: int, trials: int) -> tuple[float, float]:
 
 def most_misses(trials: int, share: float) -> int:
     """The most misses with which the interval's lower end reaches `share`; -1 if none does."""
-    low, high = -1, trials
-    while high - low > 1:
-        misses = (low + high) // 2
-        if _chance_of_at_most(misses, trials, 1 - share) <= _TAIL:
-            low = misses
-        else:
-            high = misses
-    return low
+    chance = partial(_chance_of_at_most, trials=trials, rate=1 - share)
+    return bisect.bisect_right(range(trials), _TAIL, key=chance) - 1

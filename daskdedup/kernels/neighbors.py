@@ -16,11 +16,6 @@ from daskdedup.kernels.simd import PANEL, ROWS, at_least, lowest_bit, tile
 _SLICE_BYTES = 1 << 19
 
 
-def slice_rows(width: int) -> int:
-    """How many rows of float32 to hold at a time."""
-    return PANEL * max(1, _SLICE_BYTES // (4 * width * PANEL))
-
-
 def cosines(vectors: Array, rows: Array, means: Array) -> Array:
     """The unit rows of `vectors[rows]` times `means`: float32, (rows, means)."""
     out = np.empty((len(rows), len(means)), np.float32)
@@ -75,7 +70,8 @@ def top_k(
     it. Unless `sets` is empty it labels each row, and a list has only the best row of a set. A
     list that cannot be filled ends in -1.
     """
-    units, step = unit_rows(vectors, queries), slice_rows(vectors.shape[1])
+    units = unit_rows(vectors, queries)
+    step = PANEL * max(1, _SLICE_BYTES // (4 * vectors.shape[1] * PANEL))
     found = np.full((len(queries), k), -1, np.int64)
     scores = np.full((len(queries), k), -np.inf, np.float32)
     scratch = np.empty(ROWS, np.int64), np.empty(ROWS, np.float32), aligned(ROWS, PANEL)

@@ -214,10 +214,8 @@ def largest(builder: Any, values: Any, panels: Any) -> Any:
             offset = builder.add(builder.mul(loop.index, _I64(PANEL)), _I64(v * _LANES))
             value = _load(builder, values, _F32, offset, _LANES)
             builder.store(_larger(builder, builder.load(top), value), top)
-    result = builder.load(tops[0])
-    for top in tops[1:]:
-        result = _larger(builder, result, builder.load(top))
-    return _fold(builder, result, lambda low, high: _larger(builder, low, high))
+    larger = functools.partial(_larger, builder)
+    return _fold(builder, functools.reduce(larger, map(builder.load, tops)), larger)
 
 
 def _doubles(builder: Any, address: Any, kind: int, offset: Any, lanes: int) -> Any:

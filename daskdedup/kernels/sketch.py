@@ -47,10 +47,10 @@ class Sketched:
     def __len__(self) -> int:
         return len(self.index)
 
-    def part(self, start: int, stop: int) -> "Sketched":
-        """Some of the rows, with no copy."""
+    def take(self, which: Array | slice) -> "Sketched":
+        """Some of the rows. A slice of them is not copied."""
         names = "index", "norms", "coordinates", "codes"
-        return replace(self, **{name: getattr(self, name)[start:stop] for name in names})
+        return replace(self, **{name: getattr(self, name)[which] for name in names})
 
     @property
     def allowance(self) -> float:

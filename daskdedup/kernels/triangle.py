@@ -293,12 +293,8 @@ def _centred(side: _Side, item: int, scratch: _Scratch, r: int) -> float:
 @compiled
 def _pack_keys(keys: _Side, ranks: Array, scratch: _Scratch) -> None:
     """Pack keys at full width, centred on one that lies among many others."""
-    wide, centre, panels, row = (
-        scratch.wide,
-        scratch.centre,
-        scratch.full_keys,
-        scratch.full_queries,
-    )
+    wide, centre = scratch.wide, scratch.centre
+    panels, row = scratch.full_keys, scratch.full_queries
     width, count = len(wide), len(ranks)
     while ranks[count - 1] < 0:
         count -= 1

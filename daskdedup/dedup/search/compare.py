@@ -187,7 +187,7 @@ def _matches(task: Search, packing: Folder, feed: Feed) -> Iterator[Record]:
     # In batches, whose lists of visits reuse one another's memory. There is always a first.
     count = len(rows) if plain and feed.cut == 0 else 0
     for start in range(0, max(count, 1), _OWN_BATCH):
-        yield resident.compare(rows.part(start, min(start + _OWN_BATCH, count)), own)
+        yield resident.compare(rows.take(slice(start, min(start + _OWN_BATCH, count))), own)
     held = own["row"][index]
     for record in given.passing if probing or feed.bucket.parts > 1 or not plain else ():
         home = inside[record["cluster"]]

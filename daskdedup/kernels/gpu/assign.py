@@ -1,8 +1,6 @@
 """Nearest centroids with a device: it nominates, and the CPU's float64 cosine decides."""
 
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -34,15 +32,8 @@ def _assign(
     count, k = len(rows), len(centroids)
     labels, cosines = np.zeros(count, np.int32), np.full(count, -np.inf)
     means = Side(centroids.vectors, np.arange(k), centroids.norms)
-    sweep = Sweep(
-        engine.device,
-        engine.scorer,
-        "float16",
-        stay.room,
-        lambda slots: means.take(slots[slots < k]),
-        Side(rows.vectors, rows.index, rows.norms),
-        cosines.take,
-    )
+    side = Side(rows.vectors, rows.index, rows.norms)
+    sweep = Sweep(engine.device, engine.scorer, "float16", stay.room, means.at, side, cosines.take)
     every = np.arange(count), np.zeros(count, np.int64), np.full(count, k)
     stored = raw(rows.vectors), rows.vectors.itemsize, rows.index
     exact = raw(centroids.vectors), centroids.vectors.itemsize, centroids.norms
@@ -53,15 +44,8 @@ def _assign(
         _compare(stored, exact, asked, peaks.slots, (labels, cosines))
     distances = np.maximum(1 - cosines, 0)
     if crowded.any():
-        labels[crowded], distances[crowded] = on_cpu.assign(_some(rows, crowded), centroids)
+        labels[crowded], distances[crowded] = on_cpu.assign(rows.take(crowded), centroids)
     return labels, distances
-
-
-def _some(rows: Sketched, which: Array) -> Sketched:
-    """Take some of the rows. Every array but `vectors` has an entry for each row."""
-    arrays = {name: value for name, value in vars(rows).items() if isinstance(value, np.ndarray)}
-    taken: dict[str, Any] = {name: arrays[name][which] for name in arrays.keys() - {"vectors"}}
-    return replace(rows, **taken)
 
 
 @compiled

@@ -28,6 +28,10 @@ class Side(NamedTuple):
     def take(self, items: Array) -> "Side":
         return Side(self.vectors, self.rows[items], np.asarray(self.norms[items]))
 
+    def at(self, slots: Array) -> "Side":
+        """The items in those slots, where item `i` has slot `i`. Later slots are left out."""
+        return self.take(slots[slots < len(self.rows)])
+
 
 def allowance(width: int, kind: str) -> float:
     """A bound on the distance between a product of two `unit_rows` and the CPU's float64 cosine.

@@ -71,15 +71,8 @@ def _check_rounding(engine: Engine, rows: Array, kind: str) -> None:
 def _triangle(engine: Engine, rows: Array, kind: str, floor: float) -> tuple[Sweep, Pairs, Array]:
     """Each row against those before it, on one page."""
     count, side = len(rows), Side(rows, np.arange(len(rows)), norms(rows))
-    sweep = Sweep(
-        engine.device,
-        engine.scorer,
-        kind,
-        engine.room(),
-        lambda slots: side.take(slots[slots < count]),
-        side,
-        lambda queries: np.full(len(queries), floor),
-    )
+    floors = np.full(count, floor)
+    sweep = Sweep(engine.device, engine.scorer, kind, engine.room(), side.at, side, floors.take)
     later = np.arange(1, count)
     pairs = Pairs(later, np.zeros_like(later), later, np.array([0, count - 1]))
     return sweep, pairs, np.arange(-(-count // SEGMENT))
