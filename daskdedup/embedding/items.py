@@ -16,12 +16,13 @@ from daskdedup.errors import InputError
 from daskdedup.formats import files, naming
 from daskdedup.formats.arrays.parts import ArrayTable
 from daskdedup.formats.files import Found
-from daskdedup.formats.images import listing as images
+from daskdedup.formats.images.decoding import decode, visible
+from daskdedup.formats.images.listing import Listing, list_images
 from daskdedup.formats.parts import Chain, Columns, Part, TablePart
 from daskdedup.formats.records import Records
+from daskdedup.formats.table_files import open_tables
 from daskdedup.formats.tables import arrow
-from daskdedup.formats.tables import opening as tables
-from daskdedup.formats.tables.textual import as_text
+from daskdedup.formats.text.scanning import as_text
 from daskdedup.ingest.source import Source
 
 #: An image's columns: its path from the root, its class's name and that class's number.
@@ -75,7 +76,7 @@ class _Texts:
 
 def open_texts(paths: Sequence[str], text: Sequence[str]) -> Source:
     """Tables or plain lines. With no `text`, their one clear column of text is embedded."""
-    found, table = tables.open_tables(paths)
+    found, table = open_tables(paths)
     parts = table.chain.parts
     names = tuple(text) or ((_text_column(parts[0]),) if parts else ())
     chain: Chain[ItemPart] = Chain(tuple(_texts(part, names) for part in parts))
@@ -116,7 +117,7 @@ def _texts(part: TablePart, wanted: Sequence[str]) -> _Texts:
 
 @dataclass(frozen=True)
 class _Images:
-    listing: images.Listing
+    listing: Listing
     cuts: None = None
 
     @property
@@ -144,7 +145,7 @@ class _Images:
     def items(self, start: int, stop: int) -> Iterator[Sequence[Any] | Unreadable]:
         for row in range(start, stop):
             try:
-                yield [images.decode(self.listing.path(row), images.visible)]
+                yield [decode(self.listing.path(row), visible)]
             except InputError as error:
                 yield Unreadable(_spelled(str(error)))
 
@@ -176,7 +177,7 @@ def _labels(targets: Any, classes: Sequence[str]) -> dict[str, pa.Array]:
 def open_images(root: str) -> Source:
     """An image folder, in `ImageFolder`'s order."""
     stamp = files.digest(Found(root))
-    listing = images.list_images(root, allow_empty=True)
+    listing = list_images(root, allow_empty=True)
     parts = tuple(
         _Images(listing.take(np.arange(start, min(start + _PART_IMAGES, len(listing)))))
         for start in range(0, len(listing), _PART_IMAGES)

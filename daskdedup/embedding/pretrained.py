@@ -11,7 +11,7 @@ import transformers
 
 from daskdedup.embedding.encoder import Encoder, first_field
 from daskdedup.errors import InputError
-from daskdedup.formats.images.listing import visible
+from daskdedup.formats.images.decoding import visible
 
 # A text's head of this many characters a token is tried before the whole is tokenised.
 _HEAD_CHARACTERS = 10

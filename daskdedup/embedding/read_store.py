@@ -11,7 +11,7 @@ from daskdedup.formats import files
 from daskdedup.formats.files import Found
 from daskdedup.formats.parts import Chain, Columns, LazyColumns
 from daskdedup.formats.records import Records, Stamped
-from daskdedup.formats.tables import opening as tables
+from daskdedup.formats.table_files import open_tables
 from daskdedup.ingest.source import Source
 from daskdedup.store.folder import Folder
 
@@ -59,7 +59,7 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
             [file.path for file in records.files],
             msgspec.to_builtins(records.files),
         )
-        table = LazyColumns(lambda: tables.open_tables(paths)[1].chain, files_then)
+        table = LazyColumns(lambda: open_tables(paths)[1].chain, files_then)
     return Source(
         Chain(tuple(store for store in stores if store.rows)),
         identity,

@@ -11,7 +11,7 @@ import pyarrow as pa
 from daskdedup.execute.stage import Facts, Runner, Work
 from daskdedup.execute.tasks import Unit, run_units
 from daskdedup.formats import files
-from daskdedup.formats.tables.copy_text import Picks
+from daskdedup.formats.tables.picks import Picks
 from daskdedup.store.folder import Folder
 from daskdedup.store.layout import Layout
 from daskdedup.store.manifest import STAGES

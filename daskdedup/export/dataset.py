@@ -28,7 +28,7 @@ from daskdedup.export.targets import require_harmless, require_unsought
 from daskdedup.export.tars import export_tars
 from daskdedup.export.writers import writer_for
 from daskdedup.formats.images.listing import Listing
-from daskdedup.formats.tables import opening as tables
+from daskdedup.formats.registry import format_of
 from daskdedup.formats.tars import webdataset
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
@@ -144,13 +144,13 @@ def _is_one_file(target: str, originals: Originals) -> bool:
     """Whether the target is a file, as its suffix says, and not a folder."""
     if originals.kind == "images" and not Folder(target).local:
         raise InputError(f"{target}: images are exported as links, which need a mounted disk")
-    wanted = tables.format_of(target)
+    wanted = format_of(target)
     if not wanted and not target.lower().endswith((*webdataset.SUFFIXES, ".npy")):
         return False
     if originals.kind != "table":
         raise InputError(f"{target} names a file, and {originals.kind} need a folder: give one")
     for path in originals.paths:
-        if tables.format_of(path) != wanted:
+        if format_of(path) != wanted:
             raise InputError(
                 f"{target} is of another format than {path}, whose records are copied as they "
                 "are: give the same suffix, or a folder"

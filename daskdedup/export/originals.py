@@ -11,9 +11,10 @@ import pyarrow as pa
 from daskdedup.errors import InputError
 from daskdedup.formats import files
 from daskdedup.formats.files import Found
+from daskdedup.formats.folders import data_files
 from daskdedup.formats.images.listing import Listing, list_images
 from daskdedup.formats.records import Records
-from daskdedup.formats.tables import opening as tables
+from daskdedup.formats.registry import format_of
 from daskdedup.formats.tars import webdataset
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import absolute, is_path, real
@@ -53,7 +54,7 @@ def _stamps(paths: Sequence[str]) -> tuple[str, ...]:
 def recorded(result: Result) -> Records | None:
     """Where the run's own records are: those that it embedded, or else the tables that it read."""
     source = result.manifest.source
-    found = [one for one in source.files if tables.format_of(one.path)]
+    found = [one for one in source.files if format_of(one.path)]
     return source.records or (Records("table", found, None, []) if found else None)
 
 
@@ -132,8 +133,8 @@ def _found(paths: Sequence[str]) -> Originals:
         # Images next: their folder may hold a table of labels.
         with contextlib.suppress(InputError):
             return _images(paths[0])
-    found = [one.path for path in paths for one in tables.data_files(path, tables.SUFFIXES)]
-    if other := next((path for path in found if not tables.format_of(path)), None):
+    found = [one.path for path in paths for one in data_files(path)]
+    if other := next((path for path in found if not format_of(path)), None):
         raise InputError(
             f"{other} is not a table (Parquet, Arrow, JSON Lines, CSV, text): give tables only, "
             "WebDataset tars only, or one image folder"

@@ -13,8 +13,8 @@ from daskdedup.execute.stage import Facts, Runner
 from daskdedup.export.chosen import Chosen, write_file, write_files
 from daskdedup.export.join import Surveyed, join, spread, starts_of
 from daskdedup.formats.naming import folded
-from daskdedup.formats.tables.copy_tables import census, copy_tables
-from daskdedup.formats.tables.copy_text import Original
+from daskdedup.formats.table_files import census, copy_tables
+from daskdedup.formats.tables.picks import Original
 from daskdedup.ingest.id_buckets import bucket_count
 from daskdedup.store.folder import Folder
 from daskdedup.store.ids import Ids

@@ -13,8 +13,8 @@ from daskdedup.execute.shuffle import Shuffled, as_piece
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.export.chosen import Chosen, write_file, write_files
 from daskdedup.export.join import Surveyed, join, spread, starts_of
-from daskdedup.export.writers import json_objects
 from daskdedup.formats.tars import webdataset
+from daskdedup.formats.text.spelling import json_objects
 from daskdedup.ingest.id_buckets import bucket_count
 from daskdedup.store.folder import Folder
 from daskdedup.store.ids import Ids

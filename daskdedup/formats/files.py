@@ -13,6 +13,7 @@ from typing import IO, Any, TypeVar
 import xxhash
 
 from daskdedup.errors import InputError
+from daskdedup.formats import compression
 from daskdedup.formats.parts import reading
 from daskdedup.paths import filesystem, is_url
 
@@ -42,6 +43,19 @@ class Found:
     zarr: bool = False
 
 
+def suffix(path: str) -> str:
+    """The suffix that names a file's format, in lower case: `.jsonl` for `A.JSONL.gz`."""
+    name = path.rpartition("/")[2].lower()
+    if name.endswith(compression.SUFFIXES):
+        name = name.rpartition(".")[0]
+    return "." + name.rpartition(".")[2] if "." in name else ""
+
+
+def stem(path: str) -> str:
+    """A path without the suffixes of its format and its compression."""
+    return path[: path.lower().rindex(suffix(path))]
+
+
 def open_file(path: str) -> IO[bytes]:
     if not is_url(path):
         return open(path, "rb")
@@ -51,7 +65,7 @@ def open_file(path: str) -> IO[bytes]:
 
 
 def read_ranges(path: str, starts: Sequence[int], count: int) -> list[Any]:
-    """`count` bytes from each of `starts`. A local file is mapped, which saves a copy."""
+    """Read `count` bytes at each of `starts`. A local file is mapped, which saves a copy."""
     if is_url(path):
         system, inside = filesystem(path)
         stops = [start + count for start in starts]
@@ -97,7 +111,6 @@ def _listing(path: str) -> list[tuple[str, bool]] | None:
 def _within(path: str, listing: list[tuple[str, bool]], suffixes: Collection[str]) -> list[Found]:
     if any(name in ZARR_MARKERS for name, _ in listing):
         return [Found(path, zarr=True)]
-    # A run folder that was put inside the input folder is no part of the input.
     found = []
     for name, folder in sorted(listing, key=lambda entry: natural(entry[0])):
         inner = f"{path}/{name}"
@@ -120,10 +133,11 @@ def _loops(path: str) -> bool:
 
 def listed(suffixes: Collection[str]) -> str:
     """Suffixes for a message, without the compressed form of each."""
-    return ", ".join([*(suffix for suffix in suffixes if suffix.count(".") == 1), "Zarr"])
+    return ", ".join([*(one for one in suffixes if one.count(".") == 1), "Zarr"])
 
 
 def _is_run(path: str) -> bool:
+    """Whether a folder is a run's, which is no part of an input that it was put inside."""
     try:
         with open_file(f"{path}/zarr.json") as file:
             return b'"daskdedup_format"' in file.read(4096)
@@ -136,7 +150,7 @@ def expand(path: str, suffixes: Collection[str]) -> list[Found]:
     try:
         listing = _listing(path)
     except (FileNotFoundError, NotADirectoryError):
-        if not glob.has_magic(path):
+        if glob.escape(path) == path:
             raise InputError(f"{path}: no such file or folder") from None
         return _matches(path, suffixes)
     except PermissionError:
@@ -219,6 +233,6 @@ def is_empty(found: Found) -> bool:
 
 
 def each(function: Callable[[_Given], _Result], items: Iterable[_Given]) -> list[_Result]:
-    """`map` on threads, since opening many files is mostly waiting."""
+    """Map a function on threads, since opening many files is mostly waiting."""
     with ThreadPoolExecutor(_OPENING_THREADS) as pool:
         return list(pool.map(function, items))

@@ -8,15 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.formats import files, naming, text
+from daskdedup.formats import files, naming
 from daskdedup.formats.arrays import npy
 from daskdedup.formats.arrays.parts import ArrayTable, to_arrow
 from daskdedup.formats.arrays.strided import Strided
 from daskdedup.formats.parts import TablePart
+from daskdedup.formats.registry import format_of, table_format
 from daskdedup.formats.shards import MEMMAP_SUFFIXES
-from daskdedup.formats.tables import opening as tables
-from daskdedup.formats.tables import plain, textual
-from daskdedup.formats.tables.delimited import Delimited, Splitter
+from daskdedup.formats.text import plain
+from daskdedup.formats.text.decoding import content, examine
+from daskdedup.formats.text.delimited import Delimited
+from daskdedup.formats.text.scanning import Opened, scan
 
 COLUMN = "id"
 _SAMPLE_BYTES = 1 << 20
@@ -24,22 +26,21 @@ _SAMPLE_BYTES = 1 << 20
 
 def open_ids(path: str, rows: int) -> tuple[TablePart, str]:
     """A file that should hold `rows` ids, and the name of its column."""
-    if text.suffix(path) in (".npy", *MEMMAP_SUFFIXES):
+    if files.suffix(path) in (".npy", *MEMMAP_SUFFIXES):
         array = npy.open_array(path) if npy.has_header(path) else _memmap(path, rows)
         array = array.squeezed()
         if len(array.shape) != 1:
             raise InputError(f"{path} has shape {array.shape}: ids are a 1-D array")
         return ArrayTable({COLUMN: array}, path, array.shape[0]), COLUMN
-    if (kind := tables.format_of(path)) in (None, "lines"):
+    if (kind := format_of(path)) in (None, "text.plain"):
         return _lines(path, rows), COLUMN
-    part = tables.open_table(path)
+    part = table_format(path).open_table(path)
     names = part.schema.names
     # Of one column with no name that we know, only the count tells if it has a header.
-    unnamed = kind == "csv" and len(names) < 2 and not any(map(naming.is_familiar, names))
+    unnamed = kind == "text.csv" and len(names) < 2 and not any(map(naming.is_familiar, names))
     if unnamed and part.rows == rows - 1:
-        file = text.examine(path)
-        syntax = Delimited(Splitter(path, "\t" if text.suffix(path) != ".csv" else ","), (COLUMN,))
-        return textual.scan(textual.Opened(file, syntax, file.mark, names=(COLUMN,))), COLUMN
+        syntax = Delimited(path, "," if files.suffix(path) == ".csv" else "\t", names=(COLUMN,))
+        return scan(Opened(examine(path), syntax, names=(COLUMN,))), COLUMN
     # pandas writes its index before a Series.
     named = [name for name in names if not naming.is_unnamed(name)] or names
     column = named[0] if len(named) == 1 else naming.id_column(names, path)
@@ -51,13 +52,13 @@ def open_ids(path: str, rows: int) -> tuple[TablePart, str]:
 def _lines(path: str, rows: int) -> TablePart:
     """One id a line, kept as typed, below an optional line such as `id`."""
     opened = plain.open_records(path, COLUMN, trimmed=True)
-    part = textual.scan(opened)
+    part = scan(opened)
     if part.rows > 1 and part.rows - rows in (0, 1):
         first, second = islice(opened.syntax.split(opened.text.lines()), 2)
         # With no line to spare, `text` or `key` may be an id. `id` means that one is missing.
-        name = text.content(first[2])
+        name = content(first[2])
         if naming.is_familiar(name) and (part.rows > rows or naming.folded(name) in ("id", "ids")):
-            return textual.scan(replace(opened, first=second[0], offset=second[1]))
+            return scan(replace(opened, first=second[0], offset=second[1]))
     return part
 
 

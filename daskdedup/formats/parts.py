@@ -3,7 +3,7 @@
 import bisect
 import contextlib
 import errno
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -39,7 +39,7 @@ class Part(Protocol):
 class VectorPart(Part, Protocol):
     @property
     def width(self) -> int | None:
-        """None if the part has no row to tell by."""
+        """The values in a vector; None if the part has no row to tell by."""
 
     @property
     def dtype(self) -> str:
@@ -126,6 +126,20 @@ class LazyColumns(Columns):
     @cached_property
     def chain(self) -> Chain[TablePart]:
         return self._open()
+
+
+def encoding_warnings(parts: Iterable[Part]) -> list[str]:
+    """A warning for each encoding other than Unicode that opening these parts has shown."""
+    found: dict[str, dict[str, None]] = {}
+    for part in parts:
+        if encoding := getattr(part, "legacy_encoding", None):
+            found.setdefault(encoding, {})[part.name] = None
+    return [
+        f"{first} is not Unicode, and was read as {encoding}"
+        + f", like {len(others):,} more of the files" * bool(others)
+        + ": if its accents or letters come out wrong, save it as UTF-8"
+        for encoding, (first, *others) in found.items()
+    ]
 
 
 def require_width(width: int, name: str) -> None:

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from daskdedup.errors import InputError
-from daskdedup.formats import files, text
-from daskdedup.formats.tables import opening as tables
+from daskdedup.formats import files, images
+from daskdedup.formats.registry import ARRAY_SUFFIXES, format_of
+from daskdedup.formats.text.decoding import read_lines
 from daskdedup.paths import is_url
 
-# Those of `images.SUFFIXES`, whose module imports Arrow.
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
-_VECTOR_SUFFIXES = (".npy", ".npz", ".safetensors", ".pt", ".pth", ".parquet", ".pq", ".arrow")
+_VECTOR_SUFFIXES = (".npy", *ARRAY_SUFFIXES, ".parquet", ".pq", ".arrow")
 _LOOKED_AT = 200
 
 
@@ -42,17 +41,17 @@ def is_image_folder(path: str, unless_vectors: bool = False) -> bool:
     names = [] if is_url(path) else list(islice(_names(path), _LOOKED_AT))
     if unless_vectors and any(n.endswith((*_VECTOR_SUFFIXES, *files.ZARR_MARKERS)) for n in names):
         return False
-    found = sum(name.endswith(IMAGE_SUFFIXES) for name in names)
-    records = [n for n in names if tables.format_of(n) and not n.endswith((".txt", ".json"))]
+    found = sum(name.endswith(images.SUFFIXES) for name in names)
+    records = [n for n in names if format_of(n) and not n.endswith((".txt", ".json"))]
     return found > 0 and found >= max(len(records), len(names) / 4)
 
 
 def _is_prose(path: str) -> bool:
     """Whether a file is plain lines, the first of which is not a list of numbers."""
-    if tables.format_of(path) != "lines":
+    if format_of(path) != "text.plain":
         return False
     try:
-        line = next((line for _, line in text.lines(path)), "")
+        line = next((line for _, line in read_lines(path)), "")
     except InputError:
         return False
     words = line.translate(str.maketrans("[](){},;", " " * 8)).split()

@@ -1,27 +1,21 @@
 """Which files of an input hold its vectors, and opening each by its format."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 from daskdedup.errors import InputError
-from daskdedup.formats import files, text
-from daskdedup.formats.arrays import npy, pt, safetensors
-from daskdedup.formats.arrays import parts as arrays
+from daskdedup.formats import files, registry
+from daskdedup.formats.arrays import npy
+from daskdedup.formats.arrays.parts import from_arrays, open_zarr
 from daskdedup.formats.files import Found
+from daskdedup.formats.folders import data_files
 from daskdedup.formats.naming import NoVectorsError, folded, shown
 from daskdedup.formats.parts import TablePart, VectorPart
-from daskdedup.formats.tables import opening as tables
+from daskdedup.formats.registry import SUFFIXES, format_of, table_format
 
-_ARCHIVES: dict[str, Callable[[str], Mapping[str, Any]]] = {
-    ".npz": npy.open_archive,
-    ".safetensors": safetensors.open_tensors,
-    ".pt": pt.open_tensors,
-    ".pth": pt.open_tensors,
-}
-SUFFIXES = (".npy", *_ARCHIVES, *tables.SUFFIXES)
 MEMMAP_SUFFIXES = (".dat", ".bin", ".raw", ".mmap", ".memmap")
 # clip-retrieval's: the root, the kind of file and the shard's number.
 _RETRIEVAL = re.compile(r"(.*)/(img_emb|text_emb|metadata)/\2_([0-9]+)\.(?:npy|parquet)")
@@ -48,7 +42,7 @@ class Shard:
 
 
 def list_shards(path: str, hints: Hints, ids_file: str | None) -> list[Shard]:
-    found = tables.data_files(path, SUFFIXES + MEMMAP_SUFFIXES * bool(hints.dim), ids_file)
+    found = data_files(path, SUFFIXES + MEMMAP_SUFFIXES * bool(hints.dim), ids_file)
     if [one.path for one in found] == [path]:
         return [Shard(found[0])]
     roots: dict[str, dict[str, list[tuple[int, Found]]]] = {}
@@ -109,7 +103,7 @@ def open_shards(shards: Sequence[Shard], hints: Hints) -> list[tuple[Shard, Part
 
 
 def _require_same_columns(parts: Sequence[Any]) -> None:
-    """Each table finds its vectors alone, and one may find others, or them in another order."""
+    """Refuse tables that, each choosing alone, took other columns as vectors, or another order."""
     filled = [part for part in parts if part.rows and getattr(part, "chosen", ())]
     choices = {tuple(map(folded, part.chosen)): part for part in reversed(filled)}
     for part in filled if len(choices) > 1 else ():
@@ -124,16 +118,15 @@ def _require_same_columns(parts: Sequence[Any]) -> None:
 
 
 def _format(found: Found) -> str:
-    return "zarr" if found.zarr else tables.format_of(found.path) or text.suffix(found.path)
+    return "zarr" if found.zarr else format_of(found.path) or files.suffix(found.path)
 
 
 def _require_one_copy(found: Sequence[Found]) -> None:
-    """The same rows saved in two formats would all be each other's duplicates."""
+    """Refuse one name in two formats, whose rows would all be each other's duplicates."""
     stems: dict[str, str] = {}
     for one in found:
-        suffix = text.suffix(one.path)
-        stem = one.path[: one.path.lower().rindex(suffix)]
-        if suffix and (other := stems.setdefault(stem, one.path)) != one.path:
+        suffix = files.suffix(one.path)
+        if suffix and (other := stems.setdefault(files.stem(one.path), one.path)) != one.path:
             raise InputError(
                 f"{other} and {one.path} may be two copies of the same rows: "
                 f"name the files to read, as in *{suffix}"
@@ -141,16 +134,14 @@ def _require_one_copy(found: Sequence[Found]) -> None:
 
 
 def _open(shard: Shard, hints: Hints) -> Parts:
-    path, suffix = shard.found.path, text.suffix(shard.found.path)
+    path, suffix = shard.found.path, files.suffix(shard.found.path)
     if shard.found.zarr:
-        return arrays.open_zarr(path, hints.vectors)
-    if suffix in _ARCHIVES:
-        return arrays.from_arrays(_ARCHIVES[suffix](path), hints.vectors, path)
-    if kind := tables.format_of(path):
-        table = tables.open_vectors(path, hints.vectors)
-        if hints.dtype in ("float16", "float32", "float64") and kind not in ("parquet", "arrow"):
-            table = replace(table, dtype=hints.dtype)
+        return open_zarr(path, hints.vectors)
+    if format_of(path):
+        table = table_format(path).open_vectors(path, hints.vectors, hints.dtype)
         return table, table
+    if suffix in registry.ARRAY_SUFFIXES:
+        return from_arrays(registry.open_arrays(path), hints.vectors, path)
     if hints.dim is not None and not npy.has_header(path):
         part = npy.open_memmap(path, hints.dim, hints.dtype or "float32")
     elif suffix == ".npy" or npy.has_header(path):
@@ -162,7 +153,7 @@ def _open(shard: Shard, hints: Hints) -> Parts:
         )
     if shard.metadata is None:
         return part, None
-    metadata = tables.open_table(shard.metadata.path)
+    metadata = table_format(shard.metadata.path).open_table(shard.metadata.path)
     if metadata.rows != part.rows:
         raise InputError(
             f"{metadata.name} has {metadata.rows:,} rows, and {path} has {part.rows:,}"

@@ -13,7 +13,7 @@ from daskdedup.arguments import require_whole, to_numpy
 from daskdedup.errors import InputError
 from daskdedup.formats import files, naming
 from daskdedup.formats.arrays import npy
-from daskdedup.formats.arrays import parts as arrays
+from daskdedup.formats.arrays.parts import array_vectors, zarr_vectors
 from daskdedup.formats.files import Found
 from daskdedup.formats.parts import WIDEST, Chain, Columns, VectorPart, require_width
 from daskdedup.formats.records import Records, Stamped
@@ -155,9 +155,9 @@ def _with_id_column(source: _Source, wanted: str | None) -> _Source:
 
 
 def _as_typed(columns: Columns, name: str) -> Columns:
-    from daskdedup.formats.tables import textual
+    from daskdedup.formats.text.scanning import with_typed_ids
 
-    parts = [textual.with_ids(part, name) for part in columns.chain.parts]
+    parts = [with_typed_ids(part, name) for part in columns.chain.parts]
     return Columns(Chain(tuple(parts)), columns.identity, columns.here)
 
 
@@ -175,7 +175,7 @@ def _open_files(paths: Sequence[str], hints: Hints, ids_file: str | None = None)
     tables = [table for part, table in pairs if part.rows]
     if not tables or any(table is None for table in tables):
         return source
-    from daskdedup.formats.tables.textual import harmonised
+    from daskdedup.formats.text.scanning import harmonised
 
     return replace(source, table=Columns(Chain(harmonised(list(filter(None, tables)))), identity))
 
@@ -202,19 +202,17 @@ def _open_array(array: Any, hints: Hints) -> Source:
     if hasattr(array, "__dask_graph__") and hasattr(array, "chunks"):
         if np.isnan(array.shape).any():
             array = array.copy().compute_chunk_sizes()
-        return replace(_join([arrays.array_vectors(array, "the Dask array")], unique), lazy=array)
+        return replace(_join([array_vectors(array, "the Dask array")], unique), lazy=array)
     if (zarr := sys.modules.get("zarr")) and isinstance(array, zarr.Array):
         if isinstance(array.store, zarr.storage.LocalStore):
             return _open_files((absolute(array.store.root / array.path),), hints)
         remote = isinstance(array.store, zarr.storage.FsspecStore)
-        return replace(
-            _join([arrays.zarr_vectors(array, "the Zarr array")], unique), here=not remote
-        )
+        return replace(_join([zarr_vectors(array, "the Zarr array")], unique), here=not remote)
     try:
         array = np.asanyarray(to_numpy(array))
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"the input is not a 2-D array of numbers: {error}") from None
-    part = arrays.array_vectors(array, "the array")
+    part = array_vectors(array, "the array")
     content = xxhash.xxh3_128(f"{array.shape} {array.dtype.str}".encode())
     for batch in part.vectors(0, part.rows):
         content.update(np.ascontiguousarray(batch).reshape(-1).view(np.uint8).data)

@@ -9,7 +9,7 @@ from daskdedup.arguments import column_names, require_choice, require_whole
 from daskdedup.embedding.job import DTYPES
 from daskdedup.errors import InputError
 from daskdedup.formats.parts import WIDEST
-from daskdedup.formats.tables.opening import format_of
+from daskdedup.formats.registry import format_of
 from daskdedup.ingest.input import ON_INVALID, Input, paths_or_array
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import Path, absolute, is_path, is_url

@@ -9,23 +9,24 @@ import numpy as np
 
 from daskdedup.errors import InputError
 from daskdedup.export.originals import Originals, find_originals, image_places, recorded
-from daskdedup.formats import naming
-from daskdedup.formats.images import listing as images
+from daskdedup.formats import naming, table_files
+from daskdedup.formats.images import SUFFIXES
+from daskdedup.formats.images.listing import Listing
 from daskdedup.formats.records import Records
-from daskdedup.formats.tables import picking
+from daskdedup.formats.tables.picks import Cells
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
 
 # Where nothing was embedded, the first of these that a table has is shown.
 _TEXT_NAMES = ("text", "caption", "content", "sentence", "prompt", "question", "title")
-_IMAGE_SUFFIXES = (*images.SUFFIXES, ".gif", ".avif")
+_IMAGE_SUFFIXES = (*SUFFIXES, ".gif", ".avif")
 
 
 @dataclass(frozen=True)
 class Item:
     row: int
     id: str | None = None
-    cells: picking.Cells = field(default_factory=dict)
+    cells: Cells = field(default_factory=dict)
     image: str | None = None
 
 
@@ -82,7 +83,7 @@ def _ids(result: Result, rows: Array) -> list[str | None]:
     ]
 
 
-def listed_item(item: Item, listing: images.Listing, place: int, show: Sequence[str]) -> Item:
+def listed_item(item: Item, listing: Listing, place: int, show: Sequence[str]) -> Item:
     known = {"id": listing.ids(place, place + 1)[0].as_py()}
     if listing.classes:
         target = int(listing.labels(place, place + 1)[0])
@@ -95,7 +96,7 @@ def _with_cells(
     result: Result, items: list[Item], originals: Originals, show: Sequence[str]
 ) -> list[Item]:
     paths, record = originals.paths, recorded(result)
-    names, id_column = picking.column_names(paths), result.manifest.source.ids or ""
+    names, id_column = table_files.column_names(paths), result.manifest.source.ids or ""
     if not names:
         return items
     embedded = [name for name in (record.text if record else ()) if name in names]
@@ -104,10 +105,10 @@ def _with_cells(
         return items
     keyed = not originals.aligned and id_column in filter(None, names) and items[0].id is not None
     places = [item.row for item in items]
-    found, count = picking.pick(paths, np.array(places), [*shown, *[id_column] * keyed])
+    found, count = table_files.pick(paths, np.array(places), [*shown, *[id_column] * keyed])
     if keyed and any(found.get(item.row, {}).get(id_column) != item.id for item in items):
         places = _places_by_id(items, paths, id_column)
-        found, _ = picking.pick(paths, np.unique(places), shown)
+        found, _ = table_files.pick(paths, np.unique(places), shown)
     elif not keyed and count != result.layout.rows:
         raise InputError(
             f"{paths[0]}: the source has {count:,} records, and the run {result.layout.rows:,} "
@@ -125,7 +126,7 @@ def usual_columns(names: Sequence[str]) -> list[str]:
 
 def _places_by_id(items: list[Item], paths: Sequence[str], column: str) -> list[int]:
     ids = [item.id or "" for item in items]
-    places = picking.find(paths, column, ids)
+    places = table_files.find(paths, column, ids)
     if missing := [own for own in ids if own not in places]:
         raise InputError(
             f"{paths[0]}: no record has the id {missing[0]!r}: "

@@ -16,8 +16,8 @@ from daskdedup.arguments import column_names
 from daskdedup.errors import InputError
 from daskdedup.export.originals import recorded
 from daskdedup.export.targets import new_file, require_harmless
-from daskdedup.formats import text
-from daskdedup.formats.tables import opening as tables
+from daskdedup.formats.files import suffix
+from daskdedup.formats.registry import format_of
 from daskdedup.paths import Path, absolute, is_path, is_url
 from daskdedup.pipeline.run import Run, open_run
 from daskdedup.report import charts, tallies
@@ -137,8 +137,8 @@ def _commands(result: Result, dataset: Any) -> list[tuple[str, list[str]]]:
         named = [word for path in given for word in ("--dataset", _from_here(absolute(path)))]
         paths = given or [one.path for one in (record.files if record else ())]
         name = os.path.basename(paths[0]) if len(paths) == 1 else ""
-        suffix = name[name.lower().rfind(text.suffix(name)) :] if tables.format_of(name) else ""
-        words = [*start, f"clean{suffix}", *(named or ["--dataset"])]
+        ending = name[name.lower().rfind(suffix(name)) :] if format_of(name) else ""
+        words = [*start, f"clean{ending}", *(named or ["--dataset"])]
         commands.insert(0, ("The cleaned dataset", words))
     return [(title, list(map(shlex.quote, words))) for title, words in commands]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskdedup.errors import DaskdedupError, InputError
 from daskdedup.export.originals import modified_since, named_originals
-from daskdedup.formats.tables import picking
+from daskdedup.formats import table_files
 from daskdedup.report.items import Item, find_items, listed_item, usual_columns
 from daskdedup.results.manifest import Reference
 from daskdedup.results.result import Result, open_result
@@ -51,9 +51,9 @@ def _in_files(
         return {row: listed_item(Item(row), listing, row, ()) for row in rows}
     if originals.kind != "table" or modified_since(result, originals.paths):
         return {}
-    names = picking.column_names(originals.paths)
+    names = table_files.column_names(originals.paths)
     shown = [column for column in wanted if column in names] or usual_columns(names)
     if not shown or not wanted:
         return {}
-    records, _ = picking.pick(originals.paths, np.array(rows), shown)
+    records, _ = table_files.pick(originals.paths, np.array(rows), shown)
     return {row: Item(row, cells=cells) for row, cells in records.items()}

@@ -4,7 +4,7 @@ import base64
 import io
 import os
 
-from daskdedup.formats.images.listing import visible
+from daskdedup.formats.images.decoding import visible
 
 _SIDES = (160, 128, 96, 64, 32)
 _QUALITY = 70

@@ -46,7 +46,8 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
         allow_empty: bool = False,
     ) -> None:
         # Here and not above, so that a sampler's users do not wait for Arrow.
-        from daskdedup.formats.images.listing import decode, list_images
+        from daskdedup.formats.images.decoding import decode
+        from daskdedup.formats.images.listing import list_images
 
         listing = list_images(_split_folder(root, split), cache=cache, allow_empty=allow_empty)
         if not listing.classes:

@@ -9,7 +9,7 @@ from daskdedup.execute.resources import Resources
 from daskdedup.execute.stage import Runner
 from daskdedup.formats import files
 from daskdedup.formats.files import Found
-from daskdedup.formats.shards import SUFFIXES
+from daskdedup.formats.registry import SUFFIXES
 from daskdedup.ingest.input import Input
 from daskdedup.ingest.source import Source, open_source, with_ids
 from daskdedup.ingest.vectors import ingest, source_layout

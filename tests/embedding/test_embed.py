@@ -17,8 +17,7 @@ from daskdedup import InputError
 from daskdedup.embedding import models
 from daskdedup.embedding.write_store import write_store
 from daskdedup.execute.clusters.choice import Where
-from daskdedup.formats import files, raw
-from daskdedup.formats.images import listing as images
+from daskdedup.formats import files
 from daskdedup.training.images import ImageFolder
 from tests.cases import decisions
 from tests.models import WIDTH, hashed, pixels, sentences, write_images, write_jsonl
@@ -242,10 +241,6 @@ def test_a_run_folder_inside_the_image_folder_is_refused_and_not_left_there(run,
     with pytest.raises(InputError, match="would be a class"):
         run(daskdedup.embed(folder, pixels), "images/run")
     assert sorted(os.listdir(folder)) == ["cat", "dog"]
-
-
-def test_the_quick_look_knows_the_listings_suffixes():
-    assert raw.IMAGE_SUFFIXES == images.SUFFIXES
 
 
 def test_a_dataset_gives_its_ids_and_labels_and_names_what_it_cannot_read(run, folder):

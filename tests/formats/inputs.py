@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from daskdedup.errors import InputError
-from daskdedup.formats.tables.opening import open_tables
+from daskdedup.formats.table_files import open_tables
 from daskdedup.ingest.columns import _conformed, find_ids
 from daskdedup.ingest.source import open_source
 

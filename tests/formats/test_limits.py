@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 
-from daskdedup.formats.text import LONGEST_LINE
+from daskdedup.formats.text.decoding import LONGEST_LINE
 from tests.formats.inputs import VECTORS, arrow_table, assert_refused, write
 
 

@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as arrays
 from safetensors.numpy import save_file
 
 from daskdedup.errors import InputError
-from daskdedup.formats.tables.copy_text import open_text
+from daskdedup.formats.registry import table_format
 from tests.formats.inputs import (
     IDS,
     VECTORS,
@@ -102,9 +102,9 @@ def test_what_the_csv_module_writes_reads_back(folder, rows, separator, end, enc
         lines.append(file.getvalue().removesuffix("\r\n") + end)
     path = write(folder / "table.csv", "".join(lines), encoding)
     assert list(zip(*table_of(path).values(), strict=True)) == rows
-    file = open_text(str(path))
+    file = table_format(str(path)).open(str(path))
     records = "".join(record[2] for batch in file.batches() for record in batch)
-    assert file.header + records.encode(file.text.encoding) == path.read_bytes()
+    assert file.text.encode(file.text.mark + file.header + records) == path.read_bytes()
 
 
 @given(texts=st.lists(TEXTS, min_size=1, max_size=6), escaped=st.booleans(), encoding=ENCODINGS)

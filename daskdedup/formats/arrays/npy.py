@@ -1,8 +1,6 @@
-"""NumPy's files, read in ranges: .npy, .npz and memmaps that have no header."""
+"""NumPy's files, read in ranges: .npy, and memmaps that have no header."""
 
 import io
-import zipfile
-from dataclasses import replace
 from typing import IO
 
 import numpy as np
@@ -17,8 +15,6 @@ from daskdedup.formats.parts import reading, require_width
 _MAGIC = b"\x93NUMPY"
 # NumPy itself refuses a header of over 10,000 bytes, but only after it has read it.
 _HEADER_BYTES = 1 << 14
-# No deflated stream grows by more.
-_MOST_INFLATION = 1032
 
 
 def has_header(path: str) -> bool:
@@ -26,7 +22,7 @@ def has_header(path: str) -> bool:
         return file.read(len(_MAGIC)) == _MAGIC
 
 
-def _described(file: IO[bytes], path: str, name: str, size: int) -> Strided:
+def read_header(file: IO[bytes], path: str, name: str, size: int) -> Strided:
     """The array of the `size` bytes that a .npy header starts. Objects are never loaded."""
     header, formats = io.BytesIO(file.read(_HEADER_BYTES)), np.lib.format
     major, _ = formats.read_magic(header)
@@ -49,7 +45,7 @@ def open_array(path: str) -> Strided:
             )
         size = file.seek(0, io.SEEK_END)
         file.seek(0)
-        array = _described(file, path, path, size)
+        array = read_header(file, path, path, size)
     if array.dtype.hasobject:
         raise strided.pickled(path)
     # NumPy loads the first array alone, and says nothing of the others.
@@ -63,28 +59,6 @@ def open_array(path: str) -> Strided:
 
 def open_vectors(path: str) -> ArrayVectors:
     return array_vectors(open_array(path), path)
-
-
-def open_archive(path: str) -> dict[str, Strided]:
-    """The arrays of a .npz file, by name."""
-    arrays = {}
-    with (
-        reading(path, ".npz file"),
-        files.open_file(path) as file,
-        zipfile.ZipFile(file) as archive,
-    ):
-        size = file.seek(0, io.SEEK_END)
-        for entry in archive.infolist():
-            if (key := entry.filename.removesuffix(".npy")) == entry.filename:
-                continue
-            stored = entry.compress_type == zipfile.ZIP_STORED
-            start = strided.member_offset(file, entry)
-            room = min(entry.compress_size, size - start) * (1 if stored else _MOST_INFLATION)
-            with archive.open(entry) as member:
-                array = _described(member, path, f'{path}: "{key}"', min(entry.file_size, room))
-            placed = replace(array, offset=array.offset + start)
-            arrays[key] = placed if stored else replace(array, member=entry.filename)
-    return arrays
 
 
 def described_type(dtype: str) -> str:

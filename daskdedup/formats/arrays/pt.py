@@ -20,6 +20,7 @@ from daskdedup.formats.arrays import strided
 from daskdedup.formats.arrays.strided import BFLOAT16, Strided
 from daskdedup.formats.parts import reading
 
+# torch's private names are part of its file format, so the tests read what torch itself saves.
 _STORAGES = {
     "torch HalfStorage": "<f2",
     "torch BFloat16Storage": BFLOAT16,
@@ -80,7 +81,7 @@ class Listed:
             yield np.array(values[first : min(first + step, stop)], self.dtype)
 
 
-def open_tensors(path: str) -> dict[str, Strided | Listed]:
+def open_arrays(path: str) -> dict[str, Strided | Listed]:
     """A file's one tensor, or the tensors and lists of its dictionary."""
     arrays: dict[str, Strided | Listed] = {}
     with reading(path, "PyTorch file"), files.open_file(path) as file:
@@ -104,7 +105,7 @@ def open_tensors(path: str) -> dict[str, Strided | Listed]:
 
 
 def _list_type(values: Sequence[Any]) -> "np.dtype[Any] | None":
-    """None if the values are mixed, or are not plain."""
+    """The type that holds a list's values; None if they are mixed, or are not plain."""
     kinds = set(map(type, values))
     if kinds == {int}:
         low, high = min(values), max(values)

@@ -19,7 +19,7 @@ _TYPES = {
 _LONGEST_HEADER = 100_000_000
 
 
-def open_tensors(path: str) -> dict[str, Strided]:
+def open_arrays(path: str) -> dict[str, Strided]:
     with reading(path, "safetensors file"), files.open_file(path) as file:
         size = file.seek(0, io.SEEK_END)
         file.seek(0)

@@ -1,35 +1,27 @@
-"""Image folders: the listing, in the order of torchvision's `ImageFolder`, and decoding."""
+"""Listing an image folder, in the order of torchvision's `ImageFolder`."""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import time
-import uuid
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
-from daskdedup.errors import InputError
+from daskdedup.atomic import new_file
+from daskdedup.errors import InputError, warn
+from daskdedup.formats.images import SUFFIXES
 from daskdedup.locks import locked
 from daskdedup.paths import absolute, is_url
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
-#: torchvision's list. Another would number the rows differently.
-SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 _CACHE_FORMAT = 1
-# An image with nothing darker than this, out of 255, cannot be made out on white.
-_FAINT = 224
 # A second change within one tick of the file system's clock leaves a folder's times as they were.
 _TICK_NS, _WHOLE_SECONDS_TICK_NS = 20_000_000, 2_000_000_000
 
@@ -186,12 +178,12 @@ def _cached(root: str, cache: str) -> Listing:
                 listing, stamps = _walk(root)
                 _save(listing, stamps, path)
     except OSError as error:
-        warnings.warn(f"the listing of {root} is not cached in {cache}: {error}", stacklevel=3)
+        warn(f"the listing of {root} is not cached in {cache}: {error}", UserWarning, stacklevel=3)
     return _walk(root)[0] if listing is None else listing
 
 
 def _save(listing: Listing, stamps: _Stamps, path: str) -> None:
-    """One Arrow file, followed by a hash of it."""
+    """Cache a listing as one Arrow file, followed by a hash of it."""
     fields = {
         "format": _CACHE_FORMAT,
         "classes": listing.classes,
@@ -203,15 +195,9 @@ def _save(listing: Listing, stamps: _Stamps, path: str) -> None:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
-    content, scratch = sink.getvalue(), f"{path}.{uuid.uuid4().hex}"
-    try:
-        with open(scratch, "wb") as file:
-            file.write(content)
-            file.write(xxhash.xxh3_64_digest(content))
-        os.replace(scratch, path)
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(scratch)
+    with new_file(path) as file:
+        file.write(content := sink.getvalue())
+        file.write(xxhash.xxh3_64_digest(content))
 
 
 def _load(root: str, path: str) -> Listing | None:
@@ -231,42 +217,3 @@ def _load(root: str, path: str) -> Listing | None:
         return None
     starts = np.array(fields["starts"], np.int64)
     return Listing(root, tuple(fields["classes"]), starts, batch.column(0), fields["loose"])
-
-
-def visible(image: Image) -> Image:
-    """The image in RGB, with what `convert` would lose.
-
-    That clips deep samples to white and drops transparency, which makes all scans, or all icons,
-    one picture. Here deep samples are stretched over their range, and transparency shows white,
-    or black behind a picture that is itself white.
-    """
-    from PIL.Image import alpha_composite, fromarray, new
-
-    if image.mode.startswith(("I", "F")):
-        samples = np.array(image, np.float64)
-        finite = samples[np.isfinite(samples)]
-        low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
-        samples = np.nan_to_num(samples, nan=low, posinf=high, neginf=low)
-        image = fromarray(np.rint((samples - low) * (255 / (high - low or 1))).astype(np.uint8))
-    elif "A" in image.getbands()[-1:] or "transparency" in image.info:
-        layer = image.convert("RGBA")
-        image = alpha_composite(new("RGBA", layer.size, "white"), layer)
-        if np.asarray(image.convert("L")).min() >= _FAINT:
-            image = alpha_composite(new("RGBA", layer.size, "black"), layer)
-    return image.convert("RGB")
-
-
-def decode(path: str, convert: Callable[[Image], Image] | None = None) -> Image:
-    """The image in RGB as torchvision loads it, or by `convert`. Failure is an `InputError`."""
-    from PIL import Image, UnidentifiedImageError
-
-    try:
-        with open(path, "rb") as file, Image.open(file) as image:
-            return image.convert("RGB") if convert is None else convert(image)
-    except UnidentifiedImageError:
-        raise InputError(f"{path} is not an image that Pillow can read") from None
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{path} cannot be read as an image: {reason}") from None

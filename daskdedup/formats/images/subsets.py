@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from daskdedup.errors import InputError
-from daskdedup.formats import text
 from daskdedup.formats.images.listing import Listing
+from daskdedup.formats.text.decoding import read_lines
 from daskdedup.kernels.ids import positions
 from daskdedup.paths import absolute
 
@@ -23,7 +23,7 @@ _SHOWN = 10
 def read_subset(listing: Listing, path: str | os.PathLike[str]) -> NDArray[np.int64]:
     """The rows that a file names, in its order."""
     path = absolute(path)
-    return find_rows(listing, text.lines(path), path, "line")
+    return find_rows(listing, read_lines(path), path, "line")
 
 
 def find_rows(
@@ -57,7 +57,7 @@ def find_rows(
 
 def _as_id(name: str) -> str:
     """A name from `os.listdir` that is not UTF-8, as its id spells it."""
-    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def _positions(names: Sequence[str], ids: pa.Array) -> NDArray[np.int64]:
@@ -74,9 +74,9 @@ def _tidy(name: str, root: str) -> str:
 
 
 def _composed(ids: pa.Array) -> pa.Array:
-    """macOS spells accents apart in file names, and editors join them.
+    """Ids with their accents joined, as editors write them and macOS does not.
 
-    `pc.utf8_normalize` does not join them in pyarrow 21.
+    pyarrow 21's `utf8_normalize` does not join them.
     """
     accented = pc.invert(pc.string_is_ascii(ids))
     joined = [unicodedata.normalize("NFC", one) for one in ids.filter(accented).to_pylist()]

@@ -1,1 +1,1 @@
-"""Files of records."""
+"""Tables as Arrow holds them, and the binary formats that store them."""

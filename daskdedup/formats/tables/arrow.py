@@ -44,7 +44,7 @@ def is_id(kind: pa.DataType) -> bool:
 
 
 def could_be_id(kind: pa.DataType) -> bool:
-    """Floats too, into which pandas turns integers, and bytes, as old writers store text."""
+    """Whether a column may hold ids: pandas turns integers into floats, and text may be bytes."""
     plain = plain_type(kind)
     return is_id(plain) or plain in (pa.float64(), pa.large_binary())
 

@@ -1,22 +1,26 @@
-"""Files of Arrow batches as parts: what Parquet and Arrow IPC have in common."""
+"""Reading, picking and copying files of Arrow batches, such as Parquet and Arrow IPC."""
 
 import bisect
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
+from daskdedup.formats import files
 from daskdedup.formats.parts import require_width, stored_type
 from daskdedup.formats.tables import arrow
 from daskdedup.formats.tables.choosing import vector_columns
+from daskdedup.formats.tables.picks import Cells, Original, Picked, between, spelled
 from daskdedup.kernels.arrays import Array
 
 # Small batches stay in cache while their lists are decoded.
 _BATCH_VALUES = 1 << 18
 _BATCH_ROWS = 4096
+_GROUP_BYTES = 1 << 26
 
 #: Given a file, a range of its groups, columns and a size: those groups in batches up to that size.
 Reader = Callable[[str, range, Sequence[str], int], Iterator[pa.RecordBatch]]
@@ -37,7 +41,7 @@ class ColumnarPart:
     width: int | None = None
     dtype: str = "float32"
 
-    def _batches(
+    def batches(
         self, start: int, stop: int, columns: Sequence[str], size: int
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
         if start >= stop:
@@ -59,7 +63,7 @@ class ColumnarPart:
             return
         size = max(1, _BATCH_VALUES // self.width)
         where = f'{self.name}: column "{self.chosen[0]}"'
-        for row, batch in self._batches(start, stop, self.chosen, size):
+        for row, batch in self.batches(start, stop, self.chosen, size):
             columns = [batch.column(name) for name in self.chosen]
             if len(columns) == 1:
                 yield arrow.to_matrix(columns[0], self.width, where, row)
@@ -69,9 +73,9 @@ class ColumnarPart:
 
     def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
         stored = [name for name in columns if name not in self.counters]
-        for row, batch in self._batches(start, stop, stored, _BATCH_ROWS):
+        for row, batch in self.batches(start, stop, stored, _BATCH_ROWS):
             found = [
-                _spelled(batch.column(name))
+                _uuids_as_text(batch.column(name))
                 if name in stored
                 else pa.array(self.counters[name][row : row + len(batch)], pa.int64())
                 for name in columns
@@ -83,7 +87,7 @@ def _is_uuid(kind: pa.DataType) -> bool:
     return getattr(kind, "extension_name", None) == "arrow.uuid"
 
 
-def _spelled(column: pa.Array) -> pa.Array:
+def _uuids_as_text(column: pa.Array) -> pa.Array:
     if not _is_uuid(column.type):
         return column
     values = column.storage.to_pylist()
@@ -110,7 +114,7 @@ def described(
     return ColumnarPart(name, rows, cuts, schema, reader, counters)
 
 
-def with_vectors(part: ColumnarPart, wanted: str | None) -> ColumnarPart:
+def _with_vectors(part: ColumnarPart, wanted: str | None) -> ColumnarPart:
     """The part with its vectors found, and left out of its schema."""
     # Writers give a shard with no rows any schema, or none.
     if part.rows == 0:
@@ -133,7 +137,80 @@ def with_vectors(part: ColumnarPart, wanted: str | None) -> ColumnarPart:
 
 
 def _first_width(part: ColumnarPart, column: str) -> int | None:
-    for _, batch in part._batches(0, part.rows, [column], 64):
+    for _, batch in part.batches(0, part.rows, [column], 64):
         if (lengths := arrow.list_lengths(batch.column(column))).any():
             return int(lengths[lengths > 0][0])
     return None
+
+
+@dataclass(frozen=True)
+class ColumnarFormat:
+    """A format whose files hold Arrow batches. Its module supplies three functions."""
+
+    #: A file as a part: see `described`.
+    open_part: Callable[[str], ColumnarPart]
+    #: A file's batches with every column as it is stored, and whether each ends a group of rows.
+    stored: Callable[[str], Iterator[tuple[pa.RecordBatch, bool]]]
+    #: Given a file to resemble, one to write and fields to add: an Arrow writer, and its schema.
+    writer: Callable[[str, IO[bytes], Sequence[pa.Field]], tuple[Any, pa.Schema]]
+
+    def open_table(self, path: str, typed: bool = True) -> ColumnarPart:
+        return self.open_part(path)
+
+    def open_vectors(self, path: str, wanted: str | None, dtype: str | None) -> ColumnarPart:
+        return _with_vectors(self.open_part(path), wanted)
+
+    def column_names(self, path: str) -> list[str]:
+        part = self.open_part(path)
+        return list(part.schema.names) if part.rows else []
+
+    def pick(self, path: str, rows: Array, columns: Sequence[str]) -> Picked:
+        part = self.open_part(path)
+        names, cuts = [n for n in columns if n in part.schema.names], [*part.cuts, part.rows]
+
+        def group(number: int) -> list[Cells]:
+            start, found = cuts[number], []
+            stop = start + between(rows, start, cuts[number + 1] - start)[-1] + 1
+            for table in part.records(start, stop, names):
+                inside = between(rows, start, len(table))
+                found += [{name: spelled(table[name][at]) for name in names} for at in inside]
+                start += len(table)
+            return found
+
+        groups = np.unique(np.searchsorted(cuts, rows[rows < part.rows], "right") - 1)
+        return [record for some in files.each(group, groups.tolist()) for record in some], part.rows
+
+    def copy(self, originals: Sequence[Original], file: IO[bytes], name: str) -> None:
+        added = list(originals[0].picks(0, 0).schema)[1:]
+        writer, schema = self.writer(originals[0].path, file, added)
+        with writer:
+            for original in originals:
+                for group in self._groups(original, schema):
+                    writer.write_table(pa.Table.from_batches(group))
+
+    def _groups(self, original: Original, schema: pa.Schema) -> Iterator[list[pa.RecordBatch]]:
+        """The picked rows of each of a file's groups, or of as much of one as can be held."""
+        start, held, size = 0, [], 0
+        for batch, last in self.stored(original.path):
+            picked, start = original.picks(start, start + len(batch)), start + len(batch)
+            at, *added = (column.combine_chunks() for column in picked.columns)
+            own = pa.schema(list(schema)[: len(schema) - len(added)])
+            if batch.schema.remove_metadata() != own:
+                raise InputError(
+                    f"{original.path} has other columns than earlier files, so they cannot be "
+                    "one file: export to a folder"
+                )
+            if len(at):
+                taken = [_take(column, at) for column in batch.columns]
+                held.append(pa.record_batch([*taken, *added], schema=schema))
+                size += held[-1].get_total_buffer_size()
+            if held and (last or size >= _GROUP_BYTES):
+                yield held
+                held, size = [], 0
+
+
+def _take(column: pa.Array, at: pa.Array) -> pa.Array:
+    try:
+        return column.take(at)
+    except pa.ArrowNotImplementedError:  # Arrow has no `take` for views of strings.
+        return pa.concat_arrays([column.slice(row, 1) for row in at.to_pylist()])

@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate, islice
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
 from daskdedup.formats.files import open_file
 from daskdedup.formats.parts import reading
-from daskdedup.formats.tables.columnar import ColumnarPart, described
+from daskdedup.formats.tables.columnar import ColumnarFormat, ColumnarPart, described
 from daskdedup.paths import is_url
 
 _FILE_MAGIC = b"ARROW1"
@@ -45,9 +45,24 @@ def _batches(path: str, groups: range, names: Sequence[str], size: int) -> Itera
                 yield piece
 
 
-def open_table(path: str) -> ColumnarPart:
+def _open_part(path: str) -> ColumnarPart:
     with _opened(path) as reader:
         cuts = (0, *accumulate(len(batch) for batch in _stored(reader)))
         # Passing over a stream's batches is cheap only where it is mapped.
         seekable = not is_url(path) or isinstance(reader, pa.ipc.RecordBatchFileReader)
         return described(path, cuts[-1], cuts[:-1] if seekable else (0,), reader.schema, _batches)
+
+
+def _whole(path: str) -> Iterator[tuple[pa.RecordBatch, bool]]:
+    with _opened(path) as reader:
+        yield from ((batch, True) for batch in _stored(reader))
+
+
+def _writer(path: str, out: IO[bytes], added: Sequence[pa.Field]) -> tuple[Any, pa.Schema]:
+    with _opened(path) as reader:
+        schema = pa.schema([*reader.schema, *added], reader.schema.metadata)
+    indexed = isinstance(reader, pa.ipc.RecordBatchFileReader)
+    return (pa.ipc.new_file if indexed else pa.ipc.new_stream)(out, schema), schema
+
+
+FORMAT = ColumnarFormat(_open_part, _whole, _writer)

@@ -1,7 +1,7 @@
 """Unpacking a tar file: all of it or an error, and nothing outside the folder given.
 
-`tarfile` only parses here. Its `extractall` takes a file cut between two members for a whole one,
-and in older Pythons its filters are missing, or chains of links can lead them astray.
+Python's tarfile only parses here. Its `extractall` takes a file cut between two members for a whole
+one, and in older Pythons its filters are missing, or chains of links can lead them astray.
 """
 
 import contextlib
@@ -14,23 +14,38 @@ from collections.abc import Iterator
 from typing import IO, Self
 
 from daskdedup.errors import InputError
-from daskdedup.formats.compression import codec_of, decompress
+from daskdedup.formats.compression import codec_of, decompressed
 
 _READ_BYTES = 1 << 20
 _BAD_CONTENT = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError)
 
 
-class StrictMember(tarfile.TarInfo):
-    """Only a block of zeros ends the archive: not a missing, short or garbled header."""
+class _StrictMember(tarfile.TarInfo):
+    """A header that ends the archive only if it is all zeros, not if it is missing or garbled."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
         try:
             return super().fromtarfile(archive)
+        # Undocumented, but nothing public tells the true end from a header that was lost.
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
             raise
         except tarfile.HeaderError as error:
             raise tarfile.ReadError(f"{error} at byte {archive.offset:,}") from None
+
+
+def open_tar(stream: IO[bytes], seeking: bool = False) -> tarfile.TarFile:
+    """A plain tar that is read once through. With `seeking`, contents are passed over unread."""
+    if seeking:
+        return tarfile.open(fileobj=stream, mode="r:", tarinfo=_StrictMember)
+    return tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictMember)
+
+
+def members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    while (member := tar.next()) is not None:
+        # Undocumented, but the public way not to keep every header needs Python 3.13.
+        tar.members.clear()  # type: ignore[attr-defined]
+        yield member
 
 
 def unpack(archive: str, folder: str) -> None:
@@ -39,8 +54,8 @@ def unpack(archive: str, folder: str) -> None:
     Files keep their times and whether they can be run, but not their owners.
     """
     try:
-        with open(archive, "rb", buffering=_READ_BYTES) as file, decompressed(file) as stream:
-            links = _write_members(archive, stream, folder)
+        with open(archive, "rb", buffering=_READ_BYTES) as file:
+            links = _write_members(archive, decompressed(file, codec_of(file)), folder)
         _write_links(archive, links, folder)
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         name = os.path.relpath(error.filename2 or error.filename, folder)
@@ -51,19 +66,6 @@ def unpack(archive: str, folder: str) -> None:
         raise InputError(
             f"{archive} is cut short, damaged or not a tar file ({error}): copy it again"
         ) from None
-
-
-@contextlib.contextmanager
-def decompressed(file: IO[bytes]) -> Iterator[IO[bytes]]:
-    """A tar file's plain bytes, whatever compression its first bytes show."""
-    start = file.read(tarfile.BLOCKSIZE)
-    file.seek(0)
-    plain = start[257:262] == b"ustar"  # A first member's name may look like any other mark.
-    if plain or (codec := codec_of(start)) is None:
-        yield file
-        return
-    with decompress(file, codec) as stream:
-        yield stream
 
 
 def _refused(archive: str, name: str, reason: str) -> InputError:
@@ -82,9 +84,8 @@ def _write_members(archive: str, stream: IO[bytes], folder: str) -> dict[str, st
     """Write all but the symbolic links, which are returned: so no write can follow one."""
     links: dict[str, str] = {}
     made = {folder}
-    with tarfile.open(fileobj=stream, mode="r|", tarinfo=StrictMember) as tar:
-        while (member := tar.next()) is not None:
-            tar.members.clear()  # type: ignore[attr-defined]  # Or it keeps every header.
+    with open_tar(stream) as tar:
+        for member in members(tar):
             path = _inside(archive, member.name, folder)
             if path == folder and not member.isdir():
                 raise _refused(archive, member.name, "has no name")
@@ -111,7 +112,8 @@ def _write_members(archive: str, stream: IO[bytes], folder: str) -> dict[str, st
                 os.link(original, path)
             else:
                 raise _refused(archive, member.name, "links to a file that is not in the archive")
-        # Reading to the end also has the decompressor verify its checksum.
+        # Reading to the end also has the decompressor verify its checksum. `fileobj` is
+        # undocumented, but only it has the bytes that tarfile has read ahead.
         while rest := tar.fileobj.read(_READ_BYTES):
             if rest.count(0) < len(rest):
                 raise tarfile.ReadError(f"more data follows an end mark at byte {tar.offset:,}")

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from daskdedup.errors import InputError
 from daskdedup.formats import files
+from daskdedup.formats.compression import codec_of, decompressed
 from daskdedup.formats.parts import reading
-from daskdedup.formats.tars.archives import StrictMember, decompressed
+from daskdedup.formats.tars.archives import members, open_tar
 from daskdedup.kernels.arrays import Array
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
@@ -27,6 +28,8 @@ _METADATA = re.compile(r"__[^/]*__(?:$|/)")
 _RANGE = re.compile(r"\{([0-9]+)\.\.([0-9]+)\}")
 _MOST_TARS = 1 << 20
 _COPY_BYTES = 1 << 20
+# A tar pads each member to a block, and the whole to a record.
+_BLOCK, _RECORD = 512, 10_240
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ def comparable(keys: pa.Array, numeric: bool) -> pa.Array:
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[IO[bytes]]:
-    with files.open_file(path) as file, decompressed(file) as stream:
+    with files.open_file(path) as file, decompressed(file, codec_of(file)) as stream:
         yield stream
 
 
@@ -71,26 +74,27 @@ def list_samples(path: str) -> Samples:
     keys: list[str] = []
     extents: list[list[int]] = []
     seen: set[str] = set()
-    with reading(path, "tar file"), _opened(path) as stream:
-        # Where the file can seek, only the headers are read.
-        mode = "r:" if stream.seekable() else "r|"
-        with tarfile.open(fileobj=stream, mode=mode, tarinfo=StrictMember) as tar:  # type: ignore[call-overload]
-            while (member := tar.next()) is not None:
-                tar.members.clear()
-                name = _NAME.fullmatch(member.name)
-                if not member.isreg() or name is None or _METADATA.match(member.name):
-                    continue
-                if not keys or keys[-1] != name[1]:
-                    keys.append(name[1])
-                    extents.append([member.offset, 0])
-                    seen.clear()
-                if name[2].lower() in seen:
-                    raise InputError(
-                        f"{path}: the key {name[1]!r} is repeated, as {member.name!r} is there "
-                        "twice: give each sample a key of its own"
-                    )
-                seen.add(name[2].lower())
-                extents[-1][1] = tar.offset
+    with (
+        reading(path, "tar file"),
+        _opened(path) as stream,
+        open_tar(stream, stream.seekable()) as tar,
+    ):
+        for member in members(tar):
+            name = _NAME.fullmatch(member.name)
+            if not member.isreg() or name is None or _METADATA.match(member.name):
+                continue
+            if not keys or keys[-1] != name[1]:
+                keys.append(name[1])
+                extents.append([member.offset, 0])
+                seen.clear()
+            if name[2].lower() in seen:
+                raise InputError(
+                    f"{path}: the key {name[1]!r} is repeated, as {member.name!r} is there "
+                    "twice: give each sample a key of its own"
+                )
+            seen.add(name[2].lower())
+            # Undocumented, but a sparse member's size does not tell where it ends.
+            extents[-1][1] = tar.offset
     spelled = [
         key.encode(errors="surrogateescape").decode(errors="backslashreplace") for key in keys
     ]
@@ -118,9 +122,9 @@ def decision_member(key: str, content: bytes) -> bytes:
     """The bytes that add a file of JSON to a sample."""
     member = tarfile.TarInfo(f"{key}.{DECISION}")
     member.size = len(content)
-    return member.tobuf() + content + bytes(-len(content) % tarfile.BLOCKSIZE)
+    return member.tobuf() + content + bytes(-len(content) % _BLOCK)
 
 
 def end_archive(file: IO[bytes]) -> None:
-    size = file.tell() + 2 * tarfile.BLOCKSIZE
-    file.write(bytes(2 * tarfile.BLOCKSIZE + -size % tarfile.RECORDSIZE))
+    size = file.tell() + 2 * _BLOCK
+    file.write(bytes(2 * _BLOCK + -size % _RECORD))

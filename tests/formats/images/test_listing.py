@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 
 from daskdedup.errors import InputError
-from daskdedup.formats.images import listing as images
-from daskdedup.formats.images.listing import decode, list_images, visible
+from daskdedup.formats.images import SUFFIXES
+from daskdedup.formats.images.decoding import decode, visible
+from daskdedup.formats.images.listing import Listing, list_images
 
 AWKWARD = [
     "b/2.jpg", "b/10.jpg", "b/Z.JPEG", "b/a.png", "b/._a.png", "b/notes.txt", "b/moving.gif",
@@ -32,7 +33,7 @@ def by_torchvisions_rules(root):
         for label, folder in enumerate(classes)
         for top, _, names in os.walk(root / folder, followlinks=True)
         for name in names
-        if name.lower().endswith(images.SUFFIXES)
+        if name.lower().endswith(SUFFIXES)
     ]
     return classes, [(os.path.join(top, name), label) for label, top, name in sorted(found)]
 
@@ -168,3 +169,8 @@ def test_a_picture_that_lies_in_its_transparency_is_visible(tmp_path, ink, mode)
 def test_a_cache_that_is_no_local_path_is_refused(tmp_path, cache):
     with pytest.raises(InputError, match="cache"):
         list_images(touch(tmp_path, ["a/1.jpg"]), cache=cache)
+
+
+@pytest.mark.parametrize(("name", "now"), [("Listing", Listing), ("decode", decode)])
+def test_the_names_in_the_first_releases_pickles_are_found(name, now):
+    assert pickle.loads(f"cdaskdedup.formats.images\n{name}\n.".encode()) is now

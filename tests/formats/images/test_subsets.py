@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from daskdedup.errors import InputError
@@ -60,3 +64,17 @@ def test_all_bad_names_are_reported_at_once_with_their_lines(rows):
 def test_an_empty_file_is_refused(rows):
     with pytest.raises(InputError, match="names no image"):
         rows("\n")
+
+
+def test_accented_names_are_found_in_an_ascii_locale(tmp_path):
+    (tmp_path / "images/a").mkdir(parents=True)
+    for name in ("b.png", "café.png"):
+        (tmp_path / "images/a" / name).touch()
+    (tmp_path / "subset.txt").write_bytes("a/café.png\n".encode())
+    script = (
+        "from daskdedup.formats.images import listing, subsets\n"
+        f"images = listing.list_images({str(tmp_path / 'images')!r})\n"
+        f"print(subsets.read_subset(images, {str(tmp_path / 'subset.txt')!r}))"
+    )
+    locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=locale) == b"[1]\n"

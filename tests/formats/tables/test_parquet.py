@@ -21,7 +21,7 @@ def test_every_float16_is_read_bit_for_bit(tmp_path, dictionary_bytes):
     codes = np.random.default_rng(0).permutation(2**16).astype(np.uint16).reshape(-1, 256)
     content = saved(arrow_table(codes.view(np.float16)), dictionary_pagesize_limit=dictionary_bytes)
     (tmp_path / "a.parquet").write_bytes(content)
-    batches = opened(tmp_path / "a.parquet").vectors.parts[0].vectors(0, len(codes))
+    batches = opened(tmp_path / "a.parquet").chain.parts[0].vectors(0, len(codes))
     np.testing.assert_array_equal(np.concatenate([*batches]).view(np.uint16), codes)
 
 

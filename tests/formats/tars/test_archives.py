@@ -6,12 +6,14 @@ import os
 import random
 import subprocess
 import tarfile
+import weakref
 
 import pyarrow as pa
 import pytest
 
 from daskdedup.errors import InputError
-from daskdedup.formats.tars.archives import unpack
+from daskdedup.formats.tars.archives import members, open_tar, unpack
+from daskdedup.formats.tars.webdataset import list_samples
 from tests.cases import snapshot
 
 FILES = {f"BZh/é {'long' * 40}/{n}.bin": random.Random(n).randbytes(700) for n in range(3)}
@@ -27,11 +29,11 @@ COMPRESSORS = {
 LINK, HARD = tarfile.SYMTYPE, tarfile.LNKTYPE
 
 
-def packed(members):
+def packed(entries):
     """A tar file of (name, bytes) and (name, type, link) entries."""
     content = io.BytesIO()
     with tarfile.open(fileobj=content, mode="w", format=tarfile.GNU_FORMAT) as tar:
-        for name, *rest in members:
+        for name, *rest in entries:
             member = tarfile.TarInfo(name)
             if len(rest) == 1:
                 member.size = len(rest[0])
@@ -70,6 +72,20 @@ def test_a_lost_header_is_not_taken_for_the_end(tmp_path, filler):
         unpacked(content[:1024] + filler * 512 + content[1536:], tmp_path)
 
 
+@pytest.mark.parametrize("seeking", [False, True])
+def test_tarfile_keeps_no_header_that_was_passed(seeking):
+    with open_tar(io.BytesIO(packed(FILES.items())), seeking) as tar:
+        passed = list(map(weakref.ref, members(tar)))
+        assert [header() for header in passed] == [None] * len(FILES)
+
+
+def test_tarfile_tells_where_each_sample_ends(tmp_path):
+    (tmp_path / "a.tar").write_bytes(packed(FILES.items()))
+    # A long name takes a header and a block, and 700 bytes a header and two blocks.
+    extents = [[0, 2560], [2560, 5120], [5120, 7680]]
+    assert list_samples(str(tmp_path / "a.tar")).extents.tolist() == extents
+
+
 def test_what_the_tar_program_packs_comes_back(tmp_path):
     source = tmp_path / "source"
     (source / "empty").mkdir(parents=True)
@@ -90,13 +106,13 @@ def test_what_the_tar_program_packs_comes_back(tmp_path):
 
 
 def test_a_leading_slash_is_dropped_and_a_later_member_replaces_an_earlier(tmp_path):
-    members = [(f"{tmp_path}/a", b"1"), ("b", LINK, "../outside"), ("b", b"2"), ("b", b"3")]
-    assert unpacked(packed(members), tmp_path) == {f"{tmp_path}/a"[1:]: b"1", "b": b"3"}
+    entries = [(f"{tmp_path}/a", b"1"), ("b", LINK, "../outside"), ("b", b"2"), ("b", b"3")]
+    assert unpacked(packed(entries), tmp_path) == {f"{tmp_path}/a"[1:]: b"1", "b": b"3"}
     assert sorted(os.listdir(tmp_path)) == ["data.tar", "tree"]
 
 
 @pytest.mark.parametrize(
-    "members",
+    "entries",
     [
         [("../outside", b"new")],
         [("a/../../outside", b"new")],
@@ -109,9 +125,9 @@ def test_a_leading_slash_is_dropped_and_a_later_member_replaces_an_earlier(tmp_p
         [("a", b"file"), ("a/b", b"new")],
     ],
 )
-def test_no_member_lands_or_points_outside(tmp_path, members):
+def test_no_member_lands_or_points_outside(tmp_path, entries):
     (tmp_path / "outside").write_text("mine")
     with pytest.raises(InputError, match="the member"):
-        unpacked(packed(members), tmp_path)
+        unpacked(packed(entries), tmp_path)
     assert sorted(os.listdir(tmp_path)) == ["data.tar", "outside", "tree"]
     assert (tmp_path / "outside").read_text() == "mine"

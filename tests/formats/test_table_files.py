@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from daskdedup.formats.tables import opening as tables
-from daskdedup.formats.tables import picking
+from daskdedup.formats import table_files
+from daskdedup.formats.table_files import open_table
 
 PIECES = ["a", "é", " ", "\n", "\r", "\r\n", "\u3000", "\u2028", "\ufeff", "\x1c", "word"]
 
@@ -17,9 +17,12 @@ PIECES = ["a", "é", " ", "\n", "\r", "\r\n", "\u3000", "\u2028", "\ufeff", "\x1
 @given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=40).map("".join))
 def test_finding_line_ends_gives_the_records_that_the_reader_does(tmp_path_factory, content):
     (path := tmp_path_factory.getbasetemp() / "lines.txt").write_bytes(content.encode())
-    part = tables.open_table(str(path))
+    part = open_table(str(path))
     lines = [row for table in part.records(0, part.rows, ["text"]) for row in table.to_pylist()]
-    assert picking.pick([str(path)], np.arange(50), ["text"]) == (dict(enumerate(lines)), part.rows)
+    assert table_files.pick([str(path)], np.arange(50), ["text"]) == (
+        dict(enumerate(lines)),
+        part.rows,
+    )
 
 
 def test_rows_count_through_files_of_every_format(tmp_path, tune):
@@ -33,8 +36,8 @@ def test_rows_count_through_files_of_every_format(tmp_path, tune):
     paths[3].write_bytes(gzip.compress("".join(lines[100:150]).encode()))
     paths[4].write_text("id,text\n" + "".join(f'{n},"say ""{n}"""\n' for n in range(150, 200)))
     rows, paths = [0, 6, 7, 49, 50, 77, 99, 100, 149, 150, 199], list(map(str, paths))
-    assert picking.pick(paths, np.array(rows), ["id", "text"]) == (
+    assert table_files.pick(paths, np.array(rows), ["id", "text"]) == (
         {r: records[r] for r in rows},
         200,
     )
-    assert picking.find(paths, "id", [f"{r:03}" for r in rows]) == {f"{r:03}": r for r in rows}
+    assert table_files.find(paths, "id", [f"{r:03}" for r in rows]) == {f"{r:03}": r for r in rows}

@@ -1,16 +1,20 @@
-"""Finding how a CSV or TSV file was written: its separator, its header and its decimal mark."""
+"""CSV and TSV files, and finding how one was written: its separator, header and decimal mark."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import islice, pairwise
 
 from daskdedup.errors import InputError
-from daskdedup.formats import naming, text
-from daskdedup.formats.tables import cells
-from daskdedup.formats.tables.delimited import Delimited, QuoteError, Splitter
-from daskdedup.formats.tables.textual import MOST_COLUMNS, Opened, Record
+from daskdedup.formats import files, naming
+from daskdedup.formats.text import cells
+from daskdedup.formats.text.decoding import Text, examine, is_blank
+from daskdedup.formats.text.delimited import Delimited
+from daskdedup.formats.text.format import TextFormat
+from daskdedup.formats.text.scanning import MOST_COLUMNS, Opened, QuoteError, Record
 
 # Where several fit equally, the one that is least likely to be part of a value.
 _SEPARATORS = "\t;|,"
@@ -25,10 +29,10 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 
 def open_records(path: str, quoted: bool = True) -> Opened:
-    file = text.examine(path)
+    file = examine(path)
     splitter, rows = _separated(file, quoted)
     if not (filled := [row for row in rows if any(row[3])]):
-        return Opened(file, Delimited(splitter, ()), file.mark)
+        return Opened(file, splitter)
     if (count := _usual_count(rows)) > MOST_COLUMNS:
         raise InputError(f"{path} has over {MOST_COLUMNS:,} columns")
     body = [row[3] for row in filled[len(filled) // 2 :] if len(row[3]) == count]
@@ -53,21 +57,20 @@ def open_records(path: str, quoted: bool = True) -> Opened:
         whole = [row[3] for row in rows[at:] if len(row[3]) == count and any(row[3])]
         names = _invented(list(zip(*whole, strict=True))[: used[-1] + 1], point, path)
         at = _first_record(rows, at, names)
-    above = "".join(row[2] for row in rows[:at]).encode(file.encoding)
-    first = 1 + len(re.findall(r"\r\n?|\n", above.decode(file.encoding)))
-    header = file.mark + above
-    syntax = Delimited(splitter, names, point, repeated)
-    return Opened(file, syntax, header, first, len(header), tuple(filter(None, names)), bare)
+    header = "".join(row[2] for row in rows[:at])
+    first, offset = 1 + len(re.findall(r"\r\n?|\n", header)), len(file.encode(file.mark + header))
+    syntax = replace(splitter, names=names, point=point, header=repeated)
+    return Opened(file, syntax, header, first, offset, tuple(filter(None, names)), bare)
 
 
-def _sample(file: text.Text, splitter: Splitter) -> list[Record]:
+def _sample(file: Text, splitter: Delimited) -> list[Record]:
     """The first rows. Those before a misplaced quote, which may be another separator's."""
     rows: list[Record] = []
     filled = size = 0
     try:
         for row in islice(splitter.rows(file.lines()), 1 << 16):
             hint = not rows and _EXCEL_HINT.fullmatch(row[2])
-            rows.append((*row[:3], []) if hint or text.is_blank(row[2]) else row)
+            rows.append((*row[:3], []) if hint or is_blank(row[2]) else row)
             filled, size = filled + any(rows[-1][3]), size + len(row[2])
             enough = size > (_SAMPLE_CHARACTERS if filled >= _FEWEST_ROWS else 1 << 24)
             if filled >= _SAMPLE_ROWS or (enough and filled > 1):
@@ -90,13 +93,13 @@ def _usual_count(rows: Sequence[Record]) -> int:
     return max(counts, key=lambda count: (counts[count], count), default=0)
 
 
-def _separated(file: text.Text, quoted: bool) -> tuple[Splitter, list[Record]]:
+def _separated(file: Text, quoted: bool) -> tuple[Delimited, list[Record]]:
     """The separator that gives the most rows the same number of cells, and the first rows."""
-    usual = "\t" if text.suffix(file.name) in (".tsv", ".tab") else ","
+    usual = "\t" if files.suffix(file.name) in (".tsv", ".tab") else ","
     hint = _EXCEL_HINT.fullmatch(next(file.lines(), (1, 0, ""))[2])
     best, most = None, 0
     for separator in hint[1] if hint else _SEPARATORS:
-        splitter = Splitter(file.name, separator, quoted or separator != "\t")
+        splitter = Delimited(file.name, separator, quoted or separator != "\t")
         with suppress(QuoteError):
             rows = _sample(file, splitter)
             count = _usual_count(rows)
@@ -105,7 +108,7 @@ def _separated(file: text.Text, quoted: bool) -> tuple[Splitter, list[Record]]:
             trusted = separator == usual or hint
             if count > 1 and fitting > most and (trusted or _is_table(rows, count)):
                 best, most = (splitter, rows), fitting
-    splitter = Splitter(file.name, usual, quoted or usual != "\t")
+    splitter = Delimited(file.name, usual, quoted or usual != "\t")
     return best or (splitter, _sample(file, splitter))
 
 
@@ -221,7 +224,7 @@ def _is_familiar(row: Sequence[str]) -> bool:
 
 
 def _names(header: Sequence[str], used: Sequence[int]) -> tuple[str, ...]:
-    """Unnamed columns that hold something are `column_N`; repeats are `NAME.1` and so on."""
+    """The columns' names: `column_N` for an unnamed one in use, and `NAME.1` for a repeat."""
     names: list[str] = []
     seen: Counter[str] = Counter()
     for at, cell in enumerate(header):
@@ -263,3 +266,6 @@ def _numbers_rows(columns: Sequence[Sequence[str]], path: str) -> bool:
         f"{path} has no header, and its first column could be ids or values: "
         "add a header, such as id,dim_0,dim_1"
     )
+
+
+FORMAT = TextFormat(open_records, partial(open_records, quoted=False))

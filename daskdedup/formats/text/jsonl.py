@@ -1,8 +1,8 @@
 """JSON Lines: one object a line. A line that is a bare list is a vector."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from types import NoneType
 from typing import Any
@@ -11,19 +11,18 @@ import orjson
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.formats import text
-from daskdedup.formats.tables import cells
-from daskdedup.formats.tables.textual import Opened, Record, Types
+from daskdedup.formats.text import cells
+from daskdedup.formats.text.decoding import content, examine
+from daskdedup.formats.text.format import TextFormat
+from daskdedup.formats.text.scanning import Opened, Record, Syntax, Types
+from daskdedup.formats.text.spelling import json_objects
 
 _SCALARS = {NoneType: pa.null(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 
 
 @dataclass(frozen=True)
-class JsonLines:
-    name: str
-
-    def split(self, lines: Iterator[text.Line]) -> Iterator[Record]:
-        return ((n, offset, line, None) for n, offset, line in lines if not text.is_blank(line))
+class JsonLines(Syntax):
+    name: str = field(compare=False)
 
     def _object(self, record: Record) -> dict[str, Any]:
         try:
@@ -40,9 +39,9 @@ class JsonLines:
         )
 
     def _tolerantly(self, record: Record, **options: Any) -> Any:
-        """Python's own parser takes NaN, Infinity and half a surrogate pair, as it writes them."""
+        """Parse as Python does, which writes NaN, Infinity and half a surrogate pair."""
         try:
-            return json.loads(text.content(record[2]), strict=False, **options)
+            return json.loads(content(record[2]), strict=False, **options)
         except (ValueError, RecursionError) as error:
             cause = str(error)
             if isinstance(error, json.JSONDecodeError):
@@ -92,6 +91,19 @@ class JsonLines:
             return [[one.get(name) for name in names] for one in objects]
         return [_vector(one.get(names[0])) for one in objects]
 
+    def extended(self, batch: Sequence[Record], added: pa.Table) -> list[str]:
+        pairs = zip(batch, json_objects(added), strict=True)
+        return [_with_members(record[2], members.decode()[1:]) for record, members in pairs]
+
+
+def _with_members(line: str, members: str) -> str:
+    """A line with more members, given as a JSON object without its opening brace."""
+    body = line.rstrip()
+    if body.endswith("]"):
+        return f'{{"embedding":{content(body)},{members}{line[len(body) :]}'
+    comma = "" if body[:-1].rstrip().endswith("{") else ","
+    return f"{body[:-1]}{comma}{members}{line[len(body) :]}"
+
 
 def _vector(value: Any) -> Sequence[Any]:
     if isinstance(value, list):
@@ -114,6 +126,4 @@ def _type_of(values: list[Any]) -> pa.DataType:
     return found
 
 
-def open_records(path: str) -> Opened:
-    file = text.examine(path)
-    return Opened(file, JsonLines(path), file.mark)
+FORMAT = TextFormat(lambda path: Opened(examine(path), JsonLines(path)))

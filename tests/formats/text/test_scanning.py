@@ -3,9 +3,9 @@ import gzip
 import numpy as np
 import pytest
 
-from daskdedup.formats.tables import textual
-from daskdedup.formats.tables.copy_text import open_text
-from daskdedup.formats.tables.opening import open_table, open_tables
+from daskdedup.formats.registry import table_format
+from daskdedup.formats.table_files import open_table, open_tables
+from daskdedup.formats.text.scanning import as_text
 from tests.formats.inputs import (
     IDS,
     VECTORS,
@@ -32,8 +32,8 @@ FILES = {
 def test_records_are_the_files_own_bytes(tmp_path, name, encoding, pack):
     header, records = FILES[name]
     content = "\ufeff" + header + records[0] + "\n" + "".join(records[1:])
-    file = open_text(str(write(tmp_path / name, pack(content.encode(encoding)))))
-    assert file.header == ("\ufeff" + header).encode(encoding)
+    file = table_format(name).open(str(write(tmp_path / name, pack(content.encode(encoding)))))
+    assert file.text.encode(file.text.mark + file.header) == ("\ufeff" + header).encode(encoding)
     assert [record[2] for batch in file.batches() for record in batch] == records
 
 
@@ -59,7 +59,7 @@ def test_a_column_that_first_appears_on_the_last_line_is_found(tmp_path, tune):
 
 
 def test_numbers_can_be_had_as_they_were_typed(tmp_path):
-    part = textual.as_text(open_table(str(write(tmp_path / "a.csv", "text\n1.50\n2\n"))), ["TEXT"])
+    part = as_text(open_table(str(write(tmp_path / "a.csv", "text\n1.50\n2\n"))), ["TEXT"])
     assert next(part.records(0, 2, ["text"])).to_pydict() == {"text": ["1.50", "2"]}
 
 

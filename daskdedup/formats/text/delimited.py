@@ -1,8 +1,9 @@
 """CSV and TSV: splitting lines into cells, and cells into columns."""
 
+import io
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
@@ -10,27 +11,34 @@ from typing import Any
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.formats import naming, text
-from daskdedup.formats.tables import cells
-from daskdedup.formats.tables.textual import MOST_COLUMNS, Record, Types
+from daskdedup.formats import naming
+from daskdedup.formats.text import cells
+from daskdedup.formats.text.decoding import LONGEST_LINE, Line, content, is_blank
+from daskdedup.formats.text.scanning import MOST_COLUMNS, QuoteError, Record, Syntax, Types
+from daskdedup.formats.text.spelling import inert
 
 #: Rows of bare separators are held until it is known whether a record follows them.
 MOST_NULL_RECORDS = 100_000
 
 
-class QuoteError(InputError):
-    """A quote that does not close, or has text after it."""
-
-
 @dataclass(frozen=True)
-class Splitter:
-    """Python's csv module has one size limit for the whole process, and either refuses a space
-    after a quote or lets a stray quote swallow the lines after it. Hence this."""
+class Delimited(Syntax):
+    """Rows of cells between separators.
 
-    name: str
+    Python's csv module has one size limit for the whole process, and either refuses a space after
+    a quote or lets a stray quote swallow the lines after it. Hence this.
+    """
+
+    name: str = field(compare=False)
     separator: str
-    #: False if a quote is a character like any other, as in many TSV files.
-    quoted: bool = True
+    quoted: bool = field(default=True, compare=False)
+    #: By position. A column with an empty name is not read.
+    names: tuple[str, ...] = ()
+    #: The decimal mark.
+    point: str = "."
+    #: The header's cells, if a row that repeats them can be no record.
+    header: tuple[str, ...] = field(default=(), compare=False)
+    by_line = False
 
     @cached_property
     def _cell(self) -> re.Pattern[str]:
@@ -39,21 +47,21 @@ class Splitter:
         quoted, numbers = r'"((?:[^"]++|"")*+)" *+', r"\[[-+0-9.,;eEnaNif ]*+\] *+"
         return re.compile(rf' *+(?:{quoted}|({numbers}|(?!")[^{s}]*+))({s}|\Z)')
 
-    def rows(self, lines: Iterator[text.Line]) -> Iterator[Record]:
+    def rows(self, lines: Iterator[Line]) -> Iterator[Record]:
         """Every row with its cells, blank ones too. Spaces around bare cells are dropped."""
         for number, offset, line in lines:
-            row = text.content(line)
+            row = content(line)
             if not self.quoted or ('"' not in row and "[" not in row):
                 found = row.split(self.separator, MOST_COLUMNS)
                 yield number, offset, line, [c.strip() for c in found] if " " in row else found
                 continue
             while (parsed := self._cells(row, number)) is None:
                 line += self._rest_of_quote(lines, number, len(line))
-                row = text.content(line)
+                row = content(line)
             yield number, offset, line, parsed
 
     def _cells(self, row: str, number: int) -> list[str] | None:
-        """None if the row ends inside quotes."""
+        """A row's cells; None if it ends inside quotes."""
         found: list[str] = []
         at = 0
         while match := self._cell.match(row, at):
@@ -69,42 +77,31 @@ class Splitter:
             'write a quote inside a quoted cell as ""'
         )
 
-    def _rest_of_quote(self, lines: Iterator[text.Line], number: int, size: int) -> str:
+    def _rest_of_quote(self, lines: Iterator[Line], number: int, size: int) -> str:
         more = []
         for _, _, line in lines:
             more.append(line)
-            if (size := size + len(line)) > text.LONGEST_LINE:
+            if (size := size + len(line)) > LONGEST_LINE:
                 break
             if '"' in line.replace('""', ""):
                 return "".join(more)
         raise QuoteError(f"{self.name}: line {number} opens a quote that is never closed")
 
-
-@dataclass(frozen=True)
-class Delimited:
-    splitter: Splitter
-    #: By position. A column with an empty name is not read.
-    names: tuple[str, ...]
-    #: The decimal mark.
-    point: str = "."
-    #: The header's cells, if a row that repeats them can be no record.
-    header: tuple[str, ...] = ()
-
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {name: at for at, name in enumerate(self.names) if name}
 
-    def split(self, lines: Iterator[text.Line]) -> Iterator[Record]:
-        """Where rows are known by number alone, a row of bare separators is a null record.
+    def split(self, lines: Iterator[Line]) -> Iterator[Record]:
+        """The rows that are records: not the header, which joining or appending files repeats.
 
-        pandas writes one so, and passing over it would shift the rest. In a table with ids, or
-        after the last record, it is a spreadsheet's padding. Joining files, or appending to one,
-        repeats the header.
+        Where rows are known by number alone, a row of bare separators is a null record: pandas
+        writes one so, and passing over it would shift the rest. In a table with ids, or after
+        the last record, it is a spreadsheet's padding.
         """
-        count, name, header = len(self.names), self.splitter.name, list(self.header)
+        count, name, header = len(self.names), self.name, list(self.header)
         numbered = not any(map(naming.is_id, self.names))
         held: list[Record] = []
-        for record in self.splitter.rows(lines):
+        for record in self.rows(lines):
             number, offset, line, row = record
             if not any(row):
                 # Writers quote the empty cell of a table with one column.
@@ -114,13 +111,13 @@ class Delimited:
                         like = held[-1] if held and held[-1][2] == line else record
                         held.append((number, offset, like[2], like[3]))
                     continue
-            elif text.is_blank(line) or row[:count] == header:
+            elif is_blank(line) or row[:count] == header:
                 continue
             elif len(row) < count or (len(row) > count and any(row[count:])):
                 raise InputError(
                     f"{name}: line {number} has {len(row):,} cells separated by "
-                    f"{self.splitter.separator!r}, and the table has {count:,} columns; "
-                    f"it starts {text.content(line)[:40]!r}"
+                    f"{self.separator!r}, and the table has {count:,} columns; "
+                    f"it starts {content(line)[:40]!r}"
                 )
             if held:
                 if len(held) > MOST_NULL_RECORDS:
@@ -150,3 +147,28 @@ class Delimited:
         if self.point == ".":
             return [pick(record[3]) for record in batch]
         return [[cells.pointed(cell, ",") for cell in pick(record[3])] for record in batch]
+
+    def extended(self, batch: Sequence[Record], added: pa.Table) -> list[str]:
+        rows = zip(*map(self._spelled, inert(added).columns), strict=True)
+        return [self._with_cells(record, row) for record, row in zip(batch, rows, strict=True)]
+
+    def extended_header(self, header: str, added: Sequence[str]) -> str:
+        rows = list(self.rows((0, 0, line) for line in io.StringIO(header, newline="")))
+        # What stands above the records of a table with no header is a title.
+        if not rows or set(filter(None, self.names)).isdisjoint(rows[-1][3]):
+            return header
+        return header.removesuffix(rows[-1][2]) + self._with_cells(rows[-1], added)
+
+    def _spelled(self, column: pa.ChunkedArray) -> list[str]:
+        point = self.point if pa.types.is_floating(column.type) else "."
+        return [c.replace(".", point) for c in column.cast(pa.string()).fill_null("").to_pylist()]
+
+    def _with_cells(self, record: Record, more: Sequence[str]) -> str:
+        body = record[2].rstrip("\r\n")
+        # Empty cells after the last column would push the new ones out of line.
+        kept = body.rsplit(self.separator, max(len(record[3]) - len(self.names), 0))[0]
+        return self.separator.join([kept, *map(self._quoted, more)]) + record[2][len(body) :]
+
+    def _quoted(self, cell: str) -> str:
+        plainly = self.separator not in cell and not re.search(r'["\r\n]|^[ \[]| $', cell)
+        return cell if plainly else '"' + cell.replace('"', '""') + '"'

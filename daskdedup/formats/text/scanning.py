@@ -1,10 +1,11 @@
 """Text files of records as parts: one pass counts and types them, then any range can be read."""
 
 import bisect
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +13,9 @@ import pyarrow as pa
 from daskdedup.errors import InputError
 from daskdedup.formats.naming import NoVectorsError, folded
 from daskdedup.formats.parts import WIDEST, TablePart, reading, require_width
-from daskdedup.formats.tables import cells
 from daskdedup.formats.tables.choosing import vector_columns
-from daskdedup.formats.text import Line, Text
+from daskdedup.formats.text import cells
+from daskdedup.formats.text.decoding import Line, Text, is_blank
 from daskdedup.kernels.arrays import Array
 
 #: A record's first line number, its offset, its text with the line end, and the syntax's own value.
@@ -30,19 +31,40 @@ _MOST_CUTS = 1024
 _TELLING = 8
 
 
-class Syntax(Protocol):
-    """What differs between JSON Lines, CSV and plain lines."""
+class QuoteError(InputError):
+    """A quote that does not close, or has text after it."""
+
+
+class Syntax(ABC):
+    """What differs between JSON Lines, CSV and plain lines. Equal ones can share a file."""
+
+    #: Whether each line that is not blank is a record. If not, `split` is overridden.
+    by_line = True
+    #: False if a quote is a character like any other, as in many TSV files.
+    quoted = True
 
     def split(self, lines: Iterator[Line]) -> Iterator[Record]:
         """The records in some lines, the first of which starts one."""
+        return ((n, offset, line, None) for n, offset, line in lines if not is_blank(line))
 
+    @abstractmethod
     def types(self, batch: Sequence[Record], skipped: frozenset[str]) -> Types:
         """The narrowest type of each column, but for the skipped ones."""
 
+    @abstractmethod
     def columns(self, batch: Sequence[Record], schema: pa.Schema) -> list[pa.Array]: ...
 
+    @abstractmethod
     def numbers(self, batch: Sequence[Record], names: Sequence[str]) -> list[Sequence[Any]]:
         """Each record's vector, as numbers or their text; empty if it is null."""
+
+    @abstractmethod
+    def extended(self, batch: Sequence[Record], added: pa.Table) -> list[str]:
+        """Each record's text with a row of more columns, and otherwise as it was."""
+
+    def extended_header(self, header: str, added: Sequence[str]) -> str:
+        """What stands above the records, once they have more columns."""
+        return header
 
 
 @dataclass(frozen=True)
@@ -63,6 +85,10 @@ class TextPart:
     @property
     def name(self) -> str:
         return self.text.name
+
+    @property
+    def legacy_encoding(self) -> str | None:
+        return self.text.legacy_encoding
 
     def _records(self, start: int, stop: int) -> Iterator[Record]:
         if start >= stop:
@@ -102,8 +128,8 @@ class Opened:
 
     text: Text
     syntax: Syntax
-    #: The bytes before the records: a byte-order mark, and a CSV file's title and header.
-    header: bytes
+    #: The lines above the records: a CSV file's title and header.
+    header: str = ""
     first: int = 1
     offset: int = 0
     names: tuple[str, ...] = ()
@@ -114,7 +140,7 @@ class Opened:
         return batches(self.syntax.split(self.text.lines(self.first, self.offset)))
 
 
-def scan(opened: Opened, skipped: Iterable[str] = ()) -> TextPart:
+def scan(opened: Opened, skipped: Iterable[str] = (), typed: bool = True) -> TextPart:
     """Read a file through, so that a fault or a wider type on its last line is known at once."""
     text, rows, step = opened.text, 0, 1
     left_out = frozenset(skipped)
@@ -126,7 +152,7 @@ def scan(opened: Opened, skipped: Iterable[str] = ()) -> TextPart:
             if len(marks) > _MOST_CUTS:
                 marks, step = marks[::2], 2 * step
         settled = left_out.union(name for name, kind in types.items() if kind == cells.TEXT)
-        for name, kind in opened.syntax.types(batch, settled).items():
+        for name, kind in opened.syntax.types(batch, settled).items() if typed else ():
             types[name] = cells.widen(types.get(name, pa.null()), kind)
         if len(types) > MOST_COLUMNS:
             raise InputError(f"{text.name} has over {MOST_COLUMNS:,} columns")
@@ -163,7 +189,7 @@ def scan_vectors(opened: Opened, wanted: str | None) -> TextPart:
 
 
 def _require_only_vectors(values: Array, name: str, line: int) -> None:
-    """Column numbers, row numbers or labels among unnamed floats would outweigh the vectors."""
+    """Refuse column numbers, ids or labels among unnamed floats, which they would outweigh."""
     whole, width = values == np.rint(values), values.shape[1]
     if len(values) < 2 or width < _TELLING or whole[1:, 1:-1].mean() > 0.5:
         return
@@ -201,7 +227,7 @@ def as_text(part: TablePart, names: Iterable[str]) -> TablePart:
     return retyped(part, dict.fromkeys(names, cells.TEXT))
 
 
-def with_ids(part: TablePart, name: str) -> TablePart:
+def with_typed_ids(part: TablePart, name: str) -> TablePart:
     """A part whose ids are strings, unless all are plain integers: `1.10` is not `1.1`."""
     kinds = [field.type for field in part.schema if folded(field.name) == folded(name)]
     return part if kinds == [pa.int64()] else as_text(part, [name])

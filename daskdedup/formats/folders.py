@@ -1,0 +1,73 @@
+"""Which files of a folder hold its data, and which are notes, settings or caches."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from daskdedup.errors import InputError
+from daskdedup.formats import files
+from daskdedup.formats.files import Found
+from daskdedup.formats.parts import reading
+from daskdedup.formats.registry import TABLE_SUFFIXES, format_of
+
+# In a folder these are usually notes or settings, so each counts only if nothing before it does.
+_LAST_RESORTS = ((".json",), (".txt", ".text"))
+_NOTES = ("readme", "license", "licence", "notice", "changelog")
+_DIGITS = re.compile(r"[0-9]+")
+_LONGEST_STATE = 1 << 26
+
+
+def data_files(
+    path: str, suffixes: Sequence[str] = TABLE_SUFFIXES, without: str | None = None
+) -> list[Found]:
+    """A file itself, or the files of a folder or glob that hold records, but for one."""
+    found = files.expand(path, suffixes)
+    if [one.path for one in found] == [path]:
+        return found
+    found = _as_saved([one for one in found if one.path != without] or found)
+
+    def rank(one: Found) -> int:
+        name = one.path.rpartition("/")[2].lower()
+        if name.partition(".")[0] in _NOTES and files.suffix(name) in sum(_LAST_RESORTS, ()):
+            return len(_LAST_RESORTS) + 1
+        return next((n for n, last in enumerate(_LAST_RESORTS, 1) if name.endswith(last)), 0)
+
+    if (best := min(map(rank, found), default=math.inf)) > len(_LAST_RESORTS):
+        raise InputError(f"{path} holds notes, but no file of data")
+    # `part-0.json` beside `part-1.json.gz` is a shard, unless it is `part-0.json.gz` unpacked.
+    stems = {(files.stem(one.path), format_of(one.path)) for one in found if rank(one) == best}
+    series = {(_DIGITS.sub("0", stem), kind) for stem, kind in stems}
+
+    def is_shard(one: Found) -> bool:
+        stem, kind = files.stem(one.path), format_of(one.path)
+        return (stem, kind) not in stems and (_DIGITS.sub("0", stem), kind) in series
+
+    return [one for one in found if rank(one) == best or is_shard(one)]
+
+
+def _as_saved(found: list[Found]) -> list[Found]:
+    """Of a Hugging Face dataset's folder, only the files that its state lists: no caches."""
+    paths = {one.path for one in found}
+    for path in sorted(paths):
+        folder, _, name = path.rpartition("/")
+        if name == "dataset_dict.json" and len(splits := _listed(path, "splits")) > 1:
+            raise InputError(
+                f"{folder} has the splits {splits}: name one or more, as in {folder}/{splits[0]}"
+            )
+        if name == "state.json" and f"{folder}/dataset_info.json" in paths:
+            with reading(path, "Hugging Face state file"):
+                saved = [Found(f"{folder}/{e['filename']}") for e in _listed(path, "_data_files")]
+            if missing := [one.path for one in saved if one.path not in paths]:
+                raise InputError(f"{missing[0]} is missing, and {path} lists it")
+            inside = [one.path.startswith(f"{folder}/") for one in found]
+            others = [one for one, own in zip(found, inside, strict=True) if not own]
+            at = inside.index(True)
+            found = others[:at] + saved + others[at:]
+    return found
+
+
+def _listed(path: str, key: str) -> list[Any]:
+    with reading(path, "Hugging Face state file"), files.open_file(path) as file:
+        return list(json.loads(file.read(_LONGEST_STATE))[key])
