@@ -63,6 +63,10 @@ class _Texts:
     def cuts(self) -> Sequence[int] | None:
         return self.table.cuts
 
+    @property
+    def legacy_encoding(self) -> str | None:
+        return getattr(self.table, "legacy_encoding", None)
+
     def items(self, start: int, stop: int) -> Iterator[Sequence[Any]]:
         for table in self.table.records(start, stop, self.columns):
             # As bytes, since Parquet does not check that its strings are UTF-8.

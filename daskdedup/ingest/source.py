@@ -15,7 +15,14 @@ from daskdedup.formats import files, naming
 from daskdedup.formats.arrays import npy
 from daskdedup.formats.arrays.parts import array_vectors, zarr_vectors
 from daskdedup.formats.files import Found
-from daskdedup.formats.parts import WIDEST, Chain, Columns, VectorPart, require_width
+from daskdedup.formats.parts import (
+    WIDEST,
+    Chain,
+    Columns,
+    VectorPart,
+    encoding_warnings,
+    require_width,
+)
 from daskdedup.formats.records import Records, Stamped
 from daskdedup.formats.shards import Hints, list_shards, open_shards
 from daskdedup.paths import absolute
@@ -104,8 +111,12 @@ def open_source(
 def with_ids(source: _Source, ids: Any, ids_file: str | None) -> _Source:
     """The source with the ids that the user gave or named, or else with its one clear column."""
     if ids_file is not None or not isinstance(ids, str | None):
-        return _with_given_ids(source, ids, ids_file)
-    return source if ids is None and source.ids is not None else _with_id_column(source, ids)
+        source = _with_given_ids(source, ids, ids_file)
+    elif ids is not None or source.ids is None:
+        source = _with_id_column(source, ids)
+    # Every file has now been opened, so its encoding is known.
+    opened = source.chain.parts + (source.ids.chain.parts if source.ids and ids_file else ())
+    return replace(source, warnings=(*source.warnings, *encoding_warnings(opened)))
 
 
 def _hints(vectors: str | None, dim: int | None, dtype: Any) -> Hints:

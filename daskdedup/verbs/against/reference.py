@@ -10,6 +10,7 @@ from daskdedup.errors import InputError
 from daskdedup.execute.restate import restate
 from daskdedup.execute.stage import Runner
 from daskdedup.formats.naming import NoVectorsError
+from daskdedup.formats.parts import encoding_warnings
 from daskdedup.formats.raw import looks_raw
 from daskdedup.ingest.input import Input
 from daskdedup.results.result import open_result
@@ -34,6 +35,7 @@ class Opened:
     #: Gives its rows, of which those that count are alive.
     load: Callable[[Runner], Dataset]
     is_run: bool = False
+    warnings: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -100,7 +102,11 @@ def _of_input(given: Input) -> Opened:
             return load(runner, source, given.on_invalid)[0]
 
     paths = tuple(found.path for found in source.found)
-    return Opened(given.paths, paths, source.rows, source.width, source.dtype, source.model, stored)
+    shape, warnings = (
+        (source.rows, source.width, source.dtype),
+        encoding_warnings(source.chain.parts),
+    )
+    return Opened(given.paths, paths, *shape, source.model, stored, warnings=tuple(warnings))
 
 
 def of_run(selected: Selected) -> Opened:

@@ -59,5 +59,7 @@ class Against(Verb):
         removed = run.dataset.alive - left.alive
         entry = Reference(other.name, self.eps, removed, list(other.given) * (len(other.given) > 1))
         return run.leaving(left, matched=removed).noting(
-            references=[*listed, entry], matches=entries(runner.root, matches)
+            references=[*listed, entry],
+            matches=entries(runner.root, matches),
+            warnings=[*run.manifest.warnings, *other.warnings],
         )
