@@ -1,6 +1,6 @@
 """Raw input made ready to embed: its items opened, its model found, and its vectors' shape learnt.
 
-The readers and the models are imported only when there is something to embed.
+The readers are imported only when there is something to embed, since they need Arrow.
 """
 
 import uuid
@@ -11,6 +11,7 @@ from daskdedup.embedding.encoder import first_field
 from daskdedup.embedding.models import Model, find_model, inference
 from daskdedup.errors import InputError
 from daskdedup.formats.raw import is_image_folder
+from daskdedup.formats.registry import ARRAY_SUFFIXES
 from daskdedup.ingest.input import Input
 from daskdedup.ingest.source import Source, with_ids
 from daskdedup.paths import lies_in
@@ -19,7 +20,7 @@ from daskdedup.store.folder import Folder
 #: The precisions in which a model's vectors can be stored.
 DTYPES = ("float32", "float16")
 _ANY_TEXT = "a text"
-_ONLY_VECTORS = (".npy", ".npz", ".safetensors", ".pt", ".pth", ".zarr")
+_ONLY_VECTORS = (".npy", *ARRAY_SUFFIXES, ".zarr")
 
 
 @dataclass(frozen=True, kw_only=True)

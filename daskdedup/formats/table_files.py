@@ -76,7 +76,7 @@ def pick(paths: Sequence[str], rows: Array, columns: Sequence[str]) -> tuple[dic
 
 def find(paths: Sequence[str], column: str, ids: Collection[str]) -> dict[str, int]:
     """The first record with each of those ids. Slower than `pick`, since it parses them all."""
-    import pyarrow.compute as pc
+    from daskdedup.kernels.ids import positions  # Arrow's compute functions are slow to import.
 
     found: dict[str, int] = {}
     wanted, first = pa.array(list(ids), pa.large_string()), 0
@@ -84,7 +84,7 @@ def find(paths: Sequence[str], column: str, ids: Collection[str]) -> dict[str, i
         start = first
         for table in held.ids or ():
             own = table.column(0).cast(pa.large_string())
-            for at in pc.indices_nonzero(pc.is_in(own, value_set=wanted)).to_pylist():
+            for at in np.flatnonzero(positions(own, wanted) >= 0).tolist():
                 found.setdefault(own[at].as_py(), start + at)
             start += len(own)
         first += held.rows
