@@ -6,10 +6,9 @@ and samplers in their checkpoints. Nothing is imported here until such a path is
 
 import importlib
 import sys
-from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 #: For each module of release 0.1.0 that has gone, the module that has its names now.
 MOVED = {
@@ -32,12 +31,18 @@ MOVED = {
 _PREFIX = f"{__package__}."
 
 
-class _Finder(MetaPathFinder, Loader):
-    """Imports an old path as an empty module that looks its names up in the new one."""
+class _Finder:
+    """Imports an old path as an empty module that looks its names up in the new one.
+
+    It is its own loader. The base classes in `importlib.abc` take as long to import as click.
+    """
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         known = name.startswith(_PREFIX) and name.removeprefix(_PREFIX) in MOVED
-        return ModuleSpec(name, self, is_package=True) if known else None
+        return ModuleSpec(name, cast(Any, self), is_package=True) if known else None
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Leave it to Python to make the empty module."""
 
     def exec_module(self, module: ModuleType) -> None:
         home = importlib.import_module(_PREFIX + MOVED[module.__name__.removeprefix(_PREFIX)])

@@ -56,7 +56,8 @@ def require_unsought(result: Result, file: str, given: Iterable[str] = ()) -> No
 
 
 def _finds(path: str, file: str) -> bool:
-    if glob.has_magic(path) and not os.path.exists(path):
+    if glob.escape(path) != path and not os.path.exists(path):
+        # Undocumented, but the standard library's `glob.translate` needs Python 3.13.
         from fsspec.utils import glob_translate
 
         # Within a name, two stars are one.

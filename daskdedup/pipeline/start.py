@@ -142,4 +142,4 @@ def _names_files(value: Path) -> bool:
     if value.split() != [value]:
         return False
     remote = is_url(value) and not value.startswith("http")
-    return format_of(value) is not None or remote or ("/" in value and glob.has_magic(value))
+    return format_of(value) is not None or remote or ("/" in value and glob.escape(value) != value)
