@@ -16,6 +16,7 @@ MOVED = {
     "pipeline.opening": "pipeline.pickles",
     "pipeline.planning": "dedup.plan",
     "pipeline.raw_input": "pipeline.pickles",
+    "pipeline.reading": "pipeline.start",
     "pipeline.result": "pipeline.pickles",
     "pipeline.steps": "pipeline.pickles",
     "pipeline.storing": "embedding.write_store",
@@ -26,6 +27,7 @@ MOVED = {
     "stages.neighbors_options": "sampling.neighbors.options",
     "stages.options": "pipeline.pickles",
     "stages.plan": "dedup.plan",
+    "stages.sift": "verbs.filter",
     "stages.weights": "sampling.weights",
 }
 _PREFIX = f"{__package__}."

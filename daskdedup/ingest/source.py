@@ -99,7 +99,7 @@ def open_source(
     No vectors are read yet, but text files are passed over to count their records. `dim` and
     `dtype` (float32 if not given) describe memmaps that have no header.
     """
-    hints = _hints(vectors, dim, dtype)
+    hints = check_hints(vectors, dim, dtype)
     source = (
         _open_files(given, hints, ids_file)
         if isinstance(given, tuple)
@@ -119,7 +119,7 @@ def with_ids(source: _Source, ids: Any, ids_file: str | None) -> _Source:
     return replace(source, warnings=(*source.warnings, *encoding_warnings(opened)))
 
 
-def _hints(vectors: str | None, dim: int | None, dtype: Any) -> Hints:
+def check_hints(vectors: str | None, dim: int | None, dtype: Any) -> Hints:
     dim = None if dim is None else require_whole("dim", dim, 1, WIDEST, bools=True)
     if dtype is not None:
         dtype = getattr(dtype, "__name__", str(dtype))

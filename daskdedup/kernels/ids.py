@@ -41,6 +41,10 @@ def buckets(ids: pa.ChunkedArray, count: int) -> Array:
         # An odd factor spreads neighbours over the upper bits.
         words = ids.to_numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
     else:
-        hashed = fingerprints(ids.combine_chunks())
-        words = np.frombuffer(hashed.buffers()[1], "<u8")[2 * hashed.offset :: 2][: len(ids)]
+        words = np.concatenate([_first_words(fingerprints(chunk)) for chunk in ids.chunks])
     return np.asarray(words % np.uint64(count), np.int64)
+
+
+def _first_words(hashed: pa.Array) -> Array:
+    words = np.frombuffer(hashed.buffers()[1] or b"", "<u8")
+    return words[2 * hashed.offset :: 2][: len(hashed)]

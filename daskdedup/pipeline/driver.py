@@ -54,7 +54,8 @@ def run(given: Input, verbs: Sequence[Verb], root: Folder, where: Where, shown: 
             raise
         finished = _finished(underway, start)
         lease.check(fresh=True)
-        manifest.commit(root, msgspec.to_builtins(finished))
+        # Options may be of a subclass of str, such as NumPy's, which msgspec leaves to its hook.
+        manifest.commit(root, msgspec.to_builtins(finished, enc_hook=str.__str__))
 
 
 def _check(given: Input, verbs: Sequence[Verb], resources: Resources) -> Outlook:

@@ -170,7 +170,7 @@ class Manifest(_Part, frozen=True, kw_only=True):
         named = [*self.inputs, source.model, self.extends.run if self.extends else None]
         named += [file.path for file in source.files]
         named += [records.root, *(file.path for file in records.files)] if records else []
-        named += [path for reference in self.references for path in reference.paths]
+        named += [reference.name for reference in self.references]
         return {path for path in named if path and _is_place(path)}
 
 
@@ -191,7 +191,7 @@ def _upgraded(old: Manifest) -> Manifest:
         old,
         truncated=sum(int(found[1].replace(",", "")) for found in counts if found),
         references=[
-            replace(one, given=one.name.split(", ")) if ", " in one.name else one
-            for one in old.references
+            replace(one, given=paths) if len(paths) > 1 and all(map(_is_place, paths)) else one
+            for one, paths in ((one, one.name.split(", ")) for one in old.references)
         ],
     )

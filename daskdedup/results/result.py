@@ -88,7 +88,8 @@ class Result:
             sources = [dedup.arrays for dedup in self.manifest.dedups[-1 if last_only else 0 :]]
         start, stop = self.layout.bounds(block)
         values = np.full(stop - start, (DEDUP_BLANKS | REFERENCE_BLANKS)[name])
-        for arrays in filter(None, sources):
+        # A run with no rows has no block to read.
+        for arrays in filter(None, sources if len(values) else ()):
             own = self.array(arrays[name]).read(block)
             np.copyto(values, own, where=~is_blank(own))
         return values

@@ -11,7 +11,7 @@ from daskdedup.formats import files
 from daskdedup.formats.files import Found
 from daskdedup.formats.registry import SUFFIXES
 from daskdedup.ingest.input import Input
-from daskdedup.ingest.source import Source, open_source, with_ids
+from daskdedup.ingest.source import Source, check_hints, open_source, with_ids
 from daskdedup.ingest.vectors import ingest, source_layout
 from daskdedup.results.manifest import Counts, Manifest, Origin
 from daskdedup.store.dataset import Dataset
@@ -31,7 +31,8 @@ def open_input(given: Input) -> Source:
             # A store was given the ids that its records have, if they have any.
             if given.ids is None and given.ids_file is None:
                 return stores
-            return with_ids(stores.of_width(given.dim), given.ids, given.ids_file)
+            dim = check_hints(given.vectors, given.dim, given.dtype).dim
+            return with_ids(stores.of_width(dim), given.ids, given.ids_file)
     named = given.paths or given.data
     hints = {"dim": given.dim, "dtype": given.dtype}
     return open_source(named, given.vectors, given.ids, given.ids_file, **hints)

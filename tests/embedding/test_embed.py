@@ -348,3 +348,9 @@ def test_a_store_has_the_key_that_release_0_1_0_gave_it_so_a_rerun_embeds_nothin
     attributes = json.loads((tmp_path / "zarr.json").read_text())["attributes"]
     assert attributes["key"] == "979ad4483a9a4d733ac0"
     assert "embed" not in write_store(given, tmp_path, Where(client))["seconds"]
+
+
+def test_dim_is_checked_for_a_store_too(client, tmp_path):
+    write_store(daskdedup.embed(["a"], lengths, ids=["x"])._input, tmp_path, Where(client))
+    with pytest.raises(InputError, match="dim is '4': give a whole number"):
+        daskdedup.read(tmp_path, ids="id", dim="4").plan(client=client)

@@ -60,3 +60,11 @@ def test_a_pickle_loads_before_daskdedup_is_imported():
     code = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).rows)"
     output = subprocess.check_output([sys.executable, "-c", code, FOLDER / "plan.pickle"])
     assert output.split() == [b"5"]
+
+
+@pytest.mark.parametrize(
+    "old", ["pipeline.reading read", "pipeline.reading embed", "stages.weights weight_table"]
+)
+def test_a_public_function_is_found_under_its_old_module(old):
+    module, name = old.split()
+    assert pickle.loads(f"cdaskdedup.{module}\n{name}\n.".encode()) is getattr(daskdedup, name)

@@ -2,7 +2,9 @@ import json
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
+import daskdedup
 from daskdedup.results.manifest import parse
 
 OLD = json.loads(
@@ -24,3 +26,16 @@ def test_only_the_first_releases_facts_are_taken_from_its_messages():
     old, new = parse(stored), parse({**stored, "version": "0.2.0"})
     assert (old.truncated, old.references[0].paths) == (2400, ["/a.csv", "/b.csv"])
     assert (new.truncated, new.references[0].paths) == (0, ["/a.csv, /b.csv"])
+
+
+def test_a_comma_in_a_name_of_the_first_release_does_not_split_it():
+    manifest = parse({**OLD, "references": [{"name": "/c, d", "eps": 0.1, "removed": 0}]})
+    assert manifest.references[0].paths == ["/c, d"]
+    assert "/c, d" in manifest.places
+
+
+def test_options_may_be_numpys_strings(run):
+    keep, search, method = np.array(["easy", "exact", "even"])
+    pipeline = daskdedup.read(np.eye(4)).prune(0.5, method).dedup(keep=keep, search=search)
+    summary = run(pipeline).summary
+    assert (summary["keep"], summary["search"], summary["kept"]) == ("easy", "exact", 2)

@@ -116,3 +116,9 @@ def test_a_reference_that_cannot_be_used_is_named_as_the_reference(run):
     stored = f"{earlier.path}/{earlier._result.manifest.vectors.path}"
     with pytest.raises(InputError, match="is part of the run"):
         run(start.against(stored), earlier.path)
+
+
+def test_an_input_with_no_rows_exports_a_table_with_the_references_columns(run, tmp_path):
+    run(daskdedup.read(np.zeros((0, 4))).against(np.eye(4))).select().export(tmp_path / "a.csv")
+    (header,) = (tmp_path / "a.csv").read_text().splitlines()
+    assert "reference_row" in header.split(",")

@@ -85,7 +85,11 @@ def _by_id(runner: Runner, new: Ids, earlier: Result) -> Picks:
 def _compare(new: Ids, old: Ids, kind: "pa.DataType", span: range, output: Output) -> Facts:
     from daskdedup.kernels.ids import positions
 
-    return _keep(new.layout, span, positions(new.read(kind, span), old.read(kind)) < 0, output)
+    # The earlier ids are looked up among the new, which are usually far fewer.
+    ids = new.read(kind, span)
+    unseen, found = np.ones(len(ids), bool), positions(old.read(kind), ids)
+    unseen[found[found >= 0]] = False
+    return _keep(new.layout, span, unseen[positions(ids, ids)], output)
 
 
 def _pair(new: Shuffled, old: Shuffled, span_rows: int, spans: int, output: Output) -> None:
