@@ -6,6 +6,8 @@ from distributed import get_task_stream
 
 import daskdedup
 from daskdedup.execute.clusters.dashboard import directions
+from daskdedup.execute.clusters.local import local_client
+from daskdedup.execute.resources import Resources
 from tests.browser import browser, page  # noqa: F401
 from tests.cases import COMMAND
 from tests.execute.programs import Program
@@ -18,6 +20,13 @@ SHOWN = """([column, names]) => {
     const shown = models.flatMap(m => [...(m.data?.[column] ?? m.data?.get?.(column) ?? [])]);
     return names.every(name => shown.includes(name));
 }"""
+
+
+@pytest.fixture
+def client():
+    """A cluster of its own: Dask opens no new span for a task group that an earlier test left."""
+    with local_client(Resources(workers=1, threads=2, memory=4 * 10**9), processes=False) as local:
+        yield local[0]
 
 
 def test_tasks_and_spans_carry_the_names_of_the_stages(client, vectors_file, tmp_path):
