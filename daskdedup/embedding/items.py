@@ -21,8 +21,7 @@ from daskdedup.formats.images.listing import Listing, list_images
 from daskdedup.formats.parts import Chain, Columns, Part, TablePart
 from daskdedup.formats.records import Records
 from daskdedup.formats.table_files import open_tables
-from daskdedup.formats.tables import arrow
-from daskdedup.formats.text.scanning import as_text
+from daskdedup.formats.text_columns import as_texts, text_columns
 from daskdedup.ingest.source import Source
 
 #: An image's columns: its path from the root, its class's name and that class's number.
@@ -82,41 +81,11 @@ def open_texts(paths: Sequence[str], text: Sequence[str]) -> Source:
     """Tables or plain lines. With no `text`, their one clear column of text is embedded."""
     found, table = open_tables(paths)
     parts = table.chain.parts
-    names = tuple(text) or ((_text_column(parts[0]),) if parts else ())
-    chain: Chain[ItemPart] = Chain(tuple(_texts(part, names) for part in parts))
-    if parts:
-        names = tuple(naming.find_column(parts[0].schema.names, n, parts[0].name) for n in names)
+    names = text_columns(parts[0], text) if parts else tuple(text)
+    chain: Chain[ItemPart] = Chain(tuple(_Texts(*as_texts(part, names, None)) for part in parts))
     stamps = tuple(table.identity["stamps"])
     source = Source(chain, [stamps, names], found=found, stamps=stamps, table=table)
     return replace(source, records=Records("table", source.files, None, list(names)))
-
-
-def _holds_text(kind: pa.DataType) -> bool:
-    return arrow.is_text(arrow.plain_type(kind))
-
-
-def _text_column(part: TablePart) -> str:
-    strings = [field.name for field in part.schema if _holds_text(field.type)]
-    named = [name for name in part.schema.names if naming.folded(name) == "text"]
-    found = named or [name for name in strings if not naming.is_familiar(name)]
-    if len(found) != 1:
-        raise InputError(
-            f"{part.name} has no one clear column of text: "
-            f"choose with text= (--text) from {naming.shown(part.schema.names)}"
-        )
-    return str(found[0])
-
-
-def _texts(part: TablePart, wanted: Sequence[str]) -> _Texts:
-    names = tuple(naming.find_column(part.schema.names, name, part.name) for name in wanted)
-    if len(set(names)) < len(names):
-        raise InputError(f"a column is named twice in {naming.shown(wanted)}: give each once")
-    part = as_text(part, names)
-    for name in names:
-        kind = part.schema.field(name).type
-        if not _holds_text(kind) and kind != pa.null():
-            raise InputError(f'{part.name}: column "{name}" holds {kind}, not text')
-    return _Texts(part, names)
 
 
 @dataclass(frozen=True)

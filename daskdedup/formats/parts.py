@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import errno
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,6 +57,14 @@ class TablePart(Part, Protocol):
 
     def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator["pa.Table"]:
         """Those rows of those columns, in tables of bounded size."""
+
+
+class View(ABC):
+    """A table part that shows the columns of others: fewer of their rows, or more columns."""
+
+    @abstractmethod
+    def through(self, column: str, change: Callable[[TablePart], TablePart]) -> TablePart:
+        """The same view, after a change to the part that holds that column."""
 
 
 _Part = TypeVar("_Part", bound=Part)

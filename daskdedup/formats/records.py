@@ -17,3 +17,14 @@ class Records(Struct, frozen=True):
     files: list[Stamped]
     root: str | None
     text: list[str]
+
+
+class Way(Struct, frozen=True):
+    """How texts were read for a model. The defaults are release 0.1.0's, which recorded none.
+
+    `long` is "whole" or "head". `roles` are the turns of a chat that count: with an empty list all
+    but the system's, and with None a chat is read as its JSON.
+    """
+
+    long: str = "head"
+    roles: tuple[str, ...] | None = None

@@ -1,7 +1,7 @@
 """Reading only some of a source's rows, as if the others were not there."""
 
 import bisect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from daskdedup.execute.stage import Done
-from daskdedup.formats.parts import Chain, Columns, LazyColumns
+from daskdedup.formats.parts import Chain, Columns, LazyColumns, TablePart, View
 from daskdedup.ingest.source import Source
 from daskdedup.kernels.arrays import Array
 from daskdedup.store.folder import Folder
@@ -87,7 +87,7 @@ def narrowed(source: Source, picks: Picks) -> Source:
 
 
 @dataclass(frozen=True)
-class _Picked:
+class _Picked(View):
     """The picked rows of a part of any kind. It starts at row `edge`, after `before` picks."""
 
     part: Any
@@ -105,6 +105,9 @@ class _Picked:
     @property
     def name(self) -> str:
         return f"{self.part.name} (counting only its unseen rows)"
+
+    def through(self, column: str, change: Callable[[TablePart], TablePart]) -> TablePart:
+        return replace(self, part=change(self.part))
 
     def _runs(self, start: int, stop: int, gap: int) -> Iterator[tuple[int, int, Array]]:
         """Stretches of the part that cover those rows, each with the positions wanted."""

@@ -23,9 +23,10 @@ from daskdedup.formats.parts import (
     encoding_warnings,
     require_width,
 )
-from daskdedup.formats.records import Records, Stamped
+from daskdedup.formats.records import Records, Stamped, Way
 from daskdedup.formats.shards import Hints, list_shards, open_shards
 from daskdedup.paths import absolute
+from daskdedup.store.dataset import Kind
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,13 @@ class Source:
     model: str | None = None
     records: Records | None = None
     truncated: int = 0
+    way: Way | None = None
+    kind: Kind = "dense"
     #: How many rows embedding left invalid, and what is wrong with the first.
     invalid: int = 0
     fault: str | None = None
+    #: The rows in a block, where that does not follow from its own width.
+    block: int | None = None
 
     @property
     def rows(self) -> int:

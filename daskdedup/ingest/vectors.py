@@ -24,6 +24,8 @@ _HEADROOM = 4
 
 
 def source_layout(source: Source) -> Layout:
+    if source.block is not None:
+        return Layout(source.rows, source.block)
     return choose_layout(source.rows, source.width * np.dtype(source.dtype).itemsize)
 
 
@@ -62,7 +64,8 @@ def ingest(runner: Runner, source: Source, refuse_invalid: bool) -> Dataset:
     except InputError:
         stage.discard()
         raise
-    return Dataset(layout, vectors, state, layout.rows - done.total("invalid"), done.digest)
+    alive = layout.rows - done.total("invalid")
+    return Dataset(layout, vectors, state, alive, done.digest, source.kind)
 
 
 def first_invalid(done: Done) -> int | None:

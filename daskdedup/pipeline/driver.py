@@ -100,6 +100,7 @@ def _finished(run: Underway, start: float) -> Manifest:
     return run.noting(
         key=dataset.key,
         vectors=dataset.vectors.describe(root),
+        kind=dataset.kind,
         state=dataset.state.describe(root),
         ids=ids and ids.path.removeprefix(root.path + "/"),
         summary=msgspec.structs.replace(run.manifest.summary, **totals, seconds=seconds),

@@ -11,9 +11,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from daskdedup.formats.records import Records, Stamped
+from daskdedup.formats.records import Records, Stamped, Way
 from daskdedup.paths import is_url
 from daskdedup.store.arrays import ArrayEntry
+from daskdedup.store.dataset import Kind
 
 Arrays = dict[str, ArrayEntry]
 
@@ -31,6 +32,14 @@ class Origin(_Part, frozen=True):
     records: Records | None
     #: After an extension, whether the files still match the run row for row.
     aligned: bool | None = None
+    way: Way | None = None
+
+
+class Wider(_Part, frozen=True):
+    """How many more rows each wider eps would remove, estimated from the share `rate` of them."""
+
+    rate: float
+    more: list[tuple[float, int]]
 
 
 class Reference(_Part, frozen=True):
@@ -41,6 +50,12 @@ class Reference(_Part, frozen=True):
     removed: int
     #: The paths that were named, where there were several.
     given: list[str] = []
+    wider: Wider | None = None
+    #: Its columns of text, where they were read.
+    text: list[str] = []
+    #: The length of the runs of words that were sought, and how many of the rows only they removed.
+    ngram: int | None = None
+    by_ngram: int = 0
 
     @property
     def paths(self) -> list[str]:
@@ -93,6 +108,7 @@ class Deduplication(_Part, frozen=True, kw_only=True):
     calibrated: int | None = None
     size: Reached | None = None
     generation: int = 0
+    wider: Wider | None = None
     label: str | None
     arrays: Arrays
 
@@ -156,6 +172,7 @@ class Manifest(_Part, frozen=True, kw_only=True):
     prunes: list[Pruning]
     extends: Extension | None
     vectors: ArrayEntry
+    kind: Kind = "dense"
     state: ArrayEntry
     ids: str | None
     dedups: list[Deduplication]

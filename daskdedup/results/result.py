@@ -47,7 +47,7 @@ class Result:
         manifest = self.manifest
         key = fingerprint(manifest.key, manifest.state.path, manifest.vectors.path)
         vectors, state = self.array(manifest.vectors), self.array(manifest.state)
-        return Dataset(self.layout, vectors, state, manifest.summary.kept, key)
+        return Dataset(self.layout, vectors, state, manifest.summary.kept, key, manifest.kind)
 
     @property
     def ids(self) -> Ids:

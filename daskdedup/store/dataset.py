@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Literal
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from daskdedup.store.arrays import StoredArray
 from daskdedup.store.layout import Layout
 
 _LIGHT_ROWS = 1 << 19
+
+#: What a run's vectors are. "signs" are int8 values of +1 or -1 that are independent of each other,
+#: as MinHash gives them. Records that no model has seen have "none": a single zero for each row.
+Kind = Literal["dense", "signs", "none"]
 
 
 class State(IntEnum):
@@ -47,6 +52,7 @@ class Dataset:
     state: StoredArray
     alive: int
     key: str
+    kind: Kind = "dense"
 
     @property
     def width(self) -> int:

@@ -4,18 +4,17 @@ A unit holds some of the reference's rows as keys, and streams some of the datas
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from msgspec import to_builtins
 from threadpoolctl import threadpool_limits
 
 from daskdedup.dedup.estimate.budget import Shape
 from daskdedup.dedup.plan import Plan
 from daskdedup.dedup.search.buckets import part_count, slice_count
-from daskdedup.dedup.search.merge import best_matches, merge_spans, send_matches
+from daskdedup.dedup.search.merge import merge_spans, send_matches
 from daskdedup.execute.resources import Resources
 from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Facts, Runner
@@ -25,14 +24,15 @@ from daskdedup.kernels.pairs import arrange, home_pairs, place
 from daskdedup.kernels.products import unit_rows
 from daskdedup.kernels.search import match
 from daskdedup.kernels.sketch import cheapest_width, pass_rates, principal_axes, sketch
-from daskdedup.results.manifest import Arrays
+from daskdedup.results.manifest import Arrays, Wider
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record, join
-from daskdedup.store.dataset import REFERENCE_BLANKS, Dataset, State
+from daskdedup.store.dataset import Dataset
 from daskdedup.store.folder import Folder
 from daskdedup.store.layout import Layout, choose_layout
 from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
+from daskdedup.verbs.against.matches import remove_matched
 
 # Each side gives the axes this many rows, from this many blocks.
 _SAMPLE_ROWS, _SAMPLE_BLOCKS = 1024, 8
@@ -55,22 +55,14 @@ def against(
     eps: float,
     number: int,
     before: Arrays | None,
-) -> tuple[Dataset, dict[str, StoredArray]]:
-    """The rows that are left, and the arrays of `REFERENCE_BLANKS` for all references so far.
+) -> tuple[Dataset, dict[str, StoredArray], Wider | None]:
+    """The rows left, the arrays of `REFERENCE_BLANKS` so far, and what a wider eps would remove.
 
     `number` counts the references from 0, and `before` has the arrays of the earlier ones.
     """
-    key, layout = fingerprint(dataset.key, reference.key, eps), dataset.layout
-    stage, spans = runner.stage("against", key, number, to_builtins(before)), merge_spans(layout)
-    earlier = {name: entry.open(runner.root) for name, entry in (before or {}).items()}
-    arrays = {n: stage.array(n, layout, blank.dtype.name) for n, blank in REFERENCE_BLANKS.items()}
-    state = stage.array("state", layout, "uint8")
-    if (done := stage.reuse(len(spans))) is None:
-        found = _search(runner, key, dataset, reference, eps)
-        work = partial(_decide, dataset, found, number, earlier, {**arrays, "state": state})
-        done = stage.run([partial(work, span) for span in spans])
-    alive, key = dataset.alive - done.total("removed"), fingerprint(dataset.key, done.digest)
-    return replace(dataset, state=state, alive=alive, key=key), arrays
+    key = fingerprint(dataset.key, reference.key, eps)
+    search = partial(_search, runner, key, dataset, reference, eps)
+    return *remove_matched(runner, "against", key, dataset, search, number, before), None
 
 
 def unit_count(rows: Layout, reference: Plan, resources: Resources) -> int:
@@ -185,26 +177,3 @@ def _matches(task: _Task, span: range, blocks: range) -> Iterator[Record]:
 
 def _compare(task: _Task, span: range, blocks: range, output: Output) -> None:
     send_matches(join(_matches(task, span, blocks)), task.dataset.layout, output)
-
-
-def _decide(
-    dataset: Dataset,
-    found: Sequence[Shuffled],
-    number: int,
-    before: dict[str, StoredArray],
-    arrays: dict[str, StoredArray],
-    span: range,
-    output: Output,
-) -> Facts:
-    layout = dataset.layout
-    score, partner = best_matches(found, layout, 1, output.unit)
-    for block in span:
-        part = slice(*(row - layout.bounds(span)[0] for row in layout.bounds(block)))
-        matched = partner[part] >= 0
-        values = np.array(number), partner[part], score[part]
-        for (name, blank), new in zip(REFERENCE_BLANKS.items(), values, strict=True):
-            old = before[name].read(block) if before else blank
-            output.block(arrays[name], block, np.where(matched, new, old))
-        state = np.where(matched, State.REFERENCE, dataset.state.read(block))
-        output.block(arrays["state"], block, state)
-    return {"removed": int(np.count_nonzero(partner >= 0))}

@@ -53,11 +53,12 @@ class Against(Verb):
         runner, listed = run.runner, run.manifest.references
         # After a map, the width is known only now.
         other.require_comparable(run.dataset.width if run.dataset.alive else None, None)
-        left, matches = against(
+        left, matches, wider = against(
             runner, run.dataset, other.load(runner), self.eps, len(listed), run.manifest.matches
         )
         removed = run.dataset.alive - left.alive
-        entry = Reference(other.name, self.eps, removed, list(other.given) * (len(other.given) > 1))
+        given = list(other.given) * (len(other.given) > 1)
+        entry = Reference(other.name, self.eps, removed, given, wider)
         return run.leaving(left, matched=removed).noting(
             references=[*listed, entry],
             matches=entries(runner.root, matches),
