@@ -1,7 +1,5 @@
 """Build a weight table on disk with Dask, for weights that do not fit in memory."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import uuid

@@ -1,7 +1,5 @@
 """Tables behind streams: one-dimensional .npy files, mapped on first use."""
 
-from __future__ import annotations
-
 import json
 import os
 from dataclasses import asdict, dataclass

@@ -1,7 +1,5 @@
 """Weighted draws: independent, even, or without replacement."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self

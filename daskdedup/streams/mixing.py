@@ -1,7 +1,5 @@
 """Mixtures of streams."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Weights: checked, summed in fixed blocks, and fingerprinted."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

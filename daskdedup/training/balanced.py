@@ -1,7 +1,5 @@
 """The sampler that gives every rank the same amount of work."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Mapping

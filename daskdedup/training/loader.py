@@ -1,10 +1,8 @@
 """A DataLoader that counts epochs and checkpoints what the trainer has been given."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -204,7 +202,7 @@ class _Batches:
         self._delivery: _Delivery | None = None
         self._tried = 0
 
-    def __iter__(self) -> _Batches:
+    def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Any:

@@ -1,7 +1,5 @@
 """The batch sampler whose batches hold similar rows: hard negatives for contrastive training."""
 
-from __future__ import annotations
-
 import numbers
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """From datasets to loaders in one call."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

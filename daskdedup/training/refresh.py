@@ -1,13 +1,11 @@
 """Embed the training set on all ranks, and plan an epoch of neighbour batches from that."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -83,7 +81,7 @@ class _Ranks:
     device: torch.device | None = None
 
     @classmethod
-    def of(cls, model: torch.nn.Module) -> _Ranks:
+    def of(cls, model: torch.nn.Module) -> Self:
         if not (dist.is_available() and dist.is_initialized()):
             return cls()
         # Such as "cpu:gloo,cuda:nccl". NCCL alone takes no tensor on the CPU.

@@ -1,11 +1,9 @@
 """The sampler over a stream. Sharding, epochs and resume are written here for all samplers."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch.distributed as dist
@@ -217,13 +215,13 @@ class _Reader(itertools.chain[Any]):
     _progress: list[Progress]  # one entry, shared with a generator that has not started
 
     @classmethod
-    def over(cls, sampler: StreamSampler, progress: Progress) -> _Reader:
+    def over(cls, sampler: StreamSampler, progress: Progress) -> Self:
         shared = [progress]
 
         def windows() -> Iterator[Iterator[Any]]:
             yield from sampler._begin(shared[0])
 
-        reader = cast(_Reader, cls.from_iterable(windows()))
+        reader = cast(Self, cls.from_iterable(windows()))
         reader._sampler, reader._progress = sampler, shared
         return reader
 

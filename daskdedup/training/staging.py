@@ -1,7 +1,5 @@
 """Unpack a data set to a node's own disk, once, however many ranks ask."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import glob

@@ -1,7 +1,5 @@
 """Samplers that draw by weight: over rows, or over the datasets of a concatenation."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 

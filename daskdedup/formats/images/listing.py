@@ -1,14 +1,12 @@
 """Listing an image folder, in the order of torchvision's `ImageFolder`."""
 
-from __future__ import annotations
-
 import json
 import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -65,7 +63,7 @@ class Listing:
         labels = np.searchsorted(self.starts, rows, side="right").astype(np.int64) - 1
         return labels if self.classes else np.full_like(labels, -1)
 
-    def take(self, rows: NDArray[Any]) -> Listing:
+    def take(self, rows: NDArray[Any]) -> Self:
         """A copy with only these rows, which ascend. It keeps every class and label."""
         starts = np.searchsorted(rows, self.starts).astype(np.int64)
         return replace(self, starts=starts, names=self.names.take(rows))
