@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -88,9 +88,7 @@ def _trial(
 
 def _descending(folder: Folder, units: int) -> Array:
     """The scores of the sample's duplicates."""
-    scores = read_record(folder)["scores"].copy()
-    for unit in range(1, units):
-        np.maximum(scores, read_record(folder, unit)["scores"], out=scores)
+    scores = reduce(np.maximum, (read_record(folder, unit)["scores"] for unit in range(units)))
     return np.sort(scores[scores > 0])[::-1]
 
 

@@ -1,5 +1,6 @@
 """`prune`: cluster the rows that are left, and keep a share of them by where they lie."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -115,11 +116,9 @@ def level(sizes: Array, total: int) -> Array:
     >>> level(np.array([2, 9, 7, 20]), 16)
     array([2, 5, 4, 5])
     """
-    low, high = 0, int(sizes.max())
-    while low < high:
-        cap = (low + high + 1) // 2
-        low, high = (cap, high) if np.minimum(sizes, cap).sum() <= total else (low, cap - 1)
-    counts: Array = np.minimum(sizes, low)
+    caps = range(int(sizes.max()) + 1)
+    cap = bisect_right(caps, total, key=lambda cap: np.minimum(sizes, cap).sum()) - 1
+    counts: Array = np.minimum(sizes, cap)
     counts[np.argsort(-sizes, kind="stable")[: total - counts.sum()]] += 1
     return counts
 

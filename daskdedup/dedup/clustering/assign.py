@@ -27,10 +27,8 @@ class Clustering:
 
     def sizes(self) -> Array:
         """The rows in each cluster."""
-        sizes = np.zeros(self.model.clusters, np.int64)
-        for unit in range(self.units):
-            sizes += read_record(self.cluster.folder, unit)["sizes"]
-        return sizes
+        counts = (read_record(self.cluster.folder, unit)["sizes"] for unit in range(self.units))
+        return sum(counts, np.zeros(self.model.clusters, np.int64))
 
 
 def assign(runner: Runner, dataset: Dataset, model: Model) -> Clustering:

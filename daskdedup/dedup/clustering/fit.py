@@ -1,6 +1,5 @@
 """Fit: principal axes and spherical k-means, from a seeded sample."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -23,7 +22,7 @@ from daskdedup.kernels.hashing import uniform
 from daskdedup.kernels.products import norms, pack, project, unit_rows
 from daskdedup.kernels.sketch import COUNTED_ROWS, principal_axes
 from daskdedup.store.arrays import StoredArray, whole
-from daskdedup.store.chunks import Record, join, take
+from daskdedup.store.chunks import join, take
 from daskdedup.store.dataset import Dataset
 from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_record
@@ -46,15 +45,11 @@ class Model:
     def clusters(self) -> int:
         return self.centroids.shape[0]
 
+    @lru_cache(maxsize=1)  # noqa: B019  (The latest model is meant to stay.)
     def load(self) -> tuple[Array, Centroids]:
         """The axes and the centroids, read once a worker."""
-        return _load(self)
-
-
-@lru_cache(maxsize=1)
-def _load(model: Model) -> tuple[Array, Centroids]:
-    axes = model.axes.read().copy()
-    return axes, prepare(model.centroids.read().copy(), axes, model.rank)
+        axes = self.axes.read().copy()
+        return axes, prepare(self.centroids.read().copy(), axes, self.rank)
 
 
 def given_centroids(given: Any, width: int | None) -> Array:
@@ -179,8 +174,8 @@ def _tally(training: _Training, means: Folder, group: range, output: Output) -> 
 
 
 def _update(means: Folder, tallies: Folder, count: int, output: Output) -> None:
-    records: Iterable[Record] = (read_record(tallies, unit) for unit in range(count))
-    output.record({"means": kmeans.update(_means(means), (kmeans.Tally(**r) for r in records))})
+    parts = (kmeans.Tally(**read_record(tallies, unit)) for unit in range(count))
+    output.record({"means": kmeans.update(_means(means), parts)})
 
 
 def _finish(training: _Training, start: Folder, rounds: int, threads: int, output: Output) -> Facts:

@@ -67,10 +67,9 @@ class Corpus:
         """By cluster, the rows that have a role."""
         if self.roles is None:
             return self.clustering.sizes()
-        sizes = np.zeros(self.clustering.model.clusters, np.int64)
-        for unit in range(self.roles.units):
-            sizes += read_record(self.roles.role.folder, unit)["sizes"][role - 1]
-        return sizes
+        records = (read_record(self.roles.role.folder, unit) for unit in range(self.roles.units))
+        counts = (record["sizes"][role - 1] for record in records)
+        return sum(counts, np.zeros(self.clustering.model.clusters, np.int64))
 
     def having(self, role: int, block: int) -> Array:
         """Which of a block's rows have a role."""
