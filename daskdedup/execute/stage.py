@@ -83,7 +83,7 @@ class Stage:
         """Do each unit that is missing or damaged. `needs` gives each one a Dask collection."""
         needed = list(needs) or [None] * len(works)
         calls = [partial(_ensure, self.folder, n, work) for n, work in enumerate(works)]
-        done = self._finish(self._marks(list(map(Unit, range(len(works)), calls, needed)), here))
+        done = self._finish(list(map(Unit, range(len(works)), calls, needed)), here)
         assert done is not None
         return done
 
@@ -96,7 +96,7 @@ class Stage:
         if not units.marked(self.folder) >= set(range(count)):
             return None
         checks = [Unit(n, partial(_checked, self.folder, n)) for n in range(count)]
-        return self._finish(self._marks(checks, here=False))
+        return self._finish(checks, here=False)
 
     def discard(self) -> None:
         """Delete scratch, or a result that this attempt began. An earlier one may be in use."""
@@ -104,7 +104,8 @@ class Stage:
         if self.path not in self.runner.inherited:
             self.runner.root.remove(self.path)
 
-    def _marks(self, todo: list[Unit], here: bool) -> list[Mark | None]:
+    def _finish(self, todo: list[Unit], here: bool) -> Done | None:
+        """Run units that each give their mark. The stage is not done if one has none."""
         runner, start = self.runner, time.monotonic()
         if not self.scratch and self.path not in runner.stages and self.folder.names():
             runner.inherited.add(self.path)
@@ -131,9 +132,6 @@ class Stage:
             for number, marks[number] in results:  # noqa: B007
                 advance(1)
         runner.seconds[self.name] = runner.seconds.get(self.name, 0) + time.monotonic() - start
-        return marks
-
-    def _finish(self, marks: list[Mark | None]) -> Done | None:
         whole = [mark for mark in marks if mark is not None]
         if len(whole) < len(marks):
             return None

@@ -71,11 +71,10 @@ class Selected:
 
     def states(self, block: int) -> Array:
         root, manifest = self.result.root, self.result.manifest
+        state = manifest.state.open(root)
         if self.cut is None:
-            return manifest.state.open(root).read(block)
-        return Scored.of(root, manifest.dedups[-1]).states(
-            self.cut, manifest.state.open(root), block
-        )
+            return state.read(block)
+        return Scored.of(root, manifest.dedups[-1]).states(self.cut, state, block)
 
     def blocks(self) -> Iterator[tuple[int, Array, Array]]:
         """Go through the blocks, with each one's number, its rows' states, and which are kept."""

@@ -5,7 +5,7 @@ is one chunk, or several *pieces*: chunks one after another, then a chunk that i
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 import numpy as np
@@ -81,15 +81,16 @@ def write_pieces(folder: Folder, name: str, pieces: Iterable[Iterable[Any]]) -> 
         return _put(file, [np.array(index, "<i8")])[1], len(index) - 1
 
 
-def read_index(folder: Folder, name: str, pieces: int, checksum: int | None = None) -> Array:
-    """Row `p + 1` holds where piece `p` ends, and its checksum."""
-    data = read(folder, name, -16 * (pieces + 1) - 4, checksum=checksum)
-    return np.frombuffer(data, "<i8").reshape(-1, 2)
-
-
-def read_piece(folder: Folder, name: str, index: Array, piece: int) -> memoryview:
-    (start, _), (stop, checksum) = index[piece : piece + 2].tolist()
-    return read(folder, name, start, stop, checksum)
+def read_pieces(
+    folder: Folder, name: str, count: int, wanted: Iterable[int], checksum: int | None = None
+) -> Iterator[memoryview]:
+    """Some of a file's `count` pieces, each checked. `checksum` is that of its index."""
+    data = read(folder, name, -16 * (count + 1) - 4, checksum=checksum)
+    # Row `p + 1` holds where piece `p` ends, and its checksum.
+    index = np.frombuffer(data, "<i8").reshape(-1, 2)
+    for piece in wanted:
+        (start, _), (stop, expected) = index[piece : piece + 2].tolist()
+        yield read(folder, name, start, stop, expected)
 
 
 def encode(record: Mapping[str, Array]) -> list[Any]:

@@ -20,7 +20,7 @@ def can_map(array: StoredArray) -> bool:
 
 def map_whole(array: StoredArray) -> Array:
     """Map the chunk files side by side, each checked first. They are unmapped with the result."""
-    size, blocks = array.block * array.row_bytes, -(-array.shape[0] // array.block)
+    size, blocks = array.block * array.row_bytes, array.layout.blocks
     region = mmap.mmap(-1, blocks * size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
     values: Array = np.ndarray(array.shape, array.dtype, region)
     place = ctypes.CDLL(None, use_errno=True).mmap
@@ -28,10 +28,8 @@ def map_whole(array: StoredArray) -> Array:
     place.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
     for block in range(blocks):
         array.read(block)
-        path, address = (
-            array.folder.locate(array.chunk_name(block)),
-            values.ctypes.data + block * size,
-        )
+        path = array.folder.locate(array.chunk_name(block))
+        address = values.ctypes.data + block * size
         with open(path, "rb") as file:
             flags = mmap.MAP_SHARED | _MAP_FIXED
             if place(address, size, mmap.PROT_READ, flags, file.fileno(), 0) != address:

@@ -68,19 +68,12 @@ def read_pieces(
     folder: Folder, unit: int, count: int, wanted: Iterable[int]
 ) -> list[chunks.Record]:
     """Some of the `count` records in a unit's file."""
-    name = _record_name(unit)
-    index = chunks.read_index(folder, name, count)
-    return [chunks.decode(chunks.read_piece(folder, name, index, piece)) for piece in wanted]
+    return list(map(chunks.decode, chunks.read_pieces(folder, _record_name(unit), count, wanted)))
 
 
 def marked(folder: Folder) -> set[int]:
     """The units that have a done-mark."""
     return {int(name) for name in (folder / _MARKS).names() if name.isdecimal()}
-
-
-def read_mark(folder: Folder, unit: int) -> Mark:
-    mark: Mark = json.loads(bytes(chunks.read(folder, f"{_MARKS}/{unit}")))
-    return mark
 
 
 def check_metadata(folder: Folder, expected: Mapping[str, Any]) -> list[DamageError]:
@@ -94,7 +87,7 @@ def check_metadata(folder: Folder, expected: Mapping[str, Any]) -> list[DamageEr
 def check(folder: Folder, unit: int) -> tuple[Mark | None, list[DamageError]]:
     """Read everything that a unit wrote: its mark if all is whole, else what is damaged."""
     try:
-        mark = read_mark(folder, unit)
+        mark: Mark = json.loads(bytes(chunks.read(folder, f"{_MARKS}/{unit}")))
     except DamageError as error:
         return None, [error]
     faults = check_metadata(folder, mark["metadata"])
@@ -103,9 +96,8 @@ def check(folder: Folder, unit: int) -> tuple[Mark | None, list[DamageError]]:
             if pieces is None:
                 chunks.read(folder, name, checksum=checksum)
             else:
-                index = chunks.read_index(folder, name, pieces, checksum)
-                for piece in range(pieces):
-                    chunks.read_piece(folder, name, index, piece)
+                for _ in chunks.read_pieces(folder, name, pieces, range(pieces), checksum):
+                    pass
         except DamageError as error:
             faults.append(error)
     return (None if faults else mark), faults
