@@ -107,10 +107,8 @@ def _pair(rows: Shuffled, source: Surveyed, layout: Layout, output: Output) -> F
         keys += piece["key"].chunks
         places.append(piece["place"].to_numpy() + source.starts[file])
     # From here on, an id is known by its first position among the names.
-    names, place = (
-        pa.chunked_array([*ours["key"].chunks, *keys], pa.large_string()),
-        np.concatenate(places),
-    )
+    names = pa.chunked_array([*ours["key"].chunks, *keys], pa.large_string())
+    place = np.concatenate(places)
     mine, theirs = np.split(positions(names, names), [len(ours)])
     at = _places(mine, theirs, place, len(names))
     if not source.first_stands:

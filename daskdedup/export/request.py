@@ -9,9 +9,7 @@ import numpy as np
 from daskdedup.arguments import listed, require_choice, require_known, require_share
 from daskdedup.errors import InputError
 from daskdedup.execute.keywords import WorkerKeywords
-from daskdedup.export.columns import (
-    count_rows,
-)
+from daskdedup.export.columns import count_rows
 from daskdedup.export.decisions import export_decisions
 from daskdedup.paths import Path, absolute
 from daskdedup.results.selected import Selected

@@ -28,12 +28,7 @@ _Tar = tuple[int, str, int, int]
 
 
 def export_tars(
-    runner: Runner,
-    chosen: Chosen,
-    paths: Sequence[str],
-    ids: Ids,
-    shards: int | None,
-    key: Any,
+    runner: Runner, chosen: Chosen, paths: Sequence[str], ids: Ids, shards: int | None, key: Any
 ) -> tuple[Folder, int]:
     """The new tars' folder, and the number of samples that the run does not know.
 
@@ -71,9 +66,8 @@ def export_tars(
 
 def _survey(path: str, numeric: bool, buckets: int, output: Output) -> Facts:
     """Send a tar's keys to the buckets. A last piece has every sample's own key and bytes."""
-    samples = webdataset.list_samples(path)
-    listed = pa.table([samples.keys, *samples.extents.T], ["key", "start", "stop"])
-    keys = webdataset.comparable(samples.keys, numeric)
+    listed = webdataset.list_samples(path)
+    keys = webdataset.comparable(listed["key"].combine_chunks(), numeric)
     output.pieces(chain(spread([keys], buckets), [as_piece(listed)]))
     return {"rows": len(listed)}
 

@@ -1,5 +1,6 @@
 """Ids that come apart from the vectors: in a file, or as a sequence."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -85,11 +86,8 @@ def _id_type(sample: Any, width: int, path: str) -> str:
         return not (inner or padding[:, 0].any() or (~padding & (codes < 32)).any())
 
     if is_text(sample):
-        try:
+        with suppress(UnicodeError):
             b"\n".join(map(bytes, sample)).decode()
-        except UnicodeError:
-            pass
-        else:
             return f"|S{width}"
     wide = sample.view("<u4") if width > 8 and sample.shape[1] % 4 == 0 else None
     if wide is not None and is_text(wide) and wide.max() <= 0x10FFFF:

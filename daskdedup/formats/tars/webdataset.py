@@ -4,7 +4,6 @@ import contextlib
 import re
 import tarfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
@@ -16,7 +15,6 @@ from daskdedup.formats import files
 from daskdedup.formats.compression import codec_of, decompressed
 from daskdedup.formats.parts import reading
 from daskdedup.formats.tars.archives import members, open_tar
-from daskdedup.kernels.arrays import Array
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 #: The extension of the file that a sample gains, which says what it matched.
@@ -30,14 +28,6 @@ _MOST_TARS = 1 << 20
 _COPY_BYTES = 1 << 20
 # A tar pads each member to a block, and the whole to a record.
 _BLOCK, _RECORD = 512, 10_240
-
-
-@dataclass(frozen=True)
-class Samples:
-    """Each sample's key, and the range of the (decompressed) tar's bytes that holds it."""
-
-    keys: pa.Array
-    extents: Array
 
 
 def expand_ranges(pattern: str) -> list[str]:
@@ -70,7 +60,8 @@ def _opened(path: str) -> Iterator[IO[bytes]]:
         yield stream
 
 
-def list_samples(path: str) -> Samples:
+def list_samples(path: str) -> pa.Table:
+    """Each sample's `key`, and its `start` and `stop` among the (decompressed) tar's bytes."""
     keys: list[str] = []
     extents: list[list[int]] = []
     seen: set[str] = set()
@@ -98,7 +89,8 @@ def list_samples(path: str) -> Samples:
     spelled = [
         key.encode(errors="surrogateescape").decode(errors="backslashreplace") for key in keys
     ]
-    return Samples(pa.array(spelled, pa.large_string()), np.array(extents, np.int64).reshape(-1, 2))
+    start, stop = np.array(extents, np.int64).reshape(-1, 2).T
+    return pa.table({"key": pa.array(spelled, pa.large_string()), "start": start, "stop": stop})
 
 
 def copy_samples(path: str, picked: Iterable[tuple[int, int, bytes]], file: IO[bytes]) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -128,11 +129,9 @@ def _number(value: Any) -> float:
 
 def matrix(rows: Sequence[Sequence[Any]], width: int, name: str, lines: Sequence[int]) -> Array:
     """Rows of numbers, or of their text, as float64. An empty row is zeros, a missing value NaN."""
-    try:
+    with suppress(ValueError, TypeError, OverflowError):
         if (whole := np.array(rows, np.float64)).shape == (len(rows), width):
             return whole
-    except (ValueError, TypeError, OverflowError):
-        pass
     out = np.zeros((len(rows), width))
     for at, (row, line) in enumerate(zip(rows, lines, strict=True)):
         values = []

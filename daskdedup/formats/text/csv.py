@@ -188,11 +188,8 @@ def _first_row(
         cells.is_list(rows[-1][at]) for at in numeric if rows[-1][at:]
     )
     for at in full[1:_FEWEST_ROWS]:
-        named, familiar, gap = (
-            names_numbers(rows[at]),
-            _is_familiar(rows[at]),
-            not any(rows[at - 1]),
-        )
+        named, familiar = names_numbers(rows[at]), _is_familiar(rows[at])
+        gap = not any(rows[at - 1])
         if (named and (familiar or (gap and vectors))) or (gap and familiar and not numeric):
             return at
     # Just above, a header may have gaps or end early. Passing over it would lose a record.

@@ -82,8 +82,8 @@ def test_tarfile_keeps_no_header_that_was_passed(seeking):
 def test_tarfile_tells_where_each_sample_ends(tmp_path):
     (tmp_path / "a.tar").write_bytes(packed(FILES.items()))
     # A long name takes a header and a block, and 700 bytes a header and two blocks.
-    extents = [[0, 2560], [2560, 5120], [5120, 7680]]
-    assert list_samples(str(tmp_path / "a.tar")).extents.tolist() == extents
+    samples = list_samples(str(tmp_path / "a.tar")).to_pydict()
+    assert (samples["start"], samples["stop"]) == ([0, 2560, 5120], [2560, 5120, 7680])
 
 
 def test_what_the_tar_program_packs_comes_back(tmp_path):
