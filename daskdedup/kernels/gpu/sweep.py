@@ -46,14 +46,6 @@ class Peaks(NamedTuple):
         return Peaks(self.queries, *(column[which] for column in self[1:]))
 
 
-class Launched(NamedTuple):
-    """A launch, the query behind each of its rows, and the number of its first visit."""
-
-    launch: Launch
-    queries: Array
-    offset: int
-
-
 @dataclass(frozen=True)
 class Sweep:
     """Products of `kind` between `queries` and the keys that `slots` gives.
@@ -85,7 +77,7 @@ class Sweep:
         slots = (page[:, None] * SEGMENT + np.arange(SEGMENT)).ravel()
         return unit_rows(self.device, self.slots(slots), self.kind, self.room)
 
-    def launches(self, pairs: Pairs, page: Array, keys: Callable[[], Tensor]) -> Iterator[Launched]:
+    def launches(self, pairs: Pairs, page: Array, keys: Callable[[], Tensor]) -> Iterator[Launch]:
         """The part of `pairs` that lies on a page. `keys` is called only if there is any."""
         group = self.scorer.group
         whole = clip(strips(pairs, group), page[0] * SEGMENT, (page[-1] + 1) * SEGMENT)
@@ -100,7 +92,7 @@ class Sweep:
             yield self._launch(pairs, split(whole.take(slice(begin, end))), page, keys())
             begin = end
 
-    def _launch(self, pairs: Pairs, tiles: Tiles, page: Array, keys: Tensor) -> Launched:
+    def _launch(self, pairs: Pairs, tiles: Tiles, page: Array, keys: Tensor) -> Launch:
         put, segments = self.device.put, tiles.start // SEGMENT
         visits = slice(tiles.first[0], tiles.first[-1] + tiles.count[-1])
         queries, rows = np.unique(pairs.visitors[visits], return_inverse=True)
@@ -109,7 +101,7 @@ class Sweep:
             units = unit_rows(self.device, self.queries.take(queries), self.kind, self.room)
         else:
             units = self.batch()[put(queries)]
-        launch = Launch(
+        return Launch(
             tiles._replace(first=tiles.first - visits.start),
             (np.searchsorted(page, segments) - segments) * SEGMENT,
             keys,
@@ -118,13 +110,14 @@ class Sweep:
             put(pairs.low[visits].astype(np.int32)),
             put(pairs.high[visits].astype(np.int32)),
             put(floors.astype(np.float32)[rows]),
+            queries,
+            int(visits.start),
         )
-        return Launched(launch, queries, int(visits.start))
 
     def peaks(self, pairs: Pairs, page: Array, keys: Callable[[], Tensor]) -> Iterator[Peaks]:
         """The peaks on a page that reach their floor and come close to their query's highest."""
-        for launch, queries, offset in self.launches(pairs, page, keys):
-            found = self.sift(launch)
+        for launch in self.launches(pairs, page, keys):
+            found, queries, offset = self.sift(launch), launch.asked, launch.offset
             del launch
             for start in range(0, len(found[0]), _MOST_FETCHED):
                 part = (self.device.get(column[start : start + _MOST_FETCHED]) for column in found)

@@ -35,7 +35,7 @@ class Tiles(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """Tiles and their operands. All but `tiles` and `shifts` are on the device."""
+    """Tiles and their operands. Each `Tensor` is on the device."""
 
     tiles: Tiles
     shifts: Array  # by tile: what turns a slot into a row of `keys`
@@ -45,6 +45,8 @@ class Launch(NamedTuple):
     low: Tensor  # by visit, int32
     high: Tensor  # by visit, int32
     floors: Tensor  # by visit: products below this do not matter
+    asked: Array  # by row of `queries`: which query it is
+    offset: int  # the number of the first visit
 
     def table(self) -> Array:
         """A row for each tile: first, count, start, stop and shift."""

@@ -87,7 +87,7 @@ def seconds(engine: Engine, rows: Array | None = None, eps: float = _EPS) -> flo
     launches, times = list(sweep.launches(pairs, page, lambda: keys)), []
     for _ in range(3):
         start = time.perf_counter()
-        for launch, *_ in launches:
+        for launch in launches:
             engine.device.get(sweep.sift(launch)[0][:1])  # Fetching waits for the device.
         times.append(time.perf_counter() - start)
     return min(times)
