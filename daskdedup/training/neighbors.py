@@ -4,6 +4,7 @@ import numbers
 import os
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,11 +79,8 @@ class _Planned(Node):
                     f"epoch {epoch} has no plan, and the sampler no vectors: "
                     f"call refresh_neighbors(..., epoch={epoch}) or set_vectors before each epoch"
                 )
-            plan = (
-                self._make(epoch)
-                if self.folder is None
-                else stored_plan(self.folder, epoch, self.options, lambda: self._make(epoch))
-            )
+            make, folder = partial(self._make, epoch), self.folder
+            plan = make() if folder is None else stored_plan(folder, epoch, self.options, make)
         self.latest.clear()
         self.latest[epoch] = plan
         return plan

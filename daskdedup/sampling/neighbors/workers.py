@@ -57,7 +57,7 @@ class Workers:
         if self.cluster is None or not array.size:
             return np.asarray(array)
         # A slice of a mapped file keeps the offset of the whole, so only the whole will do.
-        whole = isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap)
+        whole = isinstance(array.base, mmap.mmap)
         if whole and isinstance(array, np.memmap) and array.filename and array.mode == "r":
             return _Filed(os.fspath(array.filename), array.dtype.str, array.shape, array.offset)
         path = os.path.join(self.scratch, uuid.uuid4().hex)
