@@ -1,12 +1,12 @@
 """The state of a run folder, finished or not: how far its stages are, and whether all is whole."""
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import msgspec
 
 from daskdedup.errors import DamageError
+from daskdedup.formats.files import each
 from daskdedup.paths import Path, absolute
 from daskdedup.results.manifest import StageEntry, parse
 from daskdedup.results.summary import summarise
@@ -14,8 +14,6 @@ from daskdedup.store import units
 from daskdedup.store.folder import Folder
 from daskdedup.store.lease import owner
 from daskdedup.store.manifest import ATTEMPT, read_manifest, require_run
-
-_THREADS = 8
 
 
 def status(folder: Path, verifying: bool) -> dict[str, Any]:
@@ -57,7 +55,6 @@ def _verify(root: Folder, stage: StageEntry, finished: bool) -> list[str]:
     folder = root / stage.path
     numbers = range(stage.units) if finished else sorted(units.marked(folder))
     faults = units.check_metadata(folder, stage.metadata) if numbers or finished else []
-    with ThreadPoolExecutor(_THREADS) as pool:
-        for _, errors in pool.map(partial(units.check, folder), numbers):
-            faults += errors
+    for _, errors in each(partial(units.check, folder), numbers):
+        faults += errors
     return [str(fault) for fault in faults]
