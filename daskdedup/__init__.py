@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from daskdedup.pipeline.chain import Pipeline
     from daskdedup.pipeline.run import Run, open_run
     from daskdedup.pipeline.selection import Selection
-    from daskdedup.pipeline.start import embed, read
+    from daskdedup.pipeline.start import embed, read, records
     from daskdedup.report import write_report
     from daskdedup.sampling.weights import weight_table
     from daskdedup.store.tables import open_weight_table
@@ -33,6 +33,7 @@ __all__ = [
     "open_run",
     "open_weight_table",
     "read",
+    "records",
     "streams",
     "weight_table",
     "write_report",
@@ -49,6 +50,7 @@ _HOMES = {
     "open_run": "pipeline.run",
     "open_weight_table": "store.tables",
     "read": "pipeline.start",
+    "records": "pipeline.start",
     "weight_table": "sampling.weights",
     "write_report": "report",
 }

@@ -25,7 +25,7 @@ KNOBS = {
     "cpu_scan": "daskdedup.kernels.triangle.scan",
     "default_models": "daskdedup.embedding.models.DEFAULTS",
     "driver_gpu_count": "daskdedup.kernels.gpu.driver.gpu_count",
-    "embed_lead_in": "daskdedup.embedding.stage._LEAD_IN",
+    "embed_lead_in": "daskdedup.embedding.pieces._LEAD_IN",
     "ensure_unit": "daskdedup.execute.stage._ensure",
     "exact_is_cheap": "daskdedup.dedup.estimate.costs.exact_is_cheap",
     "expiry_seconds": "daskdedup.store.lease.EXPIRY_SECONDS",

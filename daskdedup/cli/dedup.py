@@ -16,12 +16,19 @@ if TYPE_CHECKING:
 
 # Other tools take the threshold itself. An eps this wide removes nearly every row.
 _LIKE_A_COSINE = 0.7
+_COPIES: dict[str, Any] = {"model": "minhash", "eps": 0.2, "keep": "first"}
 _FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("inputs", nargs=-1, required=True, metavar="INPUT...")
 @click.option("--out", required=True, metavar="RUN", help="The run folder, or its URL.")
+@click.option(
+    "--copies",
+    is_flag=True,
+    help="Find edited copies, not texts that mean the same: --model minhash --eps 0.2 "
+    "--keep first.",
+)
 @click.option("--eps", type=float, help="Remove rows with a cosine above 1 - eps.  [default: 0.05]")
 @click.option("--count", type=int, metavar="N", help="Keep exactly N rows, instead of an eps.")
 @click.option("--fraction", type=float, metavar="F", help="Keep exactly this share of the rows.")
@@ -45,6 +52,18 @@ _FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
     help="First remove rows near this input's rows, or this run's kept rows; repeatable.",
 )
 @click.option("--against-eps", type=float, metavar="E", help="The eps for --against, if not --eps.")
+@click.option(
+    "--against-text",
+    multiple=True,
+    metavar="COLUMN",
+    help="The column of text in --against, if not --text.",
+)
+@click.option(
+    "--against-ngram",
+    type=int,
+    metavar="N",
+    help="Also remove rows that hold N consecutive words of an --against row.",
+)
 @click.option("--extend", metavar="RUN", help="Append the unseen rows to this run, into --out.")
 @click.option(
     "--prune",
@@ -63,10 +82,13 @@ def dedup(inputs: tuple[str, ...], out: str, dry_run: bool, as_json: bool, **fla
     """Find the duplicates in INPUT: files, folders or globs of embeddings, texts or images.
 
     Embeddings are .npy, Parquet, Zarr, JSON Lines, CSV and more. Texts and images are embedded
-    first; --text names the column. The same command resumes an interrupted run.
+    first; --text names the column. INPUT can also be a run, to try other options on its vectors.
+    The same command resumes an interrupted run.
     """
     if (where := take_cluster(flags, out, dry_run)) is None:
         return
+    if flags.pop("copies"):
+        _for_copies(flags)
     doubts = _doubts(out, flags)
     pipeline = _with_steps(take_input(flags, inputs), flags)
     for doubt in doubts:
@@ -85,6 +107,16 @@ def dedup(inputs: tuple[str, ...], out: str, dry_run: bool, as_json: bool, **fla
     for warning in summary["warnings"] if as_json else ():
         warn(warning, line=True)
     click.echo(json.dumps(summary) if as_json else str(run))
+
+
+def _for_copies(flags: dict[str, Any]) -> None:
+    """Set the flags that were not given as they suit copies."""
+    if flags["vectors"] is not None:
+        raise InputError("--copies compares texts, and --vectors reads embeddings: give one")
+    sized = flags["count"] is not None or flags["fraction"] is not None
+    for name, value in _COPIES.items():
+        if not _is_given(name) and not (name == "eps" and sized):
+            flags[name] = value
 
 
 def _doubts(out: str, flags: dict[str, Any]) -> list[str]:
@@ -113,15 +145,19 @@ def _with_steps(pipeline: "Pipeline", flags: dict[str, Any]) -> "Pipeline":
 
     names = "against", "against_eps", "extend", "prune", "prune_method"
     references, reference_eps, earlier, prune, method = map(flags.pop, names)
-    if reference_eps is not None and not references:
-        raise InputError("--against-eps is the eps for --against: give that too")
+    by_text = {name: flags.pop(f"against_{name}") for name in ("text", "ngram")}
+    for name in ("eps", *by_text):
+        if _is_given(f"against_{name}") and not references:
+            raise InputError(f"--against-{name} is the {name} for --against: give that too")
     if prune is None and _is_given("prune_method"):
         raise InputError("--prune-method says what --prune drops: give that too")
     eps = flags["eps"] if earlier is None else _earlier_eps(earlier, flags)
+    if eps is None:
+        eps = _COPIES["eps"] if _is_given("copies") else DEFAULT_EPS
     if reference_eps is not None:
         eps = require_share("--against-eps", reference_eps)
     for reference in references:
-        pipeline = pipeline.against(reference, DEFAULT_EPS if eps is None else eps)
+        pipeline = pipeline.against(reference, eps, **by_text)
     pipeline = pipeline.dedup(**flags) if earlier is None else pipeline.extend(earlier)
     if prune is None:
         return pipeline

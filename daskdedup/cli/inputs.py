@@ -15,7 +15,15 @@ raw_options = together(
     click.option("--ids", metavar="COLUMN", help="The column of ids."),
     click.option("--ids-file", metavar="FILE", help="One id a line, or a .npy file of ids."),
     click.option("--text", multiple=True, metavar="COLUMN", help="Embed this column; repeatable."),
-    click.option("--model", metavar="NAME", help="Embed with this Hugging Face model or folder."),
+    click.option("--model", metavar="NAME", help="minhash, or a Hugging Face model or folder."),
+    click.option(
+        "--long",
+        metavar="WAY",
+        help="whole (the default), or head: a long text counts only as far as the model reads.",
+    ),
+    click.option(
+        "--roles", metavar="A,B", help="The turns of a chat that count, if not all but system."
+    ),
     click.option("--batch-size", type=int, metavar="N", help="Items in one call of the model."),
     click.option("--dim", type=int, metavar="D", help="The width of a raw memmap or of a model."),
     click.option("--dtype", metavar="T", help="The type of a raw memmap or of a model's vectors."),
@@ -29,7 +37,7 @@ input_options = together(
         help="NaN, zero, null or unreadable rows: error, drop or keep.",
     ),
 )
-_RAW_FLAGS = ("text", "model", "batch_size")
+_RAW_FLAGS = ("text", "model", "batch_size", "long", "roles")
 _FLAGS = ("vectors", "ids", "ids_file", "dim", "dtype", "on_invalid", *_RAW_FLAGS)
 
 
@@ -57,7 +65,7 @@ def take_input(flags: dict[str, Any], inputs: tuple[str, ...]) -> "Pipeline":
 
     own = {name: flags.pop(name) for name in _FLAGS}
     vectors, raw = own.pop("vectors"), {name: own.pop(name) for name in _RAW_FLAGS}
-    asked = raw["text"] or raw["model"] is not None
+    asked = raw["text"] or any(raw[name] is not None for name in ("model", "long", "roles"))
     if asked and vectors is not None:
         raise InputError("--vectors reads embeddings, and --text and --model make them: give one")
     if asked or (vectors is None and looks_raw([absolute(path) for path in inputs])):

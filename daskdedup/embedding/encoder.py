@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from daskdedup.arguments import to_numpy
+from daskdedup.embedding.unread import Unread
 from daskdedup.errors import InputError
 from daskdedup.formats.parts import WIDEST
 from daskdedup.kernels.arrays import Array
@@ -16,21 +17,29 @@ def _as_given(item: Any) -> Any:
     return item
 
 
-def _by_characters(texts: list[str]) -> tuple[list[str], list[int]]:
-    return texts, [len(text) for text in texts]
+class Measured(NamedTuple):
+    """Texts less any tail that the model would not read, their lengths, and what it will miss."""
+
+    heads: list[str]
+    lengths: list[int]
+    #: By position, for the texts of which it misses anything.
+    unread: dict[int, Unread]
+
+
+def _by_characters(texts: list[str]) -> Measured:
+    return Measured(texts, list(map(len, texts)), {})
 
 
 @dataclass(frozen=True)
 class Encoder:
     """A loaded model. `encode` takes a list of texts, or of what `prepare` made of other items.
 
-    `measure` gives texts' lengths, with the texts less any tail that the model would not read.
-    The model reads no further than the length `limit`.
+    The model reads no further than the length `limit`, in the units of `measure`.
     """
 
     encode: Callable[[list[Any]], Any]
     prepare: Callable[[Any], Any] = _as_given
-    measure: Callable[[list[str]], tuple[list[str], list[int]]] = _by_characters
+    measure: Callable[[list[str]], Measured] = _by_characters
     limit: int | None = None
 
     def __call__(self, batch: list[Any]) -> Array:

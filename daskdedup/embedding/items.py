@@ -1,10 +1,10 @@
-"""Raw input, opened: the texts or images that a model will embed, and their other columns.
+"""Records, opened: the tables, images or datasets that a model may embed, with their columns.
 
-Each is a `Source` with no width yet. Its identity is None where nothing tells if it has changed.
+Each is a `Source` with no vectors. Its identity is None where nothing tells if it has changed.
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -13,21 +13,26 @@ import pyarrow as pa
 import xxhash
 
 from daskdedup.errors import InputError
-from daskdedup.formats import files, naming
+from daskdedup.formats import files
 from daskdedup.formats.arrays.parts import ArrayTable
 from daskdedup.formats.files import Found
 from daskdedup.formats.images.decoding import decode, visible
 from daskdedup.formats.images.listing import Listing, list_images
-from daskdedup.formats.parts import Chain, Columns, Part, TablePart
+from daskdedup.formats.parts import Chain, Columns, Part
+from daskdedup.formats.raw import is_image_folder
 from daskdedup.formats.records import Records
+from daskdedup.formats.registry import ARRAY_SUFFIXES
 from daskdedup.formats.table_files import open_tables
-from daskdedup.formats.text_columns import as_texts, text_columns
-from daskdedup.ingest.source import Source
+from daskdedup.ingest.frames import open_frame
+from daskdedup.ingest.input import Input
+from daskdedup.ingest.source import Source, with_ids
+from daskdedup.kernels.arrays import Array
 
 #: An image's columns: its path from the root, its class's name and that class's number.
 PATH, LABEL, TARGET = "id", "label", "target"
 # A unit is sent the parts that it reads, so none holds a whole large listing.
 _PART_IMAGES = 4096
+_ONLY_VECTORS = (".npy", *ARRAY_SUFFIXES, ".zarr")
 
 
 @dataclass(frozen=True)
@@ -37,55 +42,54 @@ class Unreadable:
     reason: str
 
 
+#: A row's item, or its text in each embedded column.
+Row = Sequence[Any] | Unreadable
+
+
 class ItemPart(Part, Protocol):
-    def items(self, start: int, stop: int) -> Iterator[Sequence[Any] | Unreadable]:
-        """Each of those rows, as one value for each embedded column."""
+    def items(self, rows: Array) -> Iterator[Row]:
+        """Those rows, which ascend. There is at least one."""
 
     def where(self, row: int) -> str:
         """A row, for messages."""
 
 
-@dataclass(frozen=True)
-class _Texts:
-    table: TablePart
-    columns: tuple[str, ...]
-
-    @property
-    def name(self) -> str:
-        return self.table.name
-
-    @property
-    def rows(self) -> int:
-        return self.table.rows
-
-    @property
-    def cuts(self) -> Sequence[int] | None:
-        return self.table.cuts
-
-    @property
-    def legacy_encoding(self) -> str | None:
-        return getattr(self.table, "legacy_encoding", None)
-
-    def items(self, start: int, stop: int) -> Iterator[Sequence[Any]]:
-        for table in self.table.records(start, stop, self.columns):
-            # As bytes, since Parquet does not check that its strings are UTF-8.
-            cells = [table[name].cast(pa.large_binary()).to_pylist() for name in self.columns]
-            for row in zip(*cells, strict=True):
-                yield [None if cell is None else cell.decode(errors="replace") for cell in row]
-
-    def where(self, row: int) -> str:
-        return f"{self.name}: row {row}"
+def open_records(given: Input) -> Source:
+    """Open an input that has no vectors yet."""
+    opened = replace(_open(given), width=1, dtype="int8", kind="none")
+    if given.numbered and given.ids is None and given.ids_file is None:
+        return opened
+    return with_ids(opened, given.ids, given.ids_file)
 
 
-def open_texts(paths: Sequence[str], text: Sequence[str]) -> Source:
-    """Tables or plain lines. With no `text`, their one clear column of text is embedded."""
+def _open(given: Input) -> Source:
+    if given.frame:
+        return open_frame(given.data)
+    if not (paths := given.paths):
+        return _open_dataset(given.data)
+    if (given.recipe and given.recipe.text) or not any(map(is_image_folder, paths)):
+        try:
+            return _open_tables(paths)
+        except InputError:
+            if not all(path.lower().endswith(_ONLY_VECTORS) for path in paths):
+                raise
+        raise InputError(
+            f"{paths[0]} is of a format for vectors, so there is nothing to embed: "
+            "give it to dedup without --text and --model, or in Python to read"
+        )
+    if len(paths) > 1:
+        raise InputError(
+            f"{len(paths)} inputs were given, and an image folder comes alone: "
+            "give the folder above them, or embed each into its own store"
+        )
+    return open_images(paths[0])
+
+
+def _open_tables(paths: Sequence[str]) -> Source:
     found, table = open_tables(paths)
-    parts = table.chain.parts
-    names = text_columns(parts[0], text) if parts else tuple(text)
-    chain: Chain[ItemPart] = Chain(tuple(_Texts(*as_texts(part, names, None)) for part in parts))
     stamps = tuple(table.identity["stamps"])
-    source = Source(chain, [stamps, names], found=found, stamps=stamps, table=table)
-    return replace(source, records=Records("table", source.files, None, list(names)))
+    source = Source(table.chain, stamps, found=found, stamps=stamps, table=table)
+    return replace(source, records=Records("table", source.files, None, []))
 
 
 @dataclass(frozen=True)
@@ -115,8 +119,8 @@ class _Images:
     def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
         yield self._table(start, stop).select(list(columns))
 
-    def items(self, start: int, stop: int) -> Iterator[Sequence[Any] | Unreadable]:
-        for row in range(start, stop):
+    def items(self, rows: Array) -> Iterator[Row]:
+        for row in rows.tolist():
             try:
                 yield [decode(self.listing.path(row), visible)]
             except InputError as error:
@@ -165,6 +169,7 @@ def open_images(root: str) -> Source:
         table=Columns(Chain(parts), listing.fingerprint),
         warnings=(loose,) * bool(listing.loose),
         records=Records("images", [], root, []),
+        itemised=True,
     )
 
 
@@ -172,12 +177,11 @@ def open_images(root: str) -> Source:
 class _Indexed:
     dataset: Any
     rows: int
-    keys: tuple[str, ...]
     name: str = "the dataset"
     cuts: None = None
 
-    def items(self, start: int, stop: int) -> Iterator[Sequence[Any] | Unreadable]:
-        for row in range(start, stop):
+    def items(self, rows: Array) -> Iterator[Row]:
+        for row in rows.tolist():
             try:
                 item = self.dataset[row]
             except (InputError, OSError) as error:
@@ -186,30 +190,15 @@ class _Indexed:
                     raise
                 yield Unreadable(f"{self.where(row)} cannot be read: {error}")
             else:
-                yield self._cells(item, row) if self.keys else [item]
-
-    def _cells(self, item: Any, row: int) -> list[str | None]:
-        if not isinstance(item, Mapping):
-            raise InputError(
-                f"{self.where(row)} is a {type(item).__name__}, and text= names the keys of a dict"
-            )
-        for key in self.keys:
-            if key not in item or not isinstance(item[key], str | None):
-                shown = naming.shown([str(name) for name in item])
-                raise InputError(
-                    f'{self.where(row)} has no text under "{key}"; its keys are {shown}'
-                )
-        return [item[key] for key in self.keys]
+                yield [item]
 
     def where(self, row: int) -> str:
         return f"item {row} of the dataset"
 
 
-def open_dataset(dataset: Any, text: Sequence[str], version: str | None) -> Source:
+def _open_dataset(dataset: Any) -> Source:
     """Anything with a length and items by number. Its `targets` and `classes` become columns."""
-    rows, table = len(dataset), None
-    # Where nothing else tells, the version is the user's word that the items have not changed.
-    identity: Any = None if version is None else [version, rows, text]
+    rows, table, identity = len(dataset), None, None
     if isinstance(dataset, list | tuple) and all(isinstance(one, str | None) for one in dataset):
         digest = xxhash.xxh3_128()
         for one in dataset:
@@ -218,8 +207,8 @@ def open_dataset(dataset: Any, text: Sequence[str], version: str | None) -> Sour
     targets = getattr(dataset, "targets", None)
     if hasattr(targets, "__len__") and rows and len(targets) == rows:  # type: ignore[arg-type]
         table = _target_columns(np.asarray(targets), getattr(dataset, "classes", ()))
-    part = _Indexed(dataset, rows, tuple(text))
-    return Source(Chain((part,) * bool(rows)), identity, table=table)
+    parts = (_Indexed(dataset, rows),) * bool(rows)
+    return Source(Chain(parts), identity, table=table, itemised=True)
 
 
 def _target_columns(targets: Any, classes: Sequence[str]) -> Columns | None:

@@ -1,96 +1,161 @@
-"""Raw input made ready to embed: its items opened, its model found, and its vectors' shape learnt.
-
-The readers are imported only when there is something to embed, since they need Arrow.
-"""
+"""An `embed` made ready: its texts and its model found, and its vectors' shape learnt."""
 
 import uuid
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from daskdedup.embedding.encoder import first_field
-from daskdedup.embedding.models import Model, find_model, inference
-from daskdedup.errors import InputError
-from daskdedup.formats.raw import is_image_folder
-from daskdedup.formats.registry import ARRAY_SUFFIXES
-from daskdedup.ingest.input import Input
-from daskdedup.ingest.source import Source, with_ids
-from daskdedup.paths import lies_in
-from daskdedup.store.folder import Folder
+import numpy as np
 
-#: The precisions in which a model's vectors can be stored.
-DTYPES = ("float32", "float16")
+from daskdedup.embedding.encoder import first_field
+from daskdedup.embedding.items import ItemPart, Unreadable
+from daskdedup.embedding.models import MINHASH, Model, find_model, inference
+from daskdedup.embedding.precedent import Precedent
+from daskdedup.embedding.texts import DatasetTexts, column_texts
+from daskdedup.errors import InputError
+from daskdedup.formats.parts import Chain
+from daskdedup.formats.records import Way
+from daskdedup.formats.text_columns import text_columns
+from daskdedup.ingest.input import Recipe
+from daskdedup.ingest.source import Source
+from daskdedup.kernels.arrays import Array
+from daskdedup.store.dataset import Kind
+
 _ANY_TEXT = "a text"
-_ONLY_VECTORS = (".npy", *ARRAY_SUFFIXES, ".zarr")
+_LOOKED_AT = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job(Source):
-    """A source whose parts hold items, with the model that will turn them into its vectors."""
+class Job:
+    """What to embed of each row, with which model, and in which way."""
 
-    embedder: Model
+    model: Model
+    #: Whether it embeds texts, and whether those are columns of the source's table.
     textual: bool
-    #: The columns or keys to embed, if any are named. The model's vectors for them are joined.
+    tabular: bool
+    #: Whether the items are a dataset's, which only this process holds.
+    in_memory: bool
+    #: The columns or keys to embed, if there are any. The model's vectors for them are joined.
     text: tuple[str, ...]
+    way: Way
     batch_size: int | None
+    #: The values that the model gives an item, where they are known before it runs.
+    width: int | None
+    dtype: str
+    #: Equal for two jobs only if they give the same vectors to the same columns.
+    identity: Any = None
+    #: The vector of the text on which the model was tried.
+    tried: Mapping[str, Array] = field(default_factory=dict)
 
-    def require_outside(self, out: Folder) -> None:
-        """Refuse an output folder inside an image folder, where it would count as a class."""
-        root = self.records and self.records.root
-        if root and lies_in(out.path, root):
-            raise InputError(
-                f"{out.path} would be a class of the image folder {root}: put it outside"
-            )
+    @property
+    def columns(self) -> int:
+        return max(1, len(self.text))
+
+    @property
+    def row_width(self) -> int:
+        """The values in a row's vector. Where the model has not been tried, a usual number."""
+        return (self.width or 384) * self.columns
+
+    @property
+    def kind(self) -> Kind:
+        return "signs" if self.dtype == "int8" else "dense"
+
+    @property
+    def whole(self) -> bool:
+        return self.way.long == "whole"
+
+    def items(self, source: Source) -> Chain[ItemPart]:
+        if self.tabular:
+            return column_texts(source.table, self.text, self.way.roles)
+        if self.textual:
+            return Chain(tuple(DatasetTexts(part, self.text) for part in source.chain.parts))
+        return source.chain
 
 
-def open_job(given: Input) -> Job:
-    items = _open_items(given)
-    text = tuple(items.records.text) if items.records else given.text
-    own, textual = callable(given.model), text or (items.records and items.records.kind == "table")
-    # A named model takes any text; a function of the user's may know only the input's.
-    sample = _ANY_TEXT if textual and (given.dim or not own) else _first(items)
+def choose_text(
+    source: Source, named: tuple[str, ...], assigned: Collection[str] = ()
+) -> tuple[str, ...]:
+    """The columns of text as the table spells them: those named, or else its one clear column."""
+    named = named or tuple(source.records.text if source.records else ())
+    named = named or ("text",) * ("text" in assigned)
+    if not source.rows or any(name.split(".")[0] in assigned or name in assigned for name in named):
+        return named
+    if source.table is None:
+        raise InputError("the input has vectors alone, and no columns to take a text from")
+    return text_columns(source.table.chain.parts[0], named)
+
+
+def open_job(
+    source: Source,
+    recipe: Recipe,
+    precedent: Precedent | None = None,
+    assigned: Collection[str] = (),
+    first: bool = True,
+) -> Job:
+    """A model of the user's is tried only if this is the `first` step, which sees every row."""
+    pictures = source.records is not None and source.records.kind == "images"
+    if pictures and not source.itemised and not recipe.text:
+        raise InputError("to embed a run's images with another model, give their folder instead")
+    tabular = not source.itemised or any(pictures or name in assigned for name in recipe.text)
+    text = recipe.text
+    if tabular:
+        text = choose_text(source, text or (precedent.text if precedent else ()), assigned)
+    own = callable(recipe.model)
+    sample = _ANY_TEXT if tabular or text else _first(source.chain)
     modality = _modality(sample if own else first_field(sample))
-    model = find_model(given.model, modality, given.version)
-    if (width := given.dim) is None and items.rows:
-        encoder = model.encoder("cpu")
-        with inference():
-            width = encoder([encoder.prepare(sample)]).shape[1]
-    width = width or 1
-    # A finished store holds a hash of this, by which a rerun knows that it has nothing to do.
-    identity: Any = [items.identity, model.identity, width, given.dtype]
-    if items.identity is None or model.identity is None:
-        identity = uuid.uuid4().hex
-    made = {"width": width * max(1, len(text)), "dtype": given.dtype, "model": model.name}
+    named = recipe.model or (precedent and precedent.model_for(modality))
+    model = find_model(recipe.model if own else named, modality, recipe.version)
+    tokenised = modality == "text" and (hasattr(named, "tokenizer") or not own)
+    tokenised &= model.name != MINHASH or own
     job = Job(
-        **{**vars(items), **made, "identity": identity},
-        embedder=model,
+        model=model,
         textual=modality == "text",
+        tabular=tabular,
+        in_memory=not tabular and not pictures,
         text=text,
-        batch_size=given.batch_size,
+        way=(precedent or Precedent()).way_for(recipe, text, tokenised),
+        batch_size=recipe.batch_size,
+        width=recipe.dim,
+        dtype=recipe.dtype,
     )
-    return with_ids(job, given.ids, given.ids_file)
+    # Making the items refuses a column that a later file lacks, or that holds no text.
+    items = job.items(source) if not assigned else None
+    if model.name == MINHASH and not own:
+        job = _as_minhash(job, recipe)
+    elif job.width is None and source.rows and (first or not own):
+        # A named model takes any text; a function of the user's may know only the input's.
+        job = _tried(job, _first(items) if own and items and job.textual else sample, own)
+    elif not source.rows:
+        job = replace(job, width=job.width or 1)
+    return replace(job, identity=_identity(job, source, recipe, tokenised))
 
 
-def _open_items(given: Input) -> Source:
-    from daskdedup.embedding import items
+def _as_minhash(job: Job, recipe: Recipe) -> Job:
+    from daskdedup.kernels.minhash import WIDTH
 
-    if not (paths := given.paths):
-        return items.open_dataset(given.data, given.text, given.version)
-    if given.text or not any(map(is_image_folder, paths)):
-        try:
-            return items.open_texts(paths, given.text)
-        except InputError:
-            if not all(path.lower().endswith(_ONLY_VECTORS) for path in paths):
-                raise
-        raise InputError(
-            f"{paths[0]} is of a format for vectors, so there is nothing to embed: "
-            "give it to dedup without --text and --model, or in Python to read"
-        )
-    if len(paths) > 1:
-        raise InputError(
-            f"{len(paths)} inputs were given, and an image folder comes alone: "
-            "give the folder above them, or embed each into its own store"
-        )
-    return items.open_images(paths[0])
+    if recipe.dim not in (None, WIDTH) or recipe.dtype != "float32":
+        raise InputError(f"the model minhash gives {WIDTH} int8 values: leave out dim and dtype")
+    return replace(job, width=WIDTH, dtype="int8")
+
+
+def _tried(job: Job, sample: Any, keep: bool) -> Job:
+    encoder = job.model.encoder("cpu")
+    with inference():
+        (vector,) = encoder([encoder.prepare(sample)])
+    return replace(job, width=len(vector), tried={sample: vector} if keep and job.textual else {})
+
+
+def _identity(job: Job, source: Source, recipe: Recipe, tokenised: bool) -> Any:
+    """A finished store holds a hash of this, by which a rerun knows that it has nothing to do."""
+    items = [source.identity, job.text] if job.tabular else source.identity
+    if items is None and recipe.version is not None:
+        # Where nothing else tells, the version is the user's word that the items have not changed.
+        items = [recipe.version, source.rows, job.text]
+    if items is None or job.model.identity is None:
+        return uuid.uuid4().hex
+    # Where the way changes nothing, release 0.1.0's stores are still known by their hash.
+    way = [job.way.long] * (tokenised and job.whole) + [job.way.roles] * bool(job.way.roles)
+    return [items, job.model.identity, job.width or 1, job.dtype, *way]
 
 
 def _modality(item: Any) -> str | None:
@@ -99,17 +164,16 @@ def _modality(item: Any) -> str | None:
     return "image" if hasattr(item, "getbands") else None
 
 
-def _first(items: Source) -> Any:
+def _first(chain: Chain[ItemPart]) -> Any:
     """The first item that can be read. Where there is none at all, a text stands in."""
-    from daskdedup.embedding.items import Unreadable
-
     fault = None
-    for part in items.chain.parts:
-        for row in part.items(0, part.rows):
-            if isinstance(row, Unreadable):
-                fault = fault or row.reason
-            elif found := [cell for cell in row if cell is not None]:
-                return found[0]
+    for part in chain.parts:
+        for start in range(0, part.rows, _LOOKED_AT):
+            for row in part.items(np.arange(start, min(start + _LOOKED_AT, part.rows))):
+                if isinstance(row, Unreadable):
+                    fault = fault or row.reason
+                elif found := [cell for cell in row if cell is not None]:
+                    return found[0]
     if fault:
-        raise InputError(f"none of the {items.rows:,} items can be read: {fault}")
+        raise InputError(f"none of the {chain.rows:,} items can be read: {fault}")
     return _ANY_TEXT

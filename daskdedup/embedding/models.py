@@ -24,6 +24,8 @@ from daskdedup.formats.files import Found
 from daskdedup.paths import absolute
 
 DEFAULTS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
+#: The built-in model, which the stage `embedding.signs` runs.
+MINHASH = "minhash"
 _CONFIGS = ("modules.json", "config.json")
 
 
@@ -68,10 +70,13 @@ def find_model(given: Any, modality: str | None, version: str | None) -> Model:
             "give it no transform, name a dict's text with text=, or give a callable as the model"
         )
     name = os.fspath(DEFAULTS[modality] if given is None else given)
+    if name == MINHASH and not _configs(name):
+        if modality != "text":
+            raise InputError("the model minhash finds copies of texts, and the input holds images")
+        return Model(MINHASH, [MINHASH], _minhash)
     with _loading(name):
         if os.path.exists(folder := absolute(name)) or name.startswith(("/", ".", "~")):
-            configs = [c for c in _CONFIGS if os.path.isfile(os.path.join(folder, c))]
-            if not configs:
+            if not (configs := _configs(folder)):
                 raise InputError(f"the model {folder} is not a folder with a config.json")
             name, revision, config = folder, None, configs[0]
             identity = files.digest(Found(folder, zarr=True))
@@ -80,6 +85,21 @@ def find_model(given: Any, modality: str | None, version: str | None) -> Model:
             identity = revision
     whole = modality == "text" or config == "modules.json"
     return Model(name, [name, identity], partial(_named, name, revision, whole))
+
+
+def is_named(name: str | None) -> bool:
+    """Whether a recorded name is enough to load the model again, as a function's is not."""
+    return name is not None and (name == MINHASH or "/" in name)
+
+
+def _configs(folder: str) -> list[str]:
+    return [name for name in _CONFIGS if os.path.isfile(os.path.join(folder, name))]
+
+
+def _minhash(device: str) -> Encoder:
+    from daskdedup.kernels.minhash import signs
+
+    return Encoder(signs)
 
 
 def _on_hub(name: str) -> tuple[str, str, str]:

@@ -1,9 +1,15 @@
 """What embedding notices about the items, and the warnings that come of it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
+
+from daskdedup.embedding.items import ItemPart, Row, Unreadable
+from daskdedup.formats.parts import Chain
+from daskdedup.kernels.arrays import Array
 
 # Texts that agree in this many characters share an opening: about eight words.
 _OPENING = 40
@@ -11,36 +17,64 @@ _LONGEST_OPENING = 2000
 # An opening is worth a warning when this share of the distinct texts has it, and this many.
 _COMMON_SHARE, _FEWEST_SHARING = 0.2, 3
 _MOST_NAMED = 10
+_BAD_VECTOR = "has a vector that is NaN, infinite or all zero"
+_MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+#: A text's flags: it is longer than the model reads, or has a token that the model does not know.
+CUT, UNKNOWN = 1, 2
 
 
 @dataclass
 class Notes:
     """Counts over some rows. They are plain values, so that a unit's mark can hold them."""
 
-    #: Texts, those cut at the model's `limit` of tokens, and those that are distinct in a piece.
+    #: Texts, those beyond the model's `limit` of tokens, those with unknown tokens, and those that
+    #: were looked at for an opening.
     texts: int = 0
     truncated: int = 0
+    unknown: int = 0
     limit: int | None = None
     distinct: int = 0
     invalid: int = 0
-    #: The first invalid rows, each with what is wrong with it.
-    faults: list[tuple[int, str]] = field(default_factory=list)
+    #: The first invalid rows, each with whether it held nothing to embed.
+    faults: list[tuple[int, bool]] = field(default_factory=list)
+    #: The first rows that could not be read, each with why.
+    unreadable: list[tuple[int, str]] = field(default_factory=list)
     #: A column's number, an opening that is common in it, and how many distinct texts have that.
     openings: list[tuple[int, str, int]] = field(default_factory=list)
 
-    def fault(self, row: int, reason: str) -> None:
-        self.invalid += 1
-        if len(self.faults) < _MOST_NAMED:
-            self.faults.append((row, reason))
+    def note_invalid(self, rows: Array, blank: Array) -> None:
+        self.invalid += len(rows)
+        room = _MOST_NAMED - len(self.faults)
+        self.faults += zip(rows[:room].tolist(), blank[:room].tolist(), strict=True)
 
-    def read(self, column: int, distinct: Sequence[str]) -> None:
+    def note_unreadable(self, rows: Sequence[int] | Array, items: Sequence[Row]) -> None:
+        for at, item in enumerate(items):
+            if isinstance(item, Unreadable) and len(self.unreadable) < _MOST_NAMED:
+                self.unreadable.append((int(rows[at]), item.reason))
+
+    def note_texts(self, flags: Array) -> None:
+        self.texts += len(flags)
+        self.truncated += int(np.count_nonzero(flags & CUT))
+        self.unknown += int(np.count_nonzero(flags & UNKNOWN))
+
+    def note_openings(self, column: int, distinct: Sequence[str]) -> None:
         """Look for openings among the distinct texts of one column."""
         self.distinct += len(distinct)
-        found = _grouped((column, text[:_LONGEST_OPENING], 1) for text in distinct)
         # Half the share: over all the pieces it may still reach the whole.
-        self.openings += [
-            one for one in found if one[2] > max(1, len(distinct) * _COMMON_SHARE / 2)
-        ]
+        least = max(1, len(distinct) * _COMMON_SHARE / 2)
+        counts = Counter(text[:_OPENING] for text in distinct)
+        if common := tuple(opening for opening, count in counts.items() if count > least):
+            sharing = (text for text in distinct if text[:_OPENING] in common)
+            self.openings += _grouped((column, text[:_LONGEST_OPENING], 1) for text in sharing)
+
+    def reasons(self, chain: Chain[ItemPart], textual: bool) -> list[str]:
+        """What is wrong with each of the first invalid rows."""
+        unreadable, found = dict(self.unreadable), []
+        for row, blank in self.faults:
+            part, within = chain.locate(row)
+            fault = "has no text" if blank and textual else _BAD_VECTOR
+            found.append(unreadable.get(row) or f"{part.where(within)} {fault}")
+        return found
 
 
 def _grouped(openings: Iterable[tuple[int, str, int]]) -> list[tuple[int, str, int]]:
@@ -64,23 +98,31 @@ def merged(facts: Iterable[Any]) -> Notes:
     each = [Notes(**one) for one in facts]
     counts: dict[str, Any] = {
         name: sum(getattr(notes, name) for notes in each)
-        for name in ("texts", "truncated", "distinct", "invalid")
+        for name in ("texts", "truncated", "unknown", "distinct", "invalid")
     }
     return Notes(
         **counts,
         limit=max((notes.limit for notes in each if notes.limit), default=None),
         faults=[fault for notes in each for fault in notes.faults][:_MOST_NAMED],
+        unreadable=[one for notes in each for one in notes.unreadable][:_MOST_NAMED],
         openings=_grouped(opening for notes in each for opening in notes.openings),
     )
 
 
-def warnings(notes: Notes, columns: Sequence[str]) -> list[str]:
+def warnings(notes: Notes, columns: Sequence[str], whole: bool, reasons: list[str]) -> list[str]:
     found = []
-    if notes.truncated:
+    if notes.unknown:
+        effect = "kept apart" if whole else "taken for duplicates"
+        found.append(
+            f"{notes.unknown:,} of {notes.texts:,} texts have characters that are unknown to the "
+            f"model's tokenizer, and texts that differ only in those are {effect}: to compare "
+            f"them by meaning, choose a multilingual model, such as {_MULTILINGUAL}"
+        )
+    if notes.truncated and not whole:
         found.append(
             f"{notes.truncated:,} of {notes.texts:,} texts were truncated to the model's "
             f"{notes.limit:,} tokens, so those that open alike are duplicates however they go on: "
-            "split them, or choose a model that reads more"
+            'with long="whole" (--long) the rest of each text counts too'
         )
     distinct = notes.distinct / max(1, len(columns))
     for column, opening, count in notes.openings:
@@ -96,8 +138,6 @@ def warnings(notes: Notes, columns: Sequence[str]) -> list[str]:
         more = notes.invalid - len(notes.faults)
         found.append(
             f"{notes.invalid:,} {'row is' if notes.invalid == 1 else 'rows are'} invalid: "
-            + "; ".join(
-                [reason for _, reason in notes.faults] + [f"and {more:,} more"] * bool(more)
-            )
+            + "; ".join(reasons + [f"and {more:,} more"] * bool(more))
         )
     return found

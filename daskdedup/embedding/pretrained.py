@@ -10,13 +10,10 @@ import torch
 import transformers
 
 from daskdedup.embedding.encoder import Encoder, first_field
+from daskdedup.embedding.tokens import Ruler
 from daskdedup.errors import InputError
 from daskdedup.formats.images.decoding import visible
 
-# A text's head of this many characters a token is tried before the whole is tokenised.
-_HEAD_CHARACTERS = 10
-# Cutting a text can change its last word's tokens, so the head must pass the limit by this many.
-_SPARE_TOKENS = 128
 # Tokenizers with no limit report a huge one.
 _NO_LIMIT = 10**9
 
@@ -65,28 +62,11 @@ def sentence_encoder(model: Any) -> Encoder:
         tokenizer.pad_token = tokenizer.eos_token
     # A tokenizer's first call sets its options, which two threads must not do at once.
     prompt = model.prompts.get(model.default_prompt_name) or ""
-    measure = partial(_measure, copy.deepcopy(tokenizer), prompt, min(limit, _NO_LIMIT))
+    measure = Ruler(copy.deepcopy(tokenizer), prompt, min(limit, _NO_LIMIT))
     measure(["a"])
     with contextlib.suppress(InputError):
         encode(["a"])
     return Encoder(encode, first_field, measure, limit if limit < _NO_LIMIT else None)
-
-
-def _measure(
-    tokenizer: Any, prompt: str, limit: int, texts: list[str]
-) -> tuple[list[str], list[int]]:
-    def count(some: list[str]) -> list[int]:
-        bare = {"return_attention_mask": False, "return_token_type_ids": False, "verbose": False}
-        return list(map(len, tokenizer([prompt + text for text in some], **bare)["input_ids"]))
-
-    enough = limit + _SPARE_TOKENS
-    reach = enough * _HEAD_CHARACTERS if tokenizer.truncation_side == "right" else None
-    heads = [text[:reach] for text in texts]
-    lengths = count(heads)
-    for at, text in enumerate(texts):
-        if len(heads[at]) < len(text) and lengths[at] < enough:
-            heads[at], lengths[at] = text, count([text])[0]
-    return heads, lengths
 
 
 def image_model(name: str, revision: str | None, device: str) -> Encoder:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from daskdedup.embedding.precedent import Precedent
 from daskdedup.embedding.store import IDS, VECTORS, Store, StoreColumns, attributes
 from daskdedup.errors import InputError
 from daskdedup.formats import files
 from daskdedup.formats.files import Found
 from daskdedup.formats.parts import Chain, Columns, LazyColumns
-from daskdedup.formats.records import Records, Stamped
+from daskdedup.formats.records import Records, Stamped, Way
 from daskdedup.formats.table_files import open_tables
 from daskdedup.ingest.source import Source
 from daskdedup.store.folder import Folder
@@ -23,10 +24,10 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
     for one, own in facts.items():
         if "arrays" not in own:
             raise InputError(f"the store {one.path} is unfinished: run its embed command again")
-        if own["model"] != (first := next(iter(facts.values())))["model"]:
+        if own["model"] != (model := next(iter(facts.values()))["model"]):
             raise InputError(
                 f"{one.path} was embedded with {own['model']}, earlier stores with "
-                f"{first['model']}: their vectors cannot be compared"
+                f"{model}: their vectors cannot be compared"
             )
     if not facts or not all(one in facts for one in found) or vectors not in (None, VECTORS):
         return None
@@ -41,6 +42,10 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
     identity = {"stamps": stamps, "store": True}
     records = _joined(msgspec.convert([own["records"] for own in each], list[Records | None]))
     warnings = [warning for own in each for warning in own["warnings"]]
+    ways = msgspec.convert([own.get("way") for own in each], list[Way | None])
+    first = Precedent(stores[0].name, each[0]["model"], ways[0])
+    truncated = sum(own["truncated"] for own in each)
+    warnings += dict.fromkeys(doubt for way in ways for doubt in first.doubts(way, truncated))
     id_column = each[0]["ids"] if all(own["ids"] for own in each) else None
     names = {id_column: IDS} if id_column else {}
     names |= {n: n for n in stores[0].columns if n != IDS and all(n in s.columns for s in stores)}
@@ -68,10 +73,12 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
         tuple(found),
         tuple(stamps),
         table=table,
-        truncated=sum(own["truncated"] for own in each),
+        truncated=truncated,
         ids=own_columns if id_column else None,
         id_column=id_column,
         model=each[0]["model"],
+        way=ways[0],
+        kind=each[0].get("kind", "dense"),
         records=records,
         warnings=tuple(warnings),
         fault=next((own["fault"] for own in each if own["fault"]), None),

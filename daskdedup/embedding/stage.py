@@ -1,203 +1,167 @@
-"""Embed: run a model over raw items in small pieces, then store the pieces as the run's vectors."""
+"""Embed: give each row that is still alive its vector. The stages read in order here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from functools import partial
-from itertools import islice
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
+from msgspec import structs
 
-from daskdedup.embedding.batches import Batcher, Row
-from daskdedup.embedding.items import ItemPart, Unreadable
+from daskdedup.embedding import repeats
+from daskdedup.embedding.items import ItemPart
 from daskdedup.embedding.job import Job
-from daskdedup.embedding.models import Model, inference, place
 from daskdedup.embedding.notes import Notes, merged, warnings
+from daskdedup.embedding.pieces import Pieces, Takes, embed_pieces, looked_up
+from daskdedup.embedding.reading import Readers, alive, readers
+from daskdedup.embedding.signs import store_signs
 from daskdedup.errors import InputError
-from daskdedup.execute.parcels import Parcel, in_process, sent
-from daskdedup.execute.stage import Facts, Runner, Stage
-from daskdedup.formats.parts import Chain, Stretch
-from daskdedup.ingest.vectors import source_layout, store_vectors
+from daskdedup.execute.shuffle import Shuffled
+from daskdedup.execute.stage import Done, Facts, Runner, Stage
+from daskdedup.formats.parts import Chain
+from daskdedup.ingest.source import Source
+from daskdedup.ingest.vectors import reading_spans
+from daskdedup.kernels.arrays import Array
 from daskdedup.store.arrays import StoredArray
-from daskdedup.store.dataset import Dataset
-from daskdedup.store.layout import Layout
-from daskdedup.store.manifest import MANIFEST
+from daskdedup.store.chunks import join
+from daskdedup.store.dataset import Dataset, State
 from daskdedup.store.units import Output, marked
 
-# The fewest and most rows of a piece. Texts need many to sort by length; images are slow.
-_TEXT_ROWS, _OTHER_ROWS = (512, 8192), (32, 1024)
-# Enough pieces that the last leaves few cores idle, and not so many that files swamp a folder.
-_USUAL_PIECES, _MOST_PIECES = 32, 1 << 16
-# Reading a row costs far less than embedding one, so a unit may skip this many for each of its own.
-_LEAD_IN = 32
-_BATCH_SIZES = {"cpu": 32, "cuda": 256}
-_GPU_IMAGES = 64
+_Stored = tuple[StoredArray, StoredArray, Done]
 
 
-def _pieces(job: Job) -> Layout:
-    """Pieces follow from the count of rows alone, so batches and their rounding do too."""
-    rows, (fewest, most) = job.rows, _TEXT_ROWS if job.textual else _OTHER_ROWS
-    piece = max(fewest, min(most, rows // _USUAL_PIECES), -(-rows // _MOST_PIECES))
-    return Layout(rows, max(1, min(rows, piece)))
+def embed(runner: Runner, job: Job, source: Source, dataset: Dataset) -> tuple[Dataset, Source]:
+    """The rows with the model's vectors, and the source with what was noticed on the way.
 
-
-@dataclass(frozen=True)
-class _Shared:
-    """What goes to each worker once. `chain` is a dataset, which cannot be sent in parts."""
-
-    model: Model
-    chain: Chain[ItemPart] | None
-
-
-@dataclass(frozen=True)
-class _Task:
-    shared: Parcel[_Shared]
-    device: str
-    batch_size: int | None
-    textual: bool
-    columns: int
-    target: StoredArray
-
-
-def embed_pieces(runner: Runner, job: Job) -> tuple[Stage, StoredArray, Notes]:
-    """Run the model. The stage is scratch: it holds the vectors with a piece to each chunk."""
-    layout, chain, client = _pieces(job), job.chain, runner.cluster.client
-    stage = runner.stage("embed", job.identity, layout.block, scratch=True)
-    target = stage.array("vectors", layout, job.dtype, job.width)
-    whole = job.records is None
-    if not in_process(client):
-        job.embedder.unload()
-    shared = _Shared(job.embedder, chain if whole else None)
+    Invalid rows are marked, so that a refusal of them loses no work. The source's `warnings` and
+    `invalid` are this step's alone.
+    """
+    chain, before = job.items(source), set(runner.stages)
+    key = job.identity, dataset.key, job.tabular and source.table and source.table.identity
+    store = _signs if job.kind == "signs" else _vectors
     try:
-        with sent(client, shared, "the model or the dataset") as parcel:
-            options = runner.cluster.device, job.batch_size, job.textual, max(1, len(job.text))
-            task = _Task(parcel, *options, target)
-            works = [
-                partial(_embed, task, () if whole else chain.stretches(*layout.bounds(span)), span)
-                for span in _spans(chain, layout)
-            ]
-            done = stage.run(works)
+        with readers(runner.cluster.client, chain, job.in_memory) as read:
+            vectors, state, done = store(runner, job, key, dataset, chain, read)
     except InputError:
-        if not marked(stage.folder):
-            stage.discard()
+        # What a model has embedded stays for the next attempt.
+        if not any(marked(s.folder) for s in _since(runner, before) if s.name == "embed"):
+            _discard(runner, before, lambda stage: True)
         raise
-    finally:
-        job.embedder.unload()
     try:
-        job.require_unchanged()
+        source.require_unchanged()
     except InputError:
-        stage.discard()
+        _discard(runner, before, lambda stage: True)
         raise
-    return stage, target, merged(done.facts)
-
-
-def _spans(chain: Chain[ItemPart], layout: Layout) -> list[range]:
-    """A piece to each unit, but more where it starts deep inside a compressed file."""
-    spans, first = [], 0
-    while first < layout.blocks:
-        count = max(1, chain.lead_in(first * layout.block) // (_LEAD_IN * layout.block))
-        spans.append(range(first, min(first + count, layout.blocks)))
-        first += count
-    return spans
-
-
-def _embed(
-    task: _Task, stretches: Sequence[Stretch[ItemPart]], span: range, output: Output
-) -> Facts:
-    shared, target, device = task.shared.open(), task.target, place(task.device)
-    layout, notes = target.layout, Notes()
-    if shared.chain is not None:
-        stretches = shared.chain.stretches(*layout.bounds(span))
-    usual = _BATCH_SIZES[device] if task.textual or device == "cpu" else _GPU_IMAGES
-    encoder = shared.model.encoder(device)
-    batcher = Batcher(encoder, target.shape[1] // task.columns, task.batch_size or usual)
-    rows = _rows(stretches)
-    for piece in span:
-        start, stop = layout.bounds(piece)
-        with inference():
-            if task.textual:
-                own = [_prepared(batcher, row) for row in islice(rows, stop - start)]
-                vectors, faults = batcher.texts(own, task.columns, notes)
-            else:
-                own = []
-                vectors, faults = batcher.items(islice(rows, stop - start), stop - start)
-        with np.errstate(over="ignore"):
-            vectors = vectors.astype(target.dtype, copy=False)
-        for at in np.flatnonzero(~(np.isfinite(vectors).all(1) & vectors.any(1))).tolist():
-            blank = own and not isinstance(row := own[at], Unreadable) and not any(row)
-            fault = "has no text" if blank else "has a vector that is NaN, infinite or all zero"
-            where = _where(stretches, start + at - layout.bounds(span)[0])
-            notes.fault(start + at, faults.get(at) or f"{where} {fault}")
-        output.block(target, piece, vectors)
-    return asdict(notes)
-
-
-def _prepared(batcher: Batcher, row: Row) -> Row:
-    return row if isinstance(row, Unreadable) else [batcher.encoder.prepare(one) for one in row]
-
-
-def _rows(stretches: Sequence[Stretch[ItemPart]]) -> Iterator[Row]:
-    for stretch in stretches:
-        count = 0
-        for row in stretch.part.items(stretch.start, stretch.stop):
-            count += 1
-            yield row
-        if count < stretch.stop - stretch.start:
-            raise InputError(f"{stretch.part.name} changed while it was being read: run again")
-
-
-def _where(stretches: Sequence[Stretch[ItemPart]], offset: int) -> str:
-    for stretch in stretches:
-        if offset < stretch.stop - stretch.start:
-            break
-        offset -= stretch.stop - stretch.start
-    return stretch.part.where(stretch.start + offset)
-
-
-def embed(runner: Runner, job: Job) -> tuple[Dataset, Job]:
-    """The stored vectors. Invalid rows are marked, so that a refusal of them loses no work."""
-    try:
-        job.require_outside(runner.root)
-    except InputError:
-        # The folder must not stay there, unless it holds an earlier result.
-        for path in () if MANIFEST in runner.root.names() else runner.stages:
-            runner.root.remove(path)
-        raise
-    layout = source_layout(job)
-    stage, spans = runner.stage("ingest", job.identity), layout.spans()
-    vectors = stage.array("vectors", layout, job.dtype, job.width)
-    state = stage.array("state", layout, "uint8")
-    if not spans:
-        return Dataset(layout, vectors, state, 0, stage.run([]).digest), job
-    if (done := stage.reuse(len(spans))) is None:
-        scratch, pieces, notes = embed_pieces(runner, job)
-        # The first unit's mark keeps the notes, since the pieces do not stay.
-        join = partial(_join, pieces, vectors, state)
-        done = stage.run([partial(join, None if s.start else asdict(notes), s) for s in spans])
-        scratch.discard()
-    notes = replace(Notes(**done.facts[0]["notes"]), invalid=done.total("invalid"))
-    return Dataset(layout, vectors, state, layout.rows - notes.invalid, done.digest), noted(
-        job, notes
+    _discard(runner, before, lambda stage: stage.scratch)
+    notes = merged(one for facts in done.facts for one in facts["notes"])
+    reasons = notes.reasons(chain, job.textual)
+    records = source.records and structs.replace(source.records, text=list(job.text))
+    left = Dataset(
+        dataset.layout, vectors, state, dataset.alive - notes.invalid, done.digest, job.kind
     )
-
-
-def noted(job: Job, notes: Notes) -> Job:
-    """The job with what was noticed while it was embedded."""
-    return replace(
-        job,
-        warnings=(*job.warnings, *warnings(notes, job.text)),
+    return left, replace(
+        source,
+        model=job.model.name,
+        way=job.way if job.textual else None,
+        records=records,
+        warnings=tuple(warnings(notes, job.text, job.whole, reasons)),
         truncated=notes.truncated,
         invalid=notes.invalid,
-        fault=notes.faults[0][1] if notes.faults else None,
+        fault=next(iter(reasons), None),
     )
+
+
+def _since(runner: Runner, before: set[str]) -> list[Stage]:
+    begun = (one for path, one in runner.stages.items() if path not in before)
+    return [Stage(runner, one["name"], one["path"], one["scratch"]) for one in begun]
+
+
+def _discard(runner: Runner, before: set[str], chosen: Callable[[Stage], bool]) -> None:
+    for stage in filter(chosen, _since(runner, before)):
+        stage.discard()
+
+
+def _signs(
+    runner: Runner, job: Job, key: Any, dataset: Dataset, chain: Chain[ItemPart], read: Readers
+) -> _Stored:
+    layout, stage = dataset.layout, runner.stage("minhash", key)
+    vectors = stage.array("vectors", layout, job.dtype, job.row_width)
+    state = stage.array("state", layout, "uint8")
+    work, spans = partial(store_signs, dataset, vectors, state), reading_spans(chain, layout)
+    return vectors, state, stage.run([partial(work, read(*layout.bounds(s)), s) for s in spans])
+
+
+@dataclass(frozen=True)
+class _Embedded:
+    """All that the blocks are put together from."""
+
+    takes: Takes
+    pieces: Pieces
+    lent: Shuffled | None
+
+
+def _vectors(
+    runner: Runner, job: Job, key: Any, dataset: Dataset, chain: Chain[ItemPart], read: Readers
+) -> _Stored:
+    layout, width = dataset.layout, job.width
+    embedded = cache(partial(_run_model, runner, job, key, dataset, chain, read))
+    if width is None:
+        # The pieces do not stay, so a rerun learns the width from this stage.
+        shape = runner.stage("embed-width", key)
+        kept = shape.reuse(1)
+        own = kept.facts[0] if kept else shape.note(width=embedded()[0].pieces.width)
+        width = own["width"]
+    stage, spans = runner.stage("ingest", key), layout.spans()
+    vectors = stage.array("vectors", layout, job.dtype, width * job.columns)
+    state = stage.array("state", layout, "uint8")
+    if (done := stage.reuse(len(spans))) is None:
+        found, notes = embedded()
+        work = partial(_join, dataset, found, vectors, state)
+        # The first unit's mark keeps the pieces' notes.
+        done = stage.run([partial(work, [] if s.start else [asdict(notes)], s) for s in spans])
+    return vectors, state, done
+
+
+def _run_model(
+    runner: Runner, job: Job, key: Any, dataset: Dataset, chain: Chain[ItemPart], read: Readers
+) -> tuple[_Embedded, Notes]:
+    layout, firsts = dataset.layout, None
+    noted: list[Facts] = []
+    if job.textual:
+        spans = reading_spans(chain, layout)
+        firsts, noted = repeats.find_firsts(runner, key, dataset, job.columns, read, spans)
+    takes = firsts or partial(_living, dataset)
+    pieces, more = embed_pieces(runner.stage("embed", key, scratch=True), job, chain, read, takes)
+    lends = firsts is not None and firsts.repeats and layout.blocks > 1
+    lent = repeats.lend(runner, key, layout, firsts, pieces) if firsts and lends else None
+    return _Embedded(takes, pieces, lent), merged(noted + more)
+
+
+def _living(dataset: Dataset, start: int, stop: int) -> Array:
+    return np.where(alive(dataset, start, stop), np.arange(start, stop), -1)[:, None]
 
 
 def _join(
-    pieces: StoredArray,
+    dataset: Dataset,
+    found: _Embedded,
     vectors: StoredArray,
     state: StoredArray,
-    notes: Facts | None,
+    earlier: list[Facts],
     span: range,
     output: Output,
 ) -> Facts:
-    blocks = ((np.concatenate([*pieces.rows(*vectors.layout.bounds(b))]), None) for b in span)
-    return {**store_vectors(blocks, vectors, state, span, output), "notes": notes}
+    notes, pieces = Notes(), found.pieces
+    borrowed = [join(found.lent.receive(output.unit))] if found.lent else []
+    for block in span:
+        start, stop = dataset.layout.bounds(block)
+        cells, states = found.takes(start, stop), dataset.state.read(block).copy()
+        own = looked_up(cells.reshape(-1), [*borrowed, *pieces.covering(start, stop)], pieces)
+        values = own["vectors"].reshape(stop - start, -1)
+        sound = np.isfinite(values).all(axis=1) & values.any(axis=1)
+        bad = np.flatnonzero(~sound & (states == State.ALIVE))
+        states[bad] = State.INVALID
+        notes.note_invalid(start + bad, cells[bad].max(axis=1) < 0)
+        notes.note_texts(own["flags"][own["cell"] >= 0])
+        output.block(vectors, block, values)
+        output.block(state, block, states)
+    return {"notes": [*earlier, asdict(notes)]}

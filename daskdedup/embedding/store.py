@@ -143,20 +143,20 @@ def stored_type(kind: pa.DataType) -> str:
 
 
 def write(
-    runner: Runner, store: Store, pieces: StoredArray, tables: Mapping[str, Folder | None]
+    runner: Runner, store: Store, vectors: StoredArray, tables: Mapping[str, Folder | None]
 ) -> None:
-    """Fill the arrays from the embedded pieces and, by column, from the stored tables."""
+    """Fill the arrays from the embedded vectors and, by column, from the stored tables."""
     for array in store.arrays:
         store.root.remove(array.name)
         store.root.write_json(f"{array.name}/{METADATA}", array.metadata())
-    works = [partial(_write, store, pieces, tables, span) for span in store.layout.spans()]
+    works = [partial(_write, store, vectors, tables, span) for span in store.layout.spans()]
     # Quick beside embedding, and so done anew by each attempt.
     runner.stage("store", uuid.uuid4().hex, scratch=True).run(works)
 
 
 def _write(
     store: Store,
-    pieces: StoredArray,
+    vectors: StoredArray,
     tables: Mapping[str, Folder | None],
     span: range,
     output: Output,
@@ -164,7 +164,7 @@ def _write(
     for block in span:
         for array in store.arrays:
             if array.name == VECTORS:
-                values = np.concatenate([*pieces.rows(*store.layout.bounds(block))])
+                values = vectors.read(block)
             elif folder := tables.get(array.name):
                 values = read_table(folder, block).column(0).to_numpy()
             else:

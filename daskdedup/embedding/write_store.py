@@ -3,24 +3,26 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from daskdedup.embedding import store as stores
-from daskdedup.embedding.items import LABEL, TARGET
+from daskdedup.embedding.items import LABEL, TARGET, open_records
 from daskdedup.embedding.job import Job, open_job
-from daskdedup.embedding.stage import embed_pieces, noted
+from daskdedup.embedding.stage import embed
 from daskdedup.embedding.store import IDS, Store
 from daskdedup.execute.attempt import attempt
 from daskdedup.execute.clusters.choice import Where, choose
 from daskdedup.execute.progress import Progress
 from daskdedup.execute.stage import Runner
 from daskdedup.ingest import columns
-from daskdedup.ingest.input import Input
-from daskdedup.ingest.vectors import source_layout
+from daskdedup.ingest.input import Input, Recipe
+from daskdedup.ingest.source import Source
+from daskdedup.ingest.vectors import blank, source_layout
 from daskdedup.paths import Path, absolute
 from daskdedup.store.arrays import METADATA
 from daskdedup.store.folder import Folder, tidy_parents
@@ -41,24 +43,26 @@ def write_store(given: Input, path: Path, where: Where, dry_run: bool = False) -
         contextlib.ExitStack() as stack,
     ):
         require_usable(root, "store", stores.attributes)
-        job = open_job(given)
-        job.require_outside(root)
-        wanted = _wanted(job)
-        shape = {"store": root.path, "rows": job.rows, "width": job.width, "dtype": job.dtype}
+        source = open_records(given)
+        source.require_outside(root.path)
+        job = open_job(source, given.recipe or Recipe())
+        width, wanted = job.row_width, _wanted(source)
+        source = replace(source, room=width * np.dtype(job.dtype).itemsize)
+        shape = {"store": root.path, "rows": source.rows, "width": width, "dtype": job.dtype}
         kinds = {name: stores.stored_type(schema.types[0]) for name, schema in wanted.items()}
-        block = source_layout(job).block
-        store = Store(root, job.rows, block, job.width, job.dtype, {IDS: "int64", **kinds})
-        # The pieces and the arrays lie side by side for a moment.
-        root.require_room(2 * job.rows * store.arrays[0].row_bytes)
+        block = source_layout(source).block
+        store = Store(root, source.rows, block, width, job.dtype, {IDS: "int64", **kinds})
+        # Two copies of the vectors lie side by side for a moment.
+        root.require_room(2 * source.rows * source.room)
         if dry_run:
-            return {**shape, "model": job.model}
-        progress.say(f"Embedding {job.rows:,} rows with {job.model}")
+            return {**shape, "model": job.model.name}
+        progress.say(f"Embedding {source.rows:,} rows with {job.model.name}")
         stack.callback(_unclaim_if_empty, root)
-        inputs = [found.path for found in job.found]
+        inputs = [found.path for found in source.found]
         runner, lease = stack.enter_context(attempt(launch, root, _claim, inputs, progress))
-        facts, key = stores.attributes(root) or {}, _key(job, wanted)
+        facts, key = stores.attributes(root) or {}, _key(job, source, wanted)
         if facts.get("key") != key or not stores.is_whole(runner, store):
-            facts = {**_fill(runner, store, job, wanted), "key": key}
+            facts = {**_fill(runner, store, job, source, wanted), "key": key}
             lease.check(fresh=True)
             stores.describe(root, **facts)
     return {**shape, **{name: facts[name] for name in _SUMMARY}, "seconds": runner.timings(start)}
@@ -75,7 +79,9 @@ def _claim(root: Folder) -> Iterator[Folder]:
 def _unclaim_if_empty(root: Folder) -> None:
     """Leave nothing of an attempt that embedded nothing."""
     stages = (root / _WORK / STAGES).names()
-    if LEASES in root.names() or any(name.startswith("embed-") for name in stages):
+    if LEASES in root.names() or any(
+        name.startswith(("embed-", "ingest-", "minhash-")) for name in stages
+    ):
         return
     root.remove(_WORK)
     if root.names() == [METADATA]:
@@ -83,45 +89,49 @@ def _unclaim_if_empty(root: Folder) -> None:
         root.remove_if_empty()
 
 
-def _wanted(job: Job) -> dict[str, pa.Schema]:
+def _wanted(source: Source) -> dict[str, pa.Schema]:
     """By array, the column to copy. A table's other columns stay in its own files."""
-    wanted = {} if (ids := columns.find_ids(job)) is None else {IDS: ids}
-    if job.records and job.records.kind == "images" and job.table is not None:
-        names = job.table.chain.parts[0].schema.names
+    wanted = {} if (ids := columns.find_ids(source)) is None else {IDS: ids}
+    if source.records and source.records.kind == "images" and source.table is not None:
+        names = source.table.chain.parts[0].schema.names
         wanted |= {
-            name: columns.find_keys(job, [name]) for name in (LABEL, TARGET) if name in names
+            name: columns.find_keys(source, [name]) for name in (LABEL, TARGET) if name in names
         }
     return wanted
 
 
-def _key(job: Job, wanted: dict[str, pa.Schema]) -> str:
+def _key(job: Job, source: Source, wanted: dict[str, pa.Schema]) -> str:
     """What the store's content depends on. It is the same in every release."""
-    tables = {name: job.ids if name == IDS else job.table for name in wanted}
+    tables = {name: source.ids if name == IDS else source.table for name in wanted}
     named = [[name, table and table.identity, wanted[name].names] for name, table in tables.items()]
     return fingerprint(job.identity, named)
 
 
-def _fill(runner: Runner, store: Store, job: Job, wanted: dict[str, pa.Schema]) -> dict[str, Any]:
+def _fill(
+    runner: Runner, store: Store, job: Job, source: Source, wanted: dict[str, pa.Schema]
+) -> dict[str, Any]:
     """Embed, write the arrays, and give the attributes. An earlier store stands until then."""
     copied = {
-        name: columns.store_ids(runner, job, schema, name).folder
+        name: columns.store_ids(runner, source, schema, name).folder
         if name == IDS
-        else columns.store_keys(runner, name, job, schema).folder
+        else columns.store_keys(runner, name, source, schema).folder
         for name, schema in wanted.items()
     }
-    _, pieces, notes = embed_pieces(runner, job)
+    dataset, embedded = embed(runner, job, source, blank(runner, source))
     stores.describe(store.root)
     for name in (LABEL, TARGET):
         store.root.remove(name)
-    stores.write(runner, store, pieces, copied)
-    job = noted(job, notes)
+    stores.write(runner, store, dataset.vectors, copied)
+    source = replace(embedded, warnings=source.warnings + embedded.warnings)
     return {
-        "model": job.model,
-        "records": msgspec.to_builtins(job.records),
-        "ids": job.id_column if IDS in copied else None,
+        "model": source.model,
+        "way": msgspec.to_builtins(source.way),
+        "kind": dataset.kind,
+        "records": msgspec.to_builtins(source.records),
+        "ids": source.id_column if IDS in copied else None,
         "arrays": {name: value for name, value in asdict(store).items() if name != "root"},
-        "invalid": job.invalid,
-        "fault": job.fault,
-        "truncated": job.truncated,
-        "warnings": list(job.warnings),
+        "invalid": source.invalid,
+        "fault": source.fault,
+        "truncated": source.truncated,
+        "warnings": list(source.warnings),
     }

@@ -9,11 +9,25 @@ from daskdedup.paths import absolute, is_path
 ON_INVALID = ("error", "drop", "keep")
 
 
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """The checked arguments of `embed`. None leaves a choice to an earlier run or a default."""
+
+    model: Any = None
+    text: tuple[str, ...] = ()
+    version: str | None = None
+    batch_size: int | None = None
+    dim: int | None = None
+    dtype: str = "float32"
+    long: str | None = None
+    roles: tuple[str, ...] | None = None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Input:
-    """The checked arguments of `daskdedup.read` or `daskdedup.embed`."""
+    """The checked arguments of `daskdedup.read`, `daskdedup.records` or `daskdedup.embed`."""
 
-    #: Absolute paths and URLs. Where there are none, `data` is an array or a dataset.
+    #: Absolute paths and URLs. Where there are none, `data` is an array, a frame or a dataset.
     paths: tuple[str, ...]
     data: Any = None
     vectors: str | None = None
@@ -22,16 +36,22 @@ class Input:
     on_invalid: str = "error"
     dim: int | None = None
     dtype: Any = None
-    #: Whether it holds texts or images. Only then do the fields below count.
+    #: Whether it holds records with no vectors. Only then do the fields below count.
     raw: bool = False
-    model: Any = None
-    text: tuple[str, ...] = ()
-    version: str | None = None
-    batch_size: int | None = None
+    #: Whether `data` is read by its columns, and whether it has no ids unless some are named.
+    frame: bool = False
+    numbered: bool = False
+    #: How it is embedded, where that is the pipeline's first step.
+    recipe: Recipe | None = None
+
+    @property
+    def ids_apart(self) -> bool:
+        """Whether the ids are given by themselves, and are no column of the input."""
+        return self.ids_file is not None or not isinstance(self.ids, str | None)
 
     def __repr__(self) -> str:
         shown = ", ".join(map(repr, self.paths)) or type(self.data).__name__
-        return f"{'embed' if self.raw else 'read'}({shown})"
+        return f"{'embed' if self.recipe else 'records' if self.raw else 'read'}({shown})"
 
 
 def paths_or_array(source: Any) -> tuple[tuple[str, ...], Any]:

@@ -63,6 +63,11 @@ class Picks:
         )
 
 
+def where(part: Any, row: int) -> str:
+    """A part's row, for messages. Parts that number or name their rows otherwise say so."""
+    return str(part.where(row)) if hasattr(part, "where") else f"{part.name}: row {row}"
+
+
 def narrowed(source: Source, picks: Picks) -> Source:
     """The source with the picked rows alone."""
 
@@ -109,17 +114,17 @@ class _Picked(View):
     def through(self, column: str, change: Callable[[TablePart], TablePart]) -> TablePart:
         return replace(self, part=change(self.part))
 
-    def _runs(self, start: int, stop: int, gap: int) -> Iterator[tuple[int, int, Array]]:
+    def _runs(self, start: int, stop: int) -> Iterator[tuple[int, int, Array]]:
         """Stretches of the part that cover those rows, each with the positions wanted."""
         for picks in self.picks.between(self.before + start, self.before + stop):
             rows = picks - self.edge
             # A part with cuts is costly to enter, so it is read straight through.
-            breaks = np.flatnonzero((np.diff(rows) > gap) & (self.part.cuts is None)) + 1
+            breaks = np.flatnonzero((np.diff(rows) > _GAP) & (self.part.cuts is None)) + 1
             for run in np.split(rows, breaks) if len(rows) else ():
                 yield int(run[0]), int(run[-1]) + 1, run - run[0]
 
     def _batches(self, read: Any, start: int, stop: int) -> Iterator[tuple[Any, Array]]:
-        for first, last, wanted in self._runs(start, stop, _GAP):
+        for first, last, wanted in self._runs(start, stop):
             at = 0
             for batch in read(first, last):
                 low, high = np.searchsorted(wanted, [at, at + len(batch)])
@@ -134,11 +139,9 @@ class _Picked(View):
         batches = self._batches(lambda *rows: self.part.records(*rows, columns), start, stop)
         return (table.take(index) for table, index in batches)
 
-    def items(self, start: int, stop: int) -> Iterator[Any]:
-        # No gaps: reading an image decodes it.
-        for first, last, wanted in self._runs(start, stop, 1):
-            chosen = set(wanted.tolist())
-            yield from (one for at, one in enumerate(self.part.items(first, last)) if at in chosen)
+    def items(self, rows: Array) -> Iterator[Any]:
+        picks = self.picks.between(self.before + int(rows[0]), self.before + int(rows[-1]) + 1)
+        yield from self.part.items(np.concatenate(list(picks))[rows - rows[0]] - self.edge)
 
     def where(self, row: int) -> str:
-        return str(self.part.where(next(self._runs(row, row + 1, 1))[0]))
+        return where(self.part, next(self._runs(row, row + 1))[0])

@@ -25,7 +25,7 @@ from daskdedup.formats.parts import (
 )
 from daskdedup.formats.records import Records, Stamped, Way
 from daskdedup.formats.shards import Hints, list_shards, open_shards
-from daskdedup.paths import absolute
+from daskdedup.paths import absolute, lies_in
 from daskdedup.store.dataset import Kind
 
 
@@ -60,8 +60,10 @@ class Source:
     #: How many rows embedding left invalid, and what is wrong with the first.
     invalid: int = 0
     fault: str | None = None
-    #: The rows in a block, where that does not follow from its own width.
-    block: int | None = None
+    #: Whether its parts hold images or a dataset's items, and not vectors or a table's rows.
+    itemised: bool = False
+    #: The bytes in the widest vector that a model will give a row, which its blocks allow for.
+    room: int = 0
 
     @property
     def rows(self) -> int:
@@ -79,6 +81,12 @@ class Source:
             name = self.chain.parts[0].name
             raise InputError(f"{name} has {self.width} values a row, and dim is {dim}")
         return self
+
+    def require_outside(self, out: str) -> None:
+        """Refuse an output folder inside an image folder, where it would count as a class."""
+        root = self.records and self.records.root
+        if root and lies_in(out, root):
+            raise InputError(f"{out} would be a class of the image folder {root}: put it outside")
 
     def require_unchanged(self) -> None:
         stamps = files.each(files.digest, self.found)

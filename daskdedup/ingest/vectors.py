@@ -13,8 +13,9 @@ from daskdedup.ingest.source import Source
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.products import norms
 from daskdedup.store.arrays import StoredArray
-from daskdedup.store.dataset import Dataset, State
+from daskdedup.store.dataset import Dataset, State, light_spans
 from daskdedup.store.layout import Layout, choose_layout
+from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output
 
 # Float64 rows beyond 2 to the power of plus or minus this would overflow when squared.
@@ -24,9 +25,8 @@ _HEADROOM = 4
 
 
 def source_layout(source: Source) -> Layout:
-    if source.block is not None:
-        return Layout(source.rows, source.block)
-    return choose_layout(source.rows, source.width * np.dtype(source.dtype).itemsize)
+    row_bytes = source.width * np.dtype(source.dtype).itemsize
+    return choose_layout(source.rows, max(row_bytes, source.room))
 
 
 def reading_spans(chain: Chain[Any], layout: Layout) -> list[range]:
@@ -66,6 +66,30 @@ def ingest(runner: Runner, source: Source, refuse_invalid: bool) -> Dataset:
         raise
     alive = layout.rows - done.total("invalid")
     return Dataset(layout, vectors, state, alive, done.digest, source.kind)
+
+
+def blank(runner: Runner, source: Source) -> Dataset:
+    """The rows of records that no model has seen yet, all alive."""
+    layout = source_layout(source)
+    stage = runner.stage("records", layout.rows, layout.block)
+    arrays = stage.array("vectors", layout, "int8", 1), stage.array("state", layout, "uint8")
+    done = stage.run([partial(_zeros, arrays, span) for span in light_spans(layout)])
+    return Dataset(layout, *arrays, layout.rows, fingerprint(source.identity, done.digest), "none")
+
+
+def _zeros(arrays: Iterable[StoredArray], span: range, output: Output) -> None:
+    for array in arrays:
+        for block in span:
+            output.block(array, block, np.zeros(len(array.layout.numbers(block)), array.dtype))
+
+
+def require_valid(source: Source, on_invalid: str) -> None:
+    """Refuse the rows that embedding left invalid, unless the user said what to do with them."""
+    if source.invalid and on_invalid == "error":
+        raise InputError(
+            f"{source.fault}; {source.invalid:,} invalid in all. To go on, with no new "
+            'embedding, give on_invalid="drop" or "keep" (--on-invalid)'
+        )
 
 
 def first_invalid(done: Done) -> int | None:

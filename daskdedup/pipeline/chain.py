@@ -1,36 +1,41 @@
 """The verbs that chain into a pipeline."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
 
-from daskdedup.arguments import require_choice, require_share
+from daskdedup.arguments import column_names, require_choice, require_share, require_whole
 from daskdedup.dedup.options import DEFAULT_EPS, Options
 from daskdedup.dedup.plan import Plan
 from daskdedup.errors import InputError
 from daskdedup.execute.keywords import WhereKeywords, where_of
-from daskdedup.ingest.input import ON_INVALID, Input, paths_or_array
+from daskdedup.ingest.input import ON_INVALID, Input
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import Path, absolute, is_path
 from daskdedup.pipeline import driver
+from daskdedup.pipeline.inputs import recipe, reference_of
 from daskdedup.pipeline.run import Run, open_run
 from daskdedup.pipeline.selection import Selection
 from daskdedup.results.selected import choose_size
 from daskdedup.store.folder import Folder, tidy_parents
 from daskdedup.verbs.against.verb import Against
+from daskdedup.verbs.assign import Assign
 from daskdedup.verbs.base import Verb
 from daskdedup.verbs.dedup import Dedup
+from daskdedup.verbs.embed import Embed
 from daskdedup.verbs.extend.verb import Extend
 from daskdedup.verbs.filter import Filter
 from daskdedup.verbs.map import Map
 from daskdedup.verbs.prune import Prune
 
+_LONGEST_NGRAM = 1000
+
 
 @dataclass(frozen=True, repr=False)
 class Pipeline:
-    """An immutable chain of verbs, from `read` or `embed`. Each sees the rows that others left."""
+    """An immutable chain of verbs, from `read` or `records`. Each sees the rows that are left."""
 
     _input: Input
     _steps: tuple[Verb, ...] = ()
@@ -44,6 +49,53 @@ class Pipeline:
             one.require_place(verbs)
         return replace(self, _steps=verbs)
 
+    def embed(
+        self,
+        model: Path | Callable[..., Any] | None = None,
+        *,
+        text: str | Sequence[str] | None = None,
+        long: str | None = None,
+        roles: str | Sequence[str] | None = None,
+        version: str | None = None,
+        batch_size: int | None = None,
+        dim: int | None = None,
+        dtype: Any = None,
+    ) -> "Pipeline":
+        """Give the rows that are left a vector each, from their text or their image.
+
+        `model` is "minhash", for copies of a text, or the name or folder of a sentence-transformers
+        or transformers model; texts and images each have a default. It can also be a callable that
+        turns a list of items into a 2-D array, a torch module, or a class whose instance is either,
+        which each worker makes once. A callable or a map-style dataset is embedded again on every
+        run, unless `version` says that it has not changed.
+
+        `text` names the columns to embed. Several are embedded apart, made unit length and joined.
+        `long` is "whole", so that what the model cannot read of a text counts too, or "head". Of
+        a chat, the turns of `roles` count; by default all but the system's. Where a later `extend`
+        or `against` names a run or a store, what is left out here follows that.
+
+        `dim` gives the model's width, so that it need not be tried first. `dtype` is "float32" or
+        "float16". An unreadable image and a null text are invalid rows.
+        """
+        own, given = recipe(model, text, long, roles, version, batch_size, dim, dtype), self._input
+        if given.raw and not given.recipe and not self._steps:
+            return replace(self, _input=replace(given, recipe=own))
+        return self._then(Embed(own))
+
+    def assign(self, /, *, version: Any = None, **functions: Callable[[Any], Any]) -> "Pipeline":
+        """Add or replace columns, for later steps. Each function is called as `filter` calls its.
+
+        It returns one value for each row, and sees the columns that are assigned before it.
+        """
+        if callable(version):
+            functions, version = {**functions, "version": version}, None
+        if not functions:
+            raise InputError("assign was given no column: name one, as in assign(body=function)")
+        pipeline = self
+        for column, function in functions.items():
+            pipeline = pipeline._then(Assign(function, version, column))
+        return pipeline
+
     def map(self, function: Callable[[Array], Any], *, version: str | None = None) -> "Pipeline":
         """Replace the vectors: `function` takes a 2-D block and returns one vector for each row.
 
@@ -56,8 +108,9 @@ class Pipeline:
     ) -> "Pipeline":
         """Keep the rows for which `function` returns True.
 
-        It takes a block of metadata, as NumPy arrays by column name with `row` and `id` among
-        them. It runs again on every run, unless `version` says that it has not changed.
+        It takes a block of metadata, as NumPy arrays by column name or dotted path, with `row`
+        and `id` among them. It runs again on every run, unless `version` says that it has not
+        changed.
         """
         return self._then(Filter(function, version))
 
@@ -109,14 +162,26 @@ class Pipeline:
         require_choice("on_invalid", on_invalid, ON_INVALID)
         return replace(pipeline, _input=replace(self._input, on_invalid=on_invalid))
 
-    def against(self, reference: Any, eps: float = DEFAULT_EPS) -> "Pipeline":
+    def against(
+        self,
+        reference: Any,
+        eps: float = DEFAULT_EPS,
+        *,
+        text: str | Sequence[str] | None = None,
+        ngram: int | None = None,
+    ) -> "Pipeline":
         """Remove each row whose cosine with any row of `reference` is above `1 - eps`.
 
         `reference` is a run, its folder or a selection, whose kept rows count; or an input, as
         `read` takes it; or a pipeline with no steps. Paths are read, and texts or images embedded,
         as this pipeline's are. Every pair is covered, and the reference is never changed.
+
+        `text` names the reference's own columns. With `ngram`, a row also goes if it holds that
+        many consecutive words of a reference row, whatever their case and punctuation. Before any
+        `embed`, only the words are compared.
         """
-        eps = require_share("eps", eps)
+        eps, columns = require_share("eps", eps), tuple(column_names("text", text))
+        ngram = None if ngram is None else require_whole("ngram", ngram, 1, _LONGEST_NGRAM)
         if isinstance(reference, list | tuple) and any(
             isinstance(one, Pipeline | Run | Selection) for one in reference
         ):
@@ -130,9 +195,8 @@ class Pipeline:
         elif isinstance(reference, Selection):
             reference = reference._selected
         else:
-            paths, data = paths_or_array(reference)
-            reference = paths or data
-        return self._then(Against(reference, eps))
+            reference = reference_of(reference, bool(columns or ngram), self._input.on_invalid)
+        return self._then(Against(reference, eps, columns, ngram))
 
     def prune(
         self,

@@ -4,6 +4,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -20,6 +21,7 @@ from daskdedup.store import manifest
 from daskdedup.store.folder import Folder
 from daskdedup.verbs import read
 from daskdedup.verbs.base import Outlook, Underway, Verb
+from daskdedup.verbs.embed import Embed
 
 
 def plan(given: Input, verbs: Sequence[Verb], where: Where, folder: str | None = None) -> Plan:
@@ -60,8 +62,11 @@ def run(given: Input, verbs: Sequence[Verb], root: Folder, where: Where, shown: 
 
 def _check(given: Input, verbs: Sequence[Verb], resources: Resources) -> Outlook:
     outlook = read.check(given, resources)
-    for verb in verbs:
-        outlook = verb.check(outlook)
+    verbs = [Embed(given.recipe), *verbs] if given.recipe else verbs
+    for at, verb in enumerate(verbs):
+        if verb.needs_vectors:
+            outlook.require_vectors(verb)
+        outlook = verb.check(replace(outlook, later=verbs[at + 1 :]))
     return outlook
 
 
@@ -76,6 +81,7 @@ def _require_usable(root: Folder, outlook: Outlook, planned: Plan) -> None:
     for path in outlook.inputs:
         if lies_in(path, root.locate(manifest.STAGES)):
             raise InputError(f"{path} is part of the run in {root.path}: give another folder")
+    outlook.source.require_outside(root.path)
     manifest.require_usable(root)
     # Files cannot be linked from another disk.
     copied = (size for path, size in outlook.runs.items() if _disk(Folder(path)) != _disk(root))

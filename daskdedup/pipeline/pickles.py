@@ -51,8 +51,8 @@ class Result(_Old):
 
 class Raw(_Old):
     @staticmethod
-    def upgraded(dataset: Any, **fields: Any) -> today.Input:
-        return today.Input(data=dataset, raw=True, **fields)
+    def upgraded(paths: tuple[str, ...], dataset: Any, **fields: Any) -> today.Input:
+        return today.Input(paths, dataset, raw=True, recipe=today.Recipe(**fields))
 
 
 class Input(_Old):

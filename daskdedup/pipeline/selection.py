@@ -81,6 +81,18 @@ class Selection:
 
         export(self._selected, path, rows, eps, columns, dataset, shards, progress, where)
 
+    def apply(self, data: Any) -> Any:
+        """The kept rows of `data`, as the same kind of object and in its own order.
+
+        It is a pandas, Dask, Polars or Arrow frame, a Hugging Face dataset, an array or a list.
+        If it has the run's column of ids, rows are matched by that, and otherwise by position. A
+        Dask frame stays lazy; it must be in the run's order, which is checked as it is computed.
+        """
+        from daskdedup.results.apply import apply
+
+        with self._selected.result.reading():
+            return apply(self._selected, data)
+
     def stream(self, dataset: Any = None) -> Stream:
         """The kept rows' numbers, ascending, as a stream over a memory-mapped file.
 

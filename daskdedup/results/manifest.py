@@ -15,6 +15,7 @@ from daskdedup.formats.records import Records, Stamped, Way
 from daskdedup.paths import is_url
 from daskdedup.store.arrays import ArrayEntry
 from daskdedup.store.dataset import Kind
+from daskdedup.store.records import TableEntry
 
 Arrays = dict[str, ArrayEntry]
 
@@ -33,6 +34,8 @@ class Origin(_Part, frozen=True):
     #: After an extension, whether the files still match the run row for row.
     aligned: bool | None = None
     way: Way | None = None
+    #: Whether the ids were given apart from the records, and so are none of their columns.
+    ids_apart: bool = False
 
 
 class Wider(_Part, frozen=True):
@@ -175,6 +178,8 @@ class Manifest(_Part, frozen=True, kw_only=True):
     kind: Kind = "dense"
     state: ArrayEntry
     ids: str | None
+    #: The columns of a frame, and then those that were assigned.
+    columns: list[TableEntry] = []
     dedups: list[Deduplication]
     ends_with_dedup: bool
     summary: Counts

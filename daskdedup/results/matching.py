@@ -40,13 +40,13 @@ def dataset_stream(selected: Selected, dataset: Any) -> Stream:
         return of(kept_table(selected))
     if len(ids) != len(dataset):
         raise InputError(f"the dataset has {len(dataset):,} items and {len(ids):,} ids")
-    places = find_places(result, len(ids), lambda start, stop: _as_text(ids[start:stop]))
+    places = find_places(result, len(ids), lambda start, stop: as_text(ids[start:stop]))
     if places is None:
         return of(kept_table(selected))
     return of(places[np.concatenate([kept for _, _, kept in selected.blocks()])])
 
 
-def _as_text(ids: Any) -> pa.Array:
+def as_text(ids: Any) -> pa.Array:
     """Ids as strings, since a file of ids gives "7" for a dataset's 7."""
     try:
         if not isinstance(ids, pa.Array | pa.ChunkedArray):

@@ -76,6 +76,9 @@ class Selected:
             return state.read(block)
         return Scored.of(root, manifest.dedups[-1]).states(self.cut, state, block)
 
+    def keeps(self, block: int) -> Array:
+        return is_kept(self.states(block), self.result.manifest.on_invalid == "keep")
+
     def blocks(self) -> Iterator[tuple[int, Array, Array]]:
         """Go through the blocks, with each one's number, its rows' states, and which are kept."""
         for block in range(self.result.layout.blocks):

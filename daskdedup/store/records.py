@@ -1,14 +1,32 @@
 """Blocks of ids and other metadata, stored as Arrow IPC streams."""
 
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from msgspec import Struct
 
 from daskdedup.store import chunks
 from daskdedup.store.folder import Folder
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+class TableEntry(Struct, frozen=True):
+    """Columns that the stage at `path` holds, with their Arrow `schema` in hexadecimal.
+
+    The rows between two neighbouring `edges` lie in tables of `step` rows, each named by its first.
+    """
+
+    path: str
+    schema: str
+    step: int
+    edges: list[int]
+
+    @property
+    def starts(self) -> list[int]:
+        return [at for a, b in pairwise(self.edges) for at in range(a, b, self.step)]
 
 
 def table_name(block: int) -> str:

@@ -7,17 +7,20 @@ and adds its `Step` to it. On the cluster, each step's effect turns one `Underwa
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+import numpy as np
 from msgspec import structs
 
 from daskdedup.dedup.plan import Plan, estimate
+from daskdedup.embedding.precedent import Precedent
+from daskdedup.errors import InputError
 from daskdedup.execute.resources import Resources
 from daskdedup.execute.stage import Runner
-from daskdedup.ingest.input import Input
+from daskdedup.ingest.input import Input, Recipe
 from daskdedup.ingest.source import Source
 from daskdedup.results.manifest import Manifest
-from daskdedup.store.dataset import Dataset
+from daskdedup.store.dataset import Dataset, Kind
 from daskdedup.store.ids import Ids
 
 if TYPE_CHECKING:
@@ -30,6 +33,10 @@ Loading = tuple[Source, Ids]
 class Verb(ABC):
     """One call in a pipeline, as a frozen value whose arguments were checked when it was made."""
 
+    needs_vectors: ClassVar[bool] = True
+    #: Whether it gives the rows vectors that owe nothing to those they had.
+    replaces_vectors: ClassVar[bool] = False
+
     @abstractmethod
     def __str__(self) -> str:
         """The call, in short."""
@@ -40,6 +47,22 @@ class Verb(ABC):
 
     def require_place(self, verbs: Sequence["Verb"]) -> None:  # noqa: B027
         """Refuse a chain of verbs, itself among them, in which it cannot stand."""
+
+    def precedent(self) -> Precedent | None:
+        """How the vectors were made with which it will compare the rows, if it has any."""
+        return None
+
+
+class Shape(NamedTuple):
+    """The vectors of a run at one point."""
+
+    width: int
+    dtype: str
+    kind: Kind
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * np.dtype(self.dtype).itemsize
 
 
 @dataclass(frozen=True)
@@ -65,6 +88,10 @@ class Outlook:
     #: The vectors' width at this point, and the model that made them, where those are known.
     width: int | None
     model: str | None
+    dtype: str
+    kind: Kind
+    #: The widest vectors that the run will have had.
+    largest: Shape
     #: Every file and run that the workers read.
     inputs: tuple[str, ...]
     #: Files that only this process reads. No export may overwrite those either.
@@ -73,16 +100,30 @@ class Outlook:
     runs: Mapping[str, int] = field(default_factory=dict)
     #: The search and the number of clusters of the first deduplication.
     search: tuple[str, int | None] | None = None
+    #: How the vectors were embedded, and from which columns, so that a reference can be alike.
+    made: Precedent | None = None
+    recipe: Recipe | None = None
+    text: tuple[str, ...] = ()
+    #: The columns that `assign` will have added, whose types are not known yet.
+    assigned: frozenset[str] = frozenset()
+    #: Whether a run that is the input has its vectors deduplicated again; None until a verb tells.
+    reopens: bool | None = None
     steps: tuple[Step, ...] = ()
+    #: The verbs after the one that is being checked.
+    later: Sequence[Verb] = ()
 
     def then(self, step: Step, **changes: Any) -> "Outlook":
         return replace(self, steps=(*self.steps, step), **changes)
 
+    def require_vectors(self, verb: Verb) -> None:
+        if self.kind == "none":
+            raise InputError(
+                f"{verb} needs vectors, and the records have none: call embed before it"
+            )
+
     def plan(self) -> Plan:
-        source, (search, clusters) = self.source, self.search or (None, None)
-        plan = plain = estimate(
-            source.rows, source.width, source.dtype, search, clusters, self.resources
-        )
+        (width, dtype, _), (search, clusters) = self.largest, self.search or (None, None)
+        plan = plain = estimate(self.source.rows, width, dtype, search, clusters, self.resources)
         for step in self.steps:
             plan = step.estimate(plan, plain)
         return plan

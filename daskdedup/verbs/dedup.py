@@ -34,13 +34,16 @@ class Dedup(Options, Verb):
         source, clusters = outlook.source, count_clusters(self, outlook)
         if self.size and (count := self.size.of(source.rows)) > source.rows:
             raise InputError(f"count is {count:,}, and the input has {source.rows:,} rows")
+        known_keys(self, outlook)
         return outlook.then(
-            Step(partial(self._effect, find_keys(self, source)), partial(estimate, self, source)),
+            Step(self._effect, partial(estimate, self, source)),
+            reopens=outlook.reopens is not False,
             search=outlook.search or (self.search, clusters),
             side_files=outlook.side_files + self.side_files,
         )
 
-    def _effect(self, keys: "pa.Schema | None", run: Underway) -> Underway:
+    def _effect(self, run: Underway) -> Underway:
+        keys = find_keys(self, run.source)
         excess = None if self.size is None else _excess(run, self.size)
         left, facts = deduplicate(run.runner, run.dataset, self, store_keys(run, keys), excess)
         dedups = [*run.manifest.dedups, structs.replace(facts, label=label_type(self, keys))]
@@ -74,6 +77,12 @@ def find_keys(options: Options, source: Source) -> "pa.Schema | None":
     from daskdedup.ingest import columns
 
     return columns.find_keys(source, options.columns, options.within)
+
+
+def known_keys(options: Options, outlook: Outlook) -> "pa.Schema | None":
+    """What `find_keys` will give, unless one of the columns is yet to be assigned."""
+    named = {part for name in options.columns for part in (name, name.partition(".")[0])}
+    return None if named & outlook.assigned else find_keys(options, outlook.source)
 
 
 def store_keys(run: Underway, keys: "pa.Schema | None") -> Done | None:

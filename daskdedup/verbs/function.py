@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskdedup.errors import InputError
-from daskdedup.execute.stage import Runner
-from daskdedup.verbs.base import Verb
+from daskdedup.execute.stage import Runner, Stage
+from daskdedup.verbs.base import Underway, Verb
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,12 @@ class FunctionVerb(Verb):
     @property
     def _name(self) -> str:
         return type(self).__name__.lower()
+
+    def stage(self, run: Underway, *key: Any) -> Stage:
+        """The stage of a function that is given the rows' columns."""
+        table = run.source.table
+        seen = table and table.identity, run.ids.key, run.keep_invalid
+        return run.runner.stage(self._name, run.dataset.key, self.key(run.runner), seen, *key)
 
     def key(self, runner: Runner) -> str:
         """What stands for the function in a stage's key. Without a version it is new every time.

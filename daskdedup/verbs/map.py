@@ -22,7 +22,7 @@ _TRIAL_ROWS = 64
 
 class Map(FunctionVerb):
     def check(self, outlook: Outlook) -> Outlook:
-        return outlook.then(Step(self._effect), width=None, model=None)
+        return outlook.then(Step(self._effect), width=None, model=None, kind="dense")
 
     def _effect(self, run: Underway) -> Underway:
         runner, dataset, layout = run.runner, run.dataset, run.dataset.layout

@@ -1,9 +1,9 @@
-"""`read` and `embed`, with which every pipeline starts: open the input, then store it."""
+"""`read` and `records`, with which every pipeline starts: open the input, then store it."""
 
 import contextlib
 import os
 
-from daskdedup.embedding.job import Job, open_job
+from daskdedup.embedding.precedent import Precedent
 from daskdedup.errors import InputError
 from daskdedup.execute.resources import Resources
 from daskdedup.execute.stage import Runner
@@ -12,19 +12,36 @@ from daskdedup.formats.files import Found
 from daskdedup.formats.registry import SUFFIXES
 from daskdedup.ingest.input import Input
 from daskdedup.ingest.source import Source, check_hints, open_source, with_ids
-from daskdedup.ingest.vectors import ingest, source_layout
+from daskdedup.ingest.vectors import blank, ingest, require_valid, source_layout
 from daskdedup.results.manifest import Counts, Manifest, Origin
+from daskdedup.results.result import open_result
 from daskdedup.store.dataset import Dataset
+from daskdedup.store.folder import Folder
 from daskdedup.store.ids import Ids
-from daskdedup.verbs.base import Outlook, Underway
+from daskdedup.store.manifest import is_run
+from daskdedup.store.records import TableEntry
+from daskdedup.verbs.base import Outlook, Shape, Underway
+from daskdedup.verbs.rerun import Earlier, carry, open_earlier
 from daskdedup.version import __version__
+
+# Of a long list of inputs, only this many are asked whether they are runs.
+_LOOKED_AT = 2
 
 
 def open_input(given: Input) -> Source:
-    """Open raw items with their model, stores that `embed` wrote, or plain vectors."""
+    """Open a run, records, stores that `embed` wrote, or plain vectors."""
+    if runs := [path for path in given.paths[:_LOOKED_AT] if is_run(Folder(path))]:
+        if len(given.paths) > 1 or given.ids is not None or given.ids_file or given.vectors:
+            raise InputError(
+                f"{runs[0]} is a run, which comes alone and with its own vectors and ids: "
+                "to add rows to it, use extend (--extend)"
+            )
+        return open_earlier(open_result(runs[0]))
     if given.raw:
-        return open_job(given)
-    if found := _with_zarr(given.paths):
+        from daskdedup.embedding.items import open_records
+
+        return open_records(given)
+    if found := with_zarr(given.paths):
         from daskdedup.embedding.read_store import open_stores
 
         if (stores := open_stores(found, given.vectors)) is not None:
@@ -38,7 +55,7 @@ def open_input(given: Input) -> Source:
     return open_source(named, given.vectors, given.ids, given.ids_file, **hints)
 
 
-def _with_zarr(paths: tuple[str, ...]) -> list[Found]:
+def with_zarr(paths: tuple[str, ...]) -> list[Found]:
     """What the paths hold, if any of it is Zarr and so may be a store."""
     if all(map(os.path.isfile, paths)):
         return []
@@ -49,6 +66,11 @@ def _with_zarr(paths: tuple[str, ...]) -> list[Found]:
     return []
 
 
+def precedent(source: Source, name: str) -> Precedent | None:
+    """How a run's or a store's vectors were made."""
+    return Precedent(name, source.model, source.way, source.records) if source.model else None
+
+
 def check(given: Input, resources: Resources) -> Outlook:
     """The outlook from which the first verb starts."""
     source, ids = open_input(given), None
@@ -57,6 +79,9 @@ def check(given: Input, resources: Resources) -> Outlook:
         from daskdedup.ingest.columns import find_ids
 
         ids = find_ids(source)
+    runs = {}
+    if isinstance(source, Earlier):
+        runs = {source.result.root.path: source.rows * source.result.dataset.vectors.row_bytes}
     return Outlook(
         given,
         source,
@@ -64,7 +89,13 @@ def check(given: Input, resources: Resources) -> Outlook:
         ids,
         width=source.width if source.rows else None,
         model=source.model,
-        inputs=tuple(found.path for found in source.found),
+        dtype=source.dtype,
+        kind=source.kind,
+        largest=Shape(source.width, source.dtype, source.kind),
+        made=precedent(source, ""),
+        text=tuple(source.records.text) if source.records else (),
+        inputs=(*(found.path for found in source.found), *runs),
+        runs=runs,
         side_files=(given.ids_file,) if given.ids_file else (),
     )
 
@@ -77,32 +108,47 @@ def store_ids(runner: Runner, source: Source, outlook: Outlook) -> Ids:
     return columns.store_ids(runner, source, outlook.ids)
 
 
-def load(runner: Runner, source: Source, on_invalid: str) -> tuple[Dataset, Source]:
-    """Store the vectors. The source comes back with whatever embedding it noticed."""
-    if not isinstance(source, Job):
-        _require_valid(source, on_invalid)
-        return ingest(runner, source, on_invalid == "error"), source
-    from daskdedup.embedding.stage import embed
-
-    dataset, source = embed(runner, source)
-    _require_valid(source, on_invalid)
-    return dataset, source
+def load(runner: Runner, source: Source, on_invalid: str) -> Dataset:
+    """Store the vectors, or for records a blank in their place."""
+    if source.kind == "none":
+        return blank(runner, source)
+    require_valid(source, on_invalid)
+    return ingest(runner, source, on_invalid == "error")
 
 
-def _require_valid(source: Source, on_invalid: str) -> None:
-    if source.invalid and on_invalid == "error":
-        raise InputError(
-            f"{source.fault}; {source.invalid:,} invalid in all. To go on, with no new "
-            'embedding, give on_invalid="drop" or "keep" (--on-invalid)'
-        )
+def stored(runner: Runner, given: Input, source: Source) -> tuple[Source, list[TableEntry]]:
+    """The source as workers can read it. A frame is copied into the run for that."""
+    if not given.frame or not source.rows:
+        return source, []
+    from daskdedup.ingest.frames import store_frame
+
+    source, entry = store_frame(runner, source)
+    if source.id_column is not None and not given.ids_apart:
+        source = with_ids(source, source.id_column, None)
+    return source, [entry]
 
 
 def effect(runner: Runner, outlook: Outlook) -> Underway:
     """The run from which the first step starts."""
-    given, loading = outlook.given, (outlook.source, store_ids(runner, outlook.source, outlook))
+    given, source = outlook.given, outlook.source
+    if isinstance(source, Earlier):
+        dataset, ids, manifest = carry(runner, source, bool(outlook.reopens))
+        inherits = manifest.summary.invalid or given.on_invalid == "error"
+        if inherits and given.on_invalid not in ("error", manifest.on_invalid):
+            raise InputError(
+                f'on_invalid is "{given.on_invalid}", and the run that is the input has invalid '
+                f'rows under "{manifest.on_invalid}": give the same'
+            )
+        return Underway(runner, source, ids, dataset, manifest).noting(
+            version=__version__,
+            on_invalid=manifest.on_invalid if inherits else given.on_invalid,
+            inputs=list(dict.fromkeys([*manifest.inputs, *outlook.inputs, *outlook.side_files])),
+        )
+    source, columns = stored(runner, given, source)
+    ids = store_ids(runner, source, outlook)
     for step in outlook.steps:
-        loading = step.narrow(runner, loading)
-    (dataset, source), ids = load(runner, loading[0], given.on_invalid), loading[1]
+        source, ids = step.narrow(runner, (source, ids))
+    dataset = load(runner, source, given.on_invalid)
     warnings, rows = list(source.warnings), dataset.layout.rows
     if ids.folder is not None:
         from daskdedup.ingest.repeats import repeated_ids
@@ -113,7 +159,14 @@ def effect(runner: Runner, outlook: Outlook) -> Underway:
         key=dataset.key,
         given=list(given.paths),
         inputs=[*outlook.inputs, *outlook.side_files],
-        source=Origin(source.files, source.id_column, source.model, source.records),
+        source=Origin(
+            source.files,
+            source.id_column,
+            source.model,
+            source.records,
+            way=source.way,
+            ids_apart=given.ids_apart,
+        ),
         warnings=warnings,
         truncated=source.truncated,
         on_invalid=given.on_invalid,
@@ -124,6 +177,7 @@ def effect(runner: Runner, outlook: Outlook) -> Underway:
         vectors=dataset.vectors.describe(runner.root),
         state=dataset.state.describe(runner.root),
         ids=None,
+        columns=columns,
         dedups=[],
         ends_with_dedup=False,
         summary=Counts(

@@ -159,7 +159,8 @@ def test_the_records_columns_order_group_and_filter_the_rows(run, tmp_path):
     assert rows["id"][rows["keep"]].tolist() == ["w", "y"]
     listed = [{"path": str(path), "stamp": files.digest(files.Found(str(path)))}]
     records = {"kind": "table", "files": listed, "root": None, "text": ["text"]}
-    assert source(found) == {"files": listed, "ids": "key", "model": "hashed", "records": records}
+    made = {"model": "hashed", "way": {"long": "whole", "roles": []}}
+    assert source(found) == {"files": listed, "ids": "key", "records": records, **made}
 
 
 def test_a_reference_is_embedded_like_the_input(run, tmp_path):

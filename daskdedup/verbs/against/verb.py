@@ -1,18 +1,26 @@
-"""`against`: remove the rows that lie within eps of any row of a reference."""
+"""`against`: remove the rows that lie within eps of any row of a reference, or hold its words."""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from msgspec import structs
 
 from daskdedup.dedup.plan import Plan, estimate, with_work
+from daskdedup.embedding.precedent import Precedent
+from daskdedup.errors import InputError
 from daskdedup.ingest.input import Input
 from daskdedup.ingest.vectors import source_layout
 from daskdedup.results.manifest import Reference
 from daskdedup.results.selected import Selected
 from daskdedup.store.arrays import entries
-from daskdedup.verbs.against.reference import Opened, open_reference
+from daskdedup.store.dataset import Dataset
+from daskdedup.verbs.against.reference import Opened, open_reference, precedent_of
 from daskdedup.verbs.against.search import against, unit_count
 from daskdedup.verbs.base import Outlook, Step, Underway, Verb
+
+if TYPE_CHECKING:
+    from daskdedup.verbs.against.words import Words
 
 # A row's state, with its match in a reference.
 _MATCH_BYTES = 17
@@ -24,43 +32,91 @@ class Against(Verb):
     #: with options of its own; or a run's `Selected` rows.
     reference: Any
     eps: float
+    text: tuple[str, ...] = ()
+    ngram: int | None = None
+
+    needs_vectors = False
 
     def __str__(self) -> str:
         given = self.reference if isinstance(self.reference, tuple) else [self.reference]
         named = isinstance(self.reference, tuple | Input | Selected)
         names = map(repr, given) if named else [type(self.reference).__name__]
-        return f"against({', '.join(names)}, eps={self.eps})"
+        ngram = f", ngram={self.ngram}" * bool(self.ngram)
+        return f"against({', '.join(names)}, eps={self.eps}{ngram})"
+
+    def precedent(self) -> Precedent | None:
+        return precedent_of(self.reference)
 
     def check(self, outlook: Outlook) -> Outlook:
-        other = open_reference(self.reference, outlook.given)
-        other.require_comparable(outlook.width, outlook.model)
+        if not self.ngram:
+            outlook.require_vectors(self)
+        other, words = open_reference(self.reference, self.text, outlook, bool(self.ngram)), None
+        if by_vectors := "none" not in (outlook.kind, other.shape.kind):
+            other.require_comparable(outlook.width, outlook.model, outlook.kind)
+        if self.ngram:
+            from daskdedup.verbs.against.words import check_words
+
+            words = check_words(self.ngram, self.text, outlook, other)
+        elif not by_vectors:
+            raise InputError(
+                f"{other.name} has no vectors, and the input's model is not known: embed it with "
+                "that model, or compare words with ngram (--against-ngram)"
+            )
         return outlook.then(
-            Step(partial(self._effect, other), partial(self._estimate, other, outlook)),
+            Step(
+                partial(self._effect, other, by_vectors, words),
+                partial(self._estimate, other, by_vectors, outlook),
+            ),
             inputs=outlook.inputs + other.paths,
             runs={other.name: 0, **outlook.runs} if other.is_run else outlook.runs,
         )
 
-    def _estimate(self, other: Opened, outlook: Outlook, plan: Plan, plain: Plan) -> Plan:
-        own = estimate(other.rows, other.width, other.dtype, None, None, outlook.resources)
-        units = unit_count(source_layout(outlook.source), own, outlook.resources)
+    def _estimate(
+        self, other: Opened, by_vectors: bool, outlook: Outlook, plan: Plan, plain: Plan
+    ) -> Plan:
+        rows, (width, dtype, _), layout = (
+            other.source.rows,
+            other.shape,
+            source_layout(outlook.source),
+        )
+        own = estimate(rows, width, dtype, None, None, outlook.resources)
+        units = unit_count(layout, own, outlook.resources) * by_vectors
+        units += 2 * len(layout.spans()) * bool(self.ngram)
         disk = plain.rows * _MATCH_BYTES
         if not other.is_run:
             units, disk = units + own.units, disk + own.disk
-        note = f"against  {other.name}: {other.rows:,} rows, at eps {self.eps:g}, exact search"
+        ways = [f"at eps {self.eps:g}, exact search"] * by_vectors
+        ways += [f"by runs of {self.ngram} words"] * bool(self.ngram)
+        note = f"against  {other.name}: {rows:,} rows, {', and '.join(ways)}"
         return with_work(plan, own, units=units, disk=disk, note=note)
 
-    def _effect(self, other: Opened, run: Underway) -> Underway:
-        runner, listed = run.runner, run.manifest.references
+    def _effect(
+        self, other: Opened, by_vectors: bool, words: "Words | None", run: Underway
+    ) -> Underway:
         # After a map, the width is known only now.
-        other.require_comparable(run.dataset.width if run.dataset.alive else None, None)
-        left, matches, wider = against(
-            runner, run.dataset, other.load(runner), self.eps, len(listed), run.manifest.matches
+        if by_vectors and run.dataset.alive:
+            other.require_comparable(run.dataset.width)
+        reference, source = other.load(run.runner)
+        given, text = (
+            list(other.given) * (len(other.given) > 1),
+            other.job.text if other.job else (),
         )
-        removed = run.dataset.alive - left.alive
-        given = list(other.given) * (len(other.given) > 1)
-        entry = Reference(other.name, self.eps, removed, given, wider)
+        entry = Reference(other.name, self.eps * by_vectors, 0, given, text=list(text))
+        run = run.noting(
+            references=[*run.manifest.references, entry],
+            warnings=run.manifest.warnings + other.doubts(run.manifest),
+        )
+        if by_vectors:
+            run = self._by_vectors(run, reference)
+        return words.effect(run, reference, source) if words else run
+
+    def _by_vectors(self, run: Underway, reference: Dataset) -> Underway:
+        runner, dataset, (*listed, entry) = run.runner, run.dataset, run.manifest.references
+        left, matches, wider = against(
+            runner, dataset, reference, self.eps, len(listed), run.manifest.matches
+        )
+        removed = dataset.alive - left.alive
         return run.leaving(left, matched=removed).noting(
-            references=[*listed, entry],
+            references=[*listed, structs.replace(entry, removed=removed, wider=wider)],
             matches=entries(runner.root, matches),
-            warnings=[*run.manifest.warnings, *other.warnings],
         )

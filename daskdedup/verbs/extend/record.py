@@ -14,12 +14,13 @@ def join_references(before: Manifest, now: Manifest) -> tuple[list[Reference], l
     """The references of both, each once, and the place among them of each of the new rows'."""
     listed, numbers = list(before.references), []
     for one in now.references:
-        keys = [(other.name, other.eps) for other in (*listed, one)]
+        keys = [(other.name, other.eps, other.ngram) for other in (*listed, one)]
         numbers.append(at := keys.index(keys[-1]))
         if at == len(listed):
             listed.append(one)
         else:
-            listed[at] = replace(listed[at], removed=listed[at].removed + one.removed)
+            both = listed[at].removed + one.removed, listed[at].by_ngram + one.by_ngram
+            listed[at] = replace(listed[at], removed=both[0], by_ngram=both[1])
     return listed, numbers
 
 
@@ -51,6 +52,7 @@ def union_manifest(
         source=_join_origins(before.source, now.source, aligned),
         warnings=now.warnings + warnings,
         on_invalid=before.on_invalid if before.summary.invalid else now.on_invalid,
+        columns=[],
         prunes=[replace(one, arrays={}) for one in before.prunes],
         extends=Extension(earlier.root.path, earlier.layout.rows, added, whole.rows - added),
         dedups=[
@@ -65,7 +67,8 @@ def _join_origins(before: Origin, now: Origin, aligned: bool) -> Origin:
     if old and new and (old.kind, old.root) == (new.kind, new.root):
         records = replace(old, files=_join_files(old.files, new.files))
     files = _join_files(before.files, now.files)
-    return Origin(files, before.ids, before.model or now.model, records, aligned)
+    made = before if before.model else now
+    return replace(made, files=files, ids=before.ids, records=records, aligned=aligned)
 
 
 def _join_files(old: list[Stamped], new: list[Stamped]) -> list[Stamped]:

@@ -23,6 +23,7 @@ from daskdedup.dedup.search.compare import search
 from daskdedup.dedup.search.merge import Prior
 from daskdedup.dedup.search.roles import cast
 from daskdedup.execute.stage import Done, Runner
+from daskdedup.ingest.append import Joined, Side, append_arrays, union_layout
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.manifest import Arrays, Deduplication
 from daskdedup.results.result import Result
@@ -31,7 +32,6 @@ from daskdedup.store.dataset import DEDUP_BLANKS, REFERENCE_BLANKS, Dataset, Sta
 from daskdedup.store.folder import Folder
 from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
-from daskdedup.verbs.extend.append import Joined, Side, append_arrays, union_layout
 
 # The margin is calibrated and audited afresh once the rows have multiplied by this much.
 _RECALIBRATE = 2

@@ -9,6 +9,7 @@ import numpy as np
 
 from daskdedup.execute.shuffle import Shuffled, split
 from daskdedup.execute.stage import Facts, Runner
+from daskdedup.ingest.append import id_type
 from daskdedup.ingest.picks import Picks
 from daskdedup.ingest.source import Source
 from daskdedup.kernels.arrays import Array
@@ -17,7 +18,6 @@ from daskdedup.store.chunks import join
 from daskdedup.store.ids import Ids
 from daskdedup.store.layout import Layout
 from daskdedup.store.units import Output
-from daskdedup.verbs.extend.append import id_type
 
 if TYPE_CHECKING:
     import pyarrow as pa

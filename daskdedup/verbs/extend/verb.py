@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from daskdedup.dedup.options import Options
 from daskdedup.dedup.plan import Plan, estimate, with_work
+from daskdedup.embedding.precedent import Precedent
 from daskdedup.errors import InputError
 from daskdedup.execute.stage import Runner
+from daskdedup.ingest.append import append_ids, union_layout
 from daskdedup.ingest.picks import narrowed
 from daskdedup.ingest.source import Source
 from daskdedup.results.result import Result, open_result
@@ -19,13 +20,10 @@ from daskdedup.verbs import dedup, read
 from daskdedup.verbs.against.reference import of_run
 from daskdedup.verbs.base import Loading, Outlook, Step, Underway, Verb
 from daskdedup.verbs.extend import record
-from daskdedup.verbs.extend.append import append_ids, union_layout
 from daskdedup.verbs.extend.union import unite
 from daskdedup.verbs.extend.unseen import find_unseen
 from daskdedup.verbs.prune import Prune
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from daskdedup.verbs.rerun import Earlier
 
 
 @dataclass(frozen=True)
@@ -45,22 +43,28 @@ class Extend(Verb):
                 "leave out the dedup or prune before it"
             )
 
+    def precedent(self) -> Precedent | None:
+        made = of_run(select(open_result(self.run))).made
+        return made and replace(made, joined=True)
+
     def check(self, outlook: Outlook) -> Outlook:
         earlier, source = open_result(self.run), outlook.source
-        of_run(select(earlier)).require_comparable(outlook.width, outlook.model)
+        if isinstance(source, Earlier):
+            raise InputError("the input of extend is a run: give the records or vectors to add")
+        of_run(select(earlier)).require_comparable(outlook.width, outlook.model, outlook.kind)
         options = earlier_options(earlier)
-        keys = dedup.find_keys(options, source)
+        _require_label(earlier, dedup.label_type(options, dedup.known_keys(options, outlook)))
         if source.rows:
-            _require_alike(earlier, outlook, dedup.label_type(options, keys))
+            _require_alike(earlier, outlook)
         step = Step(
-            partial(_effect, earlier, source, keys),
+            partial(_effect, earlier, source),
             partial(_estimate, earlier, outlook),
             partial(_narrow, earlier, outlook),
         )
         return outlook.then(
             step,
             inputs=(*outlook.inputs, self.run),
-            runs={**outlook.runs, self.run: _linked_bytes(earlier, source)},
+            runs={**outlook.runs, self.run: _linked_bytes(earlier, outlook)},
             search=(options.search, earlier.manifest.dedups[-1].clusters),
         )
 
@@ -95,19 +99,23 @@ def earlier_options(result: Result) -> Options:
     )
 
 
-def _require_alike(earlier: Result, outlook: Outlook, label: str | None) -> None:
-    """Refuse an input whose ids, `within` column or invalid rows cannot join the run's."""
-    manifest, last, path = earlier.manifest, earlier.manifest.dedups[-1], earlier.root.path
+def _require_label(earlier: Result, label: str | None) -> None:
+    last = earlier.manifest.dedups[-1]
+    if len({label, last.label} - {None, "null"}) > 1:
+        raise InputError(
+            f'column "{last.within}" holds {label}, and in the run in {earlier.root.path} it held '
+            f"{last.label}: store both as one type"
+        )
+
+
+def _require_alike(earlier: Result, outlook: Outlook) -> None:
+    """Refuse an input whose ids or invalid rows cannot join the run's."""
+    manifest, path = earlier.manifest, earlier.root.path
     has_ids, on_invalid = outlook.ids is not None, outlook.given.on_invalid
     if has_ids != bool(manifest.ids):
         raise InputError(
             f"the run in {path} has {'no ids' if has_ids else 'ids'}, and the input has "
             f"{'some' if has_ids else 'none'}: give ids to both (--ids, --ids-file), or to neither"
-        )
-    if len({label, last.label} - {None, "null"}) > 1:
-        raise InputError(
-            f'column "{last.within}" holds {label}, and in the run in {path} it held '
-            f"{last.label}: store both as one type"
         )
     if manifest.summary.invalid and on_invalid not in ("error", manifest.on_invalid):
         raise InputError(
@@ -116,11 +124,11 @@ def _require_alike(earlier: Result, outlook: Outlook, label: str | None) -> None
         )
 
 
-def _linked_bytes(earlier: Result, source: Source) -> int:
+def _linked_bytes(earlier: Result, outlook: Outlook) -> int:
     """The earlier run's vectors that the union links to, and need not write again."""
     stored = earlier.dataset.vectors
-    dtype = np.result_type(stored.dtype, source.dtype)
-    layout = union_layout(earlier.dataset, source.rows, dtype.name)
+    dtype = np.result_type(stored.dtype, outlook.dtype)
+    layout = union_layout(earlier.dataset, outlook.source.rows, dtype.name)
     if (layout.block, dtype.name) != (stored.block, stored.dtype):
         return 0
     return earlier.layout.rows // stored.block * stored.block * stored.row_bytes
@@ -128,14 +136,14 @@ def _linked_bytes(earlier: Result, source: Source) -> int:
 
 def _estimate(earlier: Result, outlook: Outlook, plan: Plan, plain: Plan) -> Plan:
     last, stored, source = earlier.manifest.dedups[-1], earlier.manifest.vectors, outlook.source
-    (rows, width), dtype = stored.shape, np.result_type(stored.dtype, source.dtype).name
+    (rows, width), dtype = stored.shape, np.result_type(stored.dtype, outlook.dtype).name
     search = last.asked.search if last.search == "exact" else last.search
     union = estimate(rows + source.rows, width, dtype, search, last.clusters, outlook.resources)
     plan = with_work(
         plan,
         union,
         units=union.units // 2,
-        disk=union.disk - _linked_bytes(earlier, source),
+        disk=union.disk - _linked_bytes(earlier, outlook),
         scratch=union.scratch - plain.scratch,
         note=f"extend   {earlier.root.path}: its {rows:,} rows, and up to {source.rows:,} unseen",
     )
@@ -153,14 +161,16 @@ def _narrow(earlier: Result, outlook: Outlook, runner: Runner, loading: Loading)
     return source, read.store_ids(runner, source, outlook)
 
 
-def _effect(earlier: Result, whole: Source, keys: "pa.Schema | None", run: Underway) -> Underway:
+def _effect(earlier: Result, whole: Source, run: Underway) -> Underway:
     options, new, before = earlier_options(earlier), run.dataset, earlier.manifest.summary
     # After a map, the width is known only now.
-    of_run(select(earlier)).require_comparable(new.width if new.alive else None, None)
+    other, keys = of_run(select(earlier)), dedup.find_keys(options, run.source)
+    other.require_comparable(new.width if new.alive else None)
+    _require_label(earlier, label := dedup.label_type(options, keys))
+    run = run.noting(warnings=run.manifest.warnings + other.doubts(run.manifest))
     references, numbers = record.join_references(earlier.manifest, run.manifest)
     columns, matches = dedup.store_keys(run, keys), run.manifest.matches
     union, facts, matches = unite(run.runner, earlier, new, options, columns, matches, numbers)
-    label = dedup.label_type(options, keys)
     manifest = record.union_manifest(earlier, run, whole, facts, label)
     run = replace(
         run, manifest=manifest, ids=append_ids(run.runner, union.layout, earlier.ids, run.ids)

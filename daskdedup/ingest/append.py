@@ -65,7 +65,7 @@ def id_type(earlier: Ids, new: Ids) -> "pa.DataType":
     return earlier.kind if new.folder is None or new.kind == earlier.kind else pa.large_string()
 
 
-def _link(source: Folder, name: str, output: Output, target: str) -> None:
+def link(source: Folder, name: str, output: Output, target: str) -> None:
     """Make a chunk, once it is checked, one of the unit's files."""
     data = chunks.read(source, name)
     if source.local and output.folder.local:
@@ -90,13 +90,18 @@ def _is_unchanged(layout: Layout, first: int, block: int, earlier_block: int) ->
 
 
 def append_arrays(
-    runner: Runner, key: Any, layout: Layout, first: int, joins: Mapping[str, Joined]
+    runner: Runner,
+    key: Any,
+    layout: Layout,
+    first: int,
+    joins: Mapping[str, Joined],
+    scratch: bool = False,
 ) -> tuple[dict[str, StoredArray], Done]:
     """Write the union's arrays, whose new rows start at `first`."""
-    stage = runner.stage("append", key)
+    stage = runner.stage("append", key, scratch=scratch)
     arrays = {name: stage.array(name, layout, j.dtype, *j.tail) for name, j in joins.items()}
     work = partial(_append, layout, first, joins, arrays)
-    spans = layout.spans(max(_UNIT_ROWS // layout.block, len(layout.spans()[0])))
+    spans = layout.spans(max(_UNIT_ROWS // layout.block, *map(len, layout.spans()[:1]), 1))
     return arrays, stage.run([partial(work, span) for span in spans])
 
 
@@ -122,7 +127,7 @@ def _append(
             join, source = joins[name], joins[name].earlier.array
             alike = join.earlier.change is None and source and source.dtype == target.dtype
             if source and alike and _is_unchanged(layout, first, block, source.block):
-                _link(source.folder, source.chunk_name(block), output, target.chunk_name(block))
+                link(source.folder, source.chunk_name(block), output, target.chunk_name(block))
             else:
                 parts = [*_values(join.earlier, target, *old), *_values(join.new, target, *new)]
                 output.block(target, block, np.concatenate(parts))
@@ -152,7 +157,7 @@ def _append_ids(
     old, field = both[0].layout, read_table(folder, 0).schema.field(0)
     for block in span:
         if field.type == kind and _is_unchanged(layout, old.rows, block, old.block):
-            _link(folder, table_name(block), output, table_name(block))
+            link(folder, table_name(block), output, table_name(block))
             continue
         parts = [
             ids.block(own)[part].cast(kind)

@@ -1,0 +1,172 @@
+"""Running the model on small pieces of the input, so that a crash loses little of its work.
+
+A piece is a record of the cells that were embedded, with their vectors and their flags. An item
+that is no text is one cell.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from daskdedup.embedding.batches import Batcher, require_width
+from daskdedup.embedding.encoder import Encoder
+from daskdedup.embedding.items import ItemPart, Row, Unreadable
+from daskdedup.embedding.job import Job
+from daskdedup.embedding.models import inference, place
+from daskdedup.embedding.notes import CUT, Notes
+from daskdedup.embedding.reading import Reader, Readers
+from daskdedup.embedding.texts import present
+from daskdedup.execute.parcels import Parcel, in_process, sent
+from daskdedup.execute.stage import Facts, Stage
+from daskdedup.formats.parts import Chain
+from daskdedup.kernels.arrays import Array
+from daskdedup.store import chunks
+from daskdedup.store.chunks import Record
+from daskdedup.store.folder import Folder
+from daskdedup.store.layout import Layout
+from daskdedup.store.units import Output
+
+# The fewest and most rows of a piece. Texts need many to sort by length; images are slow.
+_TEXT_ROWS, _OTHER_ROWS = (512, 8192), (32, 1024)
+# Enough pieces that the last leaves few cores idle, and not so many that files swamp a folder.
+_USUAL_PIECES, _MOST_PIECES = 32, 1 << 16
+# Reading a row costs far less than embedding one, so a unit may skip this many for each of its own.
+_LEAD_IN = 32
+_BATCH_SIZES = {"cpu": 32, "cuda": 256}
+_GPU_IMAGES = 64
+
+#: Gives for the rows from a start to a stop the cell whose vector each of theirs takes, or -1.
+Takes = Callable[[int, int], Array]
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """The finished pieces. Their vectors have `width` values of `dtype`."""
+
+    folder: Folder
+    layout: Layout
+    width: int
+    dtype: str
+
+    def covering(self, start: int, stop: int) -> Iterator[Record]:
+        for piece, _ in self.layout.covering(start, stop):
+            yield chunks.decode(chunks.read(self.folder, _name(piece)))
+
+
+def _name(piece: int) -> str:
+    return f"pieces/{piece}"
+
+
+def looked_up(cells: Array, held: Iterable[Record], like: Pieces) -> Record:
+    """A piece for those cells, from others whose cells ascend. A cell that none holds is zeros."""
+    vectors, flags = np.zeros((len(cells), like.width), like.dtype), np.zeros(len(cells), np.uint8)
+    for piece in held:
+        if len(own := piece["cell"]):
+            at = np.minimum(np.searchsorted(own, cells), len(own) - 1)
+            hit = np.flatnonzero(own[at] == cells)
+            vectors[hit], flags[hit] = piece["vectors"][at[hit]], piece["flags"][at[hit]]
+    return {"cell": cells, "vectors": vectors, "flags": flags}
+
+
+def embed_pieces(
+    stage: Stage, job: Job, chain: Chain[ItemPart], read: Readers, takes: Takes
+) -> tuple[Pieces, list[Facts]]:
+    """Embed each cell that takes its own vector. The notes come second."""
+    layout, cluster = _layout(chain.rows, job.textual), stage.runner.cluster
+    if not in_process(cluster.client):
+        job.model.unload()
+    try:
+        with sent(cluster.client, job, "the model") as parcel:
+            work = partial(_embed, parcel, cluster.device, layout, takes)
+            spans = _spans(chain, layout)
+            done = stage.run([partial(work, read(*layout.bounds(span)), span) for span in spans])
+    finally:
+        job.model.unload()
+    width = job.width
+    for own in filter(None, (facts["width"] for facts in done.facts)):
+        width = require_width(own, width)
+    return Pieces(done.folder, layout, width or 1, job.dtype), [f["notes"] for f in done.facts]
+
+
+def _layout(rows: int, textual: bool) -> Layout:
+    """Pieces follow from the count of rows alone, so batches and their rounding do too."""
+    fewest, most = _TEXT_ROWS if textual else _OTHER_ROWS
+    piece = max(fewest, min(most, rows // _USUAL_PIECES), -(-rows // _MOST_PIECES))
+    return Layout(rows, max(1, min(rows, piece)))
+
+
+def _spans(chain: Chain[ItemPart], layout: Layout) -> list[range]:
+    """A piece to each unit, but more where it starts deep inside a compressed file."""
+    spans, first = [], 0
+    while first < layout.blocks:
+        count = max(1, chain.lead_in(first * layout.block) // (_LEAD_IN * layout.block))
+        spans.append(range(first, min(first + count, layout.blocks)))
+        first += count
+    return spans
+
+
+def _embed(
+    parcel: Parcel[Job],
+    device: str,
+    layout: Layout,
+    takes: Takes,
+    reader: Reader,
+    span: range,
+    output: Output,
+) -> Facts:
+    job, device, notes = parcel.open(), place(device), Notes()
+    taken = takes(reader.start, reader.stop)
+    numbers = reader.start * job.columns + np.arange(taken.size).reshape(taken.shape)
+    own = taken == numbers
+    items = reader.items(own.any(axis=1))
+    usual = _BATCH_SIZES[device] if job.textual or device == "cpu" else _GPU_IMAGES
+    # A worker that is given no row never loads the model.
+    encoder = job.model.encoder(device) if own.any() else Encoder(list)
+    batcher = Batcher(encoder, job.batch_size or usual, job.width)
+    for piece in span:
+        part = slice(*(row - reader.start for row in layout.bounds(piece)))
+        cells, rows = numbers[part][own[part]], islice(items, own[part].any(axis=1).sum())
+        with inference():
+            found = (_texts if job.textual else _items)(job, batcher, cells, rows, notes)
+        with np.errstate(over="ignore"):
+            found = {**found, "vectors": found["vectors"].astype(job.dtype, copy=False)}
+        output.file(_name(piece), chunks.encode(found))
+    return {"width": batcher.width, "notes": asdict(replace(notes, limit=encoder.limit))}
+
+
+def _items(job: Job, batcher: Batcher, cells: Array, rows: Iterable[Row], notes: Notes) -> Record:
+    read = []
+
+    def readable() -> Iterator[Any]:
+        for cell, row in zip(cells.tolist(), rows, strict=True):
+            if isinstance(row, Unreadable):
+                notes.note_unreadable([cell], [row])
+            elif row[0] is not None:
+                read.append(cell)
+                yield row[0]
+
+    vectors = batcher.items(readable())
+    flags = np.zeros(len(read), np.uint8)
+    return {"cell": np.array(read, np.int64), "vectors": vectors, "flags": flags}
+
+
+def _texts(job: Job, batcher: Batcher, cells: Array, rows: Iterable[Row], notes: Notes) -> Record:
+    """Several columns are each made unit length, so that each has the same say."""
+    held = [present(row, job.columns) for row in rows]
+    at, columns = np.unique(cells // job.columns, return_inverse=True)[1], cells % job.columns
+    texts = [held[row][n] or "" for row, n in zip(at.tolist(), columns.tolist(), strict=True)]
+    vectors, flags = batcher.texts(texts, job.whole, job.tried)
+    # A shared opening does no harm where the rest of a long text counts.
+    telling = ~(job.whole & (flags & CUT > 0))
+    for column in range(job.columns):
+        own = np.flatnonzero(telling & (columns == column)).tolist()
+        notes.note_openings(column, [texts[one] for one in own])
+    if job.columns > 1:
+        norms = np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
+        with np.errstate(invalid="ignore"):
+            vectors = (vectors / np.where(norms == 0, 1, norms)).astype(np.float32)
+    return {"cell": cells, "vectors": vectors, "flags": flags}

@@ -1,0 +1,130 @@
+"""Data frames as an input: pandas, Dask, Polars, Arrow and Hugging Face datasets.
+
+A frame is copied into the run folder first. Workers then read it as they would a file, and the
+copy's checksums tell whether it is the frame that an earlier attempt embedded.
+"""
+
+import contextlib
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+
+from daskdedup.errors import InputError
+from daskdedup.execute.stage import Facts, Runner
+from daskdedup.formats import naming
+from daskdedup.formats.parts import Chain, Columns
+from daskdedup.ingest.source import Source
+from daskdedup.ingest.stored_columns import common_schema, schema_text, with_stored
+from daskdedup.store.records import TableEntry, encode_table, table_name
+from daskdedup.store.units import Output
+
+# The rows in one stored table.
+_STEP = 1 << 14
+
+
+@dataclass(frozen=True, eq=False)
+class _Slice:
+    """Some rows of a frame, which `load` gives. For a Dask frame they are the partition `lazy`."""
+
+    name: str
+    schema: pa.Schema
+    rows: int
+    load: Callable[[], Any]
+    lazy: Any = None
+    cuts: None = None
+
+    def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
+        yield _to_arrow(self.load())[0].select(list(columns))[start:stop]
+
+
+def _to_arrow(frame: Any) -> tuple[pa.Table, list[str]]:
+    """A frame's columns, and the names of those that Arrow cannot hold. A named index is one."""
+    if not hasattr(frame, "iloc"):
+        table = frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame)
+        plain = [
+            one.with_type(pa.large_string()) if one.type == pa.string_view() else one
+            for one in table.schema
+        ]
+        return table.cast(pa.schema(plain)), []
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    every = [*frame.items(), *((name, frame.index.get_level_values(name)) for name in levels)]
+    names, columns, lost = [], [], []
+    for name, values in every:
+        try:
+            columns.append(pa.array(values, from_pandas=True))
+            names.append(str(name))
+        except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+            lost.append(str(name))
+    return pa.table(columns, names), lost
+
+
+def _name(lost: Sequence[str]) -> str:
+    unheld = f" (less {naming.shown(lost)}, whose values are of mixed or unusual types)"
+    return "the frame" + unheld * bool(lost)
+
+
+def open_frame(frame: Any) -> Source:
+    """A Dask frame is computed once here, for the length of each partition."""
+    if hasattr(frame, "npartitions"):
+        lengths, lazy = frame.map_partitions(len).compute().tolist(), frame.to_delayed()
+        filled = [(rows, one) for rows, one in zip(lengths, lazy, strict=True) if rows]
+        table, lost = _to_arrow(filled[0][1].compute() if filled else {})
+        parts = [_Slice(_name(lost), table.schema, rows, one.compute, one) for rows, one in filled]
+    else:
+        table, lost = (_undecoded(frame), []) if hasattr(frame, "with_format") else _to_arrow(frame)
+        schema = table[:0].schema
+        parts = [
+            _Slice(_name(lost), schema, len(rows), partial(table.__getitem__, slice(at, rows.stop)))
+            for at in range(0, len(frame), _STEP)
+            for rows in [range(at, min(at + _STEP, len(frame)))]
+        ]
+    if parts and not table.column_names:
+        raise InputError(f"{parts[0].name} has no columns")
+    chain: Chain[Any] = Chain(tuple(parts))
+    return Source(chain, "frame", table=Columns(chain, "frame", here=True))
+
+
+def _undecoded(dataset: Any) -> Any:
+    """A Hugging Face dataset that gives Arrow tables, without its images, sound and video."""
+    media = [name for name, feature in dataset.features.items() if hasattr(feature, "decode")]
+    return dataset.remove_columns(media).with_format("arrow")
+
+
+def store_frame(runner: Runner, source: Source) -> tuple[Source, TableEntry]:
+    """The source with its columns read from a copy in the run, and that copy's entry."""
+    parts = source.chain.parts
+    edges = list(accumulate((part.rows for part in parts), initial=0))
+    needs = [part.lazy for part in parts if part.lazy is not None]
+    stage = runner.stage("frame", uuid.uuid4().hex)
+    works = [
+        partial(_store, None if needs else part.load, first, part.rows)
+        for part, first in zip(parts, edges, strict=False)
+    ]
+    with contextlib.ExitStack() as failing:
+        failing.callback(stage.discard)
+        done = stage.run(works, not needs, needs)
+        failing.pop_all()
+    schema, mixed = common_schema(facts["schema"] for facts in done.facts)
+    entry = TableEntry(stage.path, schema_text(schema), _STEP, edges)
+    name = _name(list(mixed)) if mixed or not parts else parts[0].name
+    table = with_stored(None, runner.root, entry, done.digest, name)
+    return replace(source, chain=table.chain, identity=done.digest, table=table), entry
+
+
+def _store(
+    load: Callable[[], Any] | None, first: int, rows: int, output: Output, computed: Any = None
+) -> Facts:
+    table = _to_arrow(computed if load is None else load())[0]
+    if len(table) != rows:
+        raise InputError(
+            f"a partition of the frame had {rows:,} rows, and now has {len(table):,}: "
+            "persist the frame, so that it is the same each time that it is computed"
+        )
+    for at in range(0, rows, _STEP):
+        output.file(table_name(first + at), encode_table(table[at : at + _STEP]))
+    return {"schema": schema_text(table.schema)}

@@ -1,0 +1,103 @@
+"""`embed`: give the rows that are left their vectors, from their texts or images."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import takewhile
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from daskdedup.dedup.plan import Plan, with_work
+from daskdedup.embedding.models import is_named
+from daskdedup.embedding.precedent import Precedent
+from daskdedup.ingest.input import Recipe
+from daskdedup.ingest.vectors import require_valid, source_layout
+from daskdedup.verbs.base import Outlook, Shape, Step, Underway, Verb
+
+if TYPE_CHECKING:
+    from daskdedup.embedding.job import Job
+
+
+@dataclass(frozen=True, eq=False)
+class Embed(Verb):
+    recipe: Recipe
+
+    needs_vectors = False
+    replaces_vectors = True
+
+    def __str__(self) -> str:
+        model = self.recipe.model
+        named = [getattr(model, "__name__", None) or repr(model)] * (model is not None)
+        text = [f"text={list(self.recipe.text)}"] * bool(self.recipe.text)
+        return f"embed({', '.join(named + text)})"
+
+    def check(self, outlook: Outlook) -> Outlook:
+        from daskdedup.embedding.job import open_job  # It needs Arrow, which plain arrays do not.
+
+        source, followed = outlook.source, _precedent(outlook)
+        job = open_job(source, self.recipe, followed, outlook.assigned, first=not outlook.steps)
+        if _is_done(job, self.recipe, outlook):
+            return outlook
+        shape = Shape(job.row_width, job.dtype, job.kind)
+        records = source.records and structs.replace(source.records, text=list(job.text))
+        name = followed.name if followed else ""
+        note = f"embed    with {job.model.name}" + f", in the way of {name}" * bool(name)
+        noted = bool(name or outlook.steps or outlook.kind != "none")
+        return outlook.then(
+            Step(
+                partial(_effect, job), partial(_estimate, outlook, shape, note if noted else None)
+            ),
+            source=replace(source, room=max(source.room, shape.row_bytes)),
+            width=(job.width and source.rows and job.row_width) or None,
+            dtype=job.dtype,
+            kind=job.kind,
+            model=job.model.name,
+            made=Precedent(name, job.model.name, job.way, records),
+            recipe=self.recipe,
+            text=job.text,
+            largest=max(outlook.largest, shape, key=lambda one: one.row_bytes),
+            reopens=outlook.reopens or False,
+        )
+
+
+def _precedent(outlook: Outlook) -> Precedent | None:
+    """The run that these vectors will extend, or else the first that they will be held against."""
+    served = takewhile(lambda verb: not verb.replaces_vectors, outlook.later)
+    found = filter(None, (verb.precedent() for verb in served))
+    return max(found, key=lambda one: one.joined, default=None)
+
+
+def _is_done(job: "Job", recipe: Recipe, outlook: Outlook) -> bool:
+    """Whether the input came with just these vectors, as a run does."""
+    made = outlook.made
+    if made is None or outlook.recipe or outlook.assigned or not is_named(outlook.model):
+        return False
+    way = recipe.long in (None, made.way.long) and recipe.roles in (None, made.way.roles)
+    typed = recipe.dtype in ("float32", outlook.dtype)
+    return way and typed and (job.model.name, job.text) == (outlook.model, outlook.text)
+
+
+def _estimate(outlook: Outlook, shape: Shape, note: str | None, plan: Plan, plain: Plan) -> Plan:
+    if note is None:
+        return plan
+    layout = source_layout(replace(outlook.source, room=shape.row_bytes))
+    # The plain plan counts the widest vectors.
+    disk = layout.rows * min(shape.row_bytes, outlook.largest.row_bytes)
+    return with_work(plan, plain, units=len(layout.spans()), disk=disk, note=note)
+
+
+def _effect(job: "Job", run: Underway) -> Underway:
+    from daskdedup.embedding.stage import embed
+
+    dataset, source = embed(run.runner, job, run.source, run.dataset)
+    require_valid(source, run.manifest.on_invalid)
+    made = {"model": source.model, "records": source.records, "way": source.way}
+    return (
+        replace(run, source=source)
+        .leaving(dataset, invalid=source.invalid)
+        .noting(
+            source=structs.replace(run.manifest.source, **made),
+            warnings=list(dict.fromkeys([*run.manifest.warnings, *source.warnings])),
+            truncated=source.truncated,
+        )
+    )
