@@ -14,11 +14,13 @@ import numpy as np
 
 from daskdedup.dedup.clustering.priority import KEY, QUERY, Corpus
 from daskdedup.dedup.recall.calibrate import all_visits
-from daskdedup.dedup.search.compare import Search, capacity_for, hold, search, sketched
+from daskdedup.dedup.search.compare import Search, capacity_for, hold, sketched
 from daskdedup.dedup.search.merge import Merge, Prior, Scores
 from daskdedup.dedup.search.roles import Casting, cast
+from daskdedup.dedup.signs.search import BitSearch
 from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Runner
+from daskdedup.kernels import bits
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.greedy import survive
 from daskdedup.kernels.pairs import by_priority
@@ -49,7 +51,9 @@ class _Open:
         return alive & self.corpus.having(QUERY, block)
 
 
-def only_kept_remove(runner: Runner, task: Search, searched: Scores, prior: Prior = None) -> Scores:
+def only_kept_remove(
+    runner: Runner, task: Search | BitSearch, searched: Scores, prior: Prior = None
+) -> Scores:
     """The scores under the greedy rule, from those of a search under the rule "earlier"."""
     key = searched.done.digest
     merge = Merge(runner.stage("greedy", task.key, key), task.corpus, task.eps, prior=prior)
@@ -57,20 +61,22 @@ def only_kept_remove(runner: Runner, task: Search, searched: Scores, prior: Prio
 
 
 def _against_survivors(
-    runner: Runner, task: Search, state: StoredArray, key: str
+    runner: Runner, task: Search | BitSearch, state: StoredArray, key: str
 ) -> list[Shuffled]:
     """The matches of removed rows with kept ones."""
-    pairs = task.eps, task.exact, task.margin
+    pairs = task.pairing
 
     def compare(corpus: Corpus) -> list[Shuffled]:
-        return search(runner, replace(task, corpus=corpus))
+        return replace(task, corpus=corpus).run(runner)
 
     def merged(corpus: Corpus, found: list[Shuffled]) -> tuple[_Open, int, str]:
         merge = Merge(runner.stage("round", corpus.key, key, pairs, scratch=True), corpus, task.eps)
         scores = merge.finished() or merge.run(found)
         return _Open(corpus, scores.state), corpus.queries - scores.found, scores.done.digest
 
-    room, before = max(1, capacity_for(runner, task) // 2), np.inf
+    # In a flood, bands' matches depend on which keys meet in a round, so memory must have no say.
+    room = _FEW_ROWS if isinstance(task, BitSearch) else max(1, capacity_for(runner, task) // 2)
+    before = np.inf
     corpus = cast(runner, task.corpus, partial(_first_roles, _Open(task.corpus, state)), key)
     found = compare(corpus)
     while True:
@@ -112,7 +118,7 @@ def _settled_roles(corpus: Corpus, settled: Folder, block: int) -> tuple[Array, 
     return kept, corpus.having(QUERY, block) & ~kept
 
 
-def _settle(task: Search, still: _Open, count: int, output: Output) -> None:
+def _settle(task: Search | BitSearch, still: _Open, count: int, output: Output) -> None:
     """Decide the first `count` open rows."""
     corpus, blocks = task.corpus, range(task.corpus.dataset.layout.blocks)
 
@@ -131,17 +137,32 @@ def _settle(task: Search, still: _Open, count: int, output: Output) -> None:
     output.record({"kept": np.sort(record["row"][kept])})
 
 
-def _survivors(task: Search, record: Record, index: Array) -> Array:
+def _survivors(task: Search | BitSearch, record: Record, index: Array) -> Array:
     """Of the rows `index`, which are in priority order, those that the rule keeps."""
     if len(index) <= _LEAF_ROWS:
-        return index[survive(record["vectors"][index], _compared(task, record, index), task.eps)]
+        return index[_surviving(task, record, index)]
     early, late = _survivors(task, record, index[: len(index) // 2]), index[len(index) // 2 :]
-    keys = sketched(task, record, early, visiting=False)
-    resident = hold(task, record, keys, np.unique(record["cluster"][early]))
-    gone = resident.compare(sketched(task, record, late), record)["row"]
-    del keys, resident
-    late = late[~np.isin(record["row"][late], gone)]
+    late = late[~np.isin(record["row"][late], _matched(task, record, early, late))]
     return np.concatenate([early, _survivors(task, record, late)]) if len(late) else early
+
+
+def _surviving(task: Search | BitSearch, record: Record, index: Array) -> Array:
+    """Which of a few rows the rule keeps."""
+    if isinstance(task, Search):
+        return survive(record["vectors"][index], _compared(task, record, index), task.eps)
+    how, labels = task.comparison, record["order"][index, : task.corpus.label_words]
+    return bits.survive(record["bits"][index], labels, how.limit, how.masks())
+
+
+def _matched(task: Search | BitSearch, record: Record, keys: Array, queries: Array) -> Array:
+    """The numbers of the rows `queries` that match any of the rows `keys`."""
+    if isinstance(task, Search):
+        rows = sketched(task, record, keys, visiting=False)
+        resident = hold(task, record, rows, np.unique(record["cluster"][keys]))
+        return resident.compare(sketched(task, record, queries), record)["row"]
+    how, both = task.comparison, take(record, np.concatenate([keys, queries]))
+    both["role"] = np.repeat(np.array([KEY, QUERY], np.uint8), [len(keys), len(queries)])
+    return how.matches(both, how.masks())["row"]
 
 
 def _compared(task: Search, record: Record, index: Array) -> Array:
@@ -149,8 +170,8 @@ def _compared(task: Search, record: Record, index: Array) -> Array:
     labels, cluster = record["order"][index, : task.corpus.label_words], record["cluster"][index]
     pairs: Array = (labels[:, None] == labels).all(axis=2)
     if task.margin is not None:
-        bits = all_visits(task.corpus.clustering.model, record, index, task.margin).view(np.uint8)
-        pairs &= (bits[:, cluster // 8] >> (cluster % 8).astype(np.uint8)) & 1 > 0
+        flags = all_visits(task.corpus.clustering.model, record, index, task.margin).view(np.uint8)
+        pairs &= (flags[:, cluster // 8] >> (cluster % 8).astype(np.uint8)) & 1 > 0
     elif not task.exact:
         pairs &= cluster[:, None] == cluster
     return pairs

@@ -67,6 +67,14 @@ class Options:
         return label + [key.column for key in sort_keys(self.keep)]
 
 
+def require_search(search: str | None, kind: str) -> None:
+    """Refuse a search that vectors of that kind do not have."""
+    if (search, kind) == ("cluster", "signs"):
+        raise InputError(
+            'search is "cluster", and MinHash vectors form no clusters: choose auto, exact or probe'
+        )
+
+
 def sort_keys(keep: str) -> list[SortKey]:
     """The columns of a priority; none for the built-in ones.
 

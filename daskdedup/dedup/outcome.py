@@ -5,9 +5,9 @@ from dataclasses import replace
 from msgspec import structs
 
 from daskdedup.dedup.options import Options
-from daskdedup.dedup.recall.calibrate import Calibration
 from daskdedup.dedup.search.compare import Search
 from daskdedup.dedup.search.merge import Scores, curve_points
+from daskdedup.dedup.signs.search import BitSearch, audit
 from daskdedup.execute.stage import Runner
 from daskdedup.kernels.binomial import interval, most_misses
 from daskdedup.results.manifest import Asked, Deduplication, Recall
@@ -39,13 +39,16 @@ def nothing_compared(options: Options) -> Deduplication:
 
 
 def outcome(
-    runner: Runner, options: Options, task: Search, searched: Scores, ruled: Scores
+    runner: Runner, options: Options, task: Search | BitSearch, searched: Scores, ruled: Scores
 ) -> tuple[Dataset, Deduplication]:
     """Describe a search by its scores before the rule was applied, and after."""
     corpus, dataset, model = task.corpus, task.corpus.dataset, task.corpus.clustering.model
-    recall = _CERTAIN
-    if task.calibration is not None:
-        recall = _audit(task.calibration, searched.done.total("audited"), options.recall)
+    recall, aimed = _CERTAIN, task.name in ("probe", "bands")
+    if isinstance(task, BitSearch) and aimed:
+        recall = _recall(**audit(runner, task, searched, options.recall), target=options.recall)
+    elif isinstance(task, Search) and (known := task.calibration) is not None:
+        found = searched.done.total("audited")
+        recall = _recall(known.duplicates, found, known.census, options.recall)
     removed = map(sum, zip(*(facts["removed"] for facts in ruled.done.facts), strict=True))
     curve = list(zip(curve_points(options.eps), removed, strict=True))
     arrays = {
@@ -61,9 +64,9 @@ def outcome(
         nothing_compared(options),
         search=task.name,
         clusters=model.clusters,
-        margin=task.margin,
+        margin=task.margin if isinstance(task, Search) else None,
         duplicates=ruled.found,
-        recall=structs.replace(recall, target=options.recall if task.name == "probe" else None),
+        recall=structs.replace(recall, target=options.recall if aimed else None),
         # The greedy rule's survivors hold for its own eps only.
         curve=curve[:1] if options.rule == "greedy" else curve,
         rank=model.rank,
@@ -76,10 +79,9 @@ def outcome(
     return replace(dataset, state=ruled.state, alive=dataset.alive - ruled.found, key=key), facts
 
 
-def _audit(calibration: Calibration, found: int, target: float) -> Recall:
-    """The share of the audit's duplicates that the search found."""
-    sampled = calibration.duplicates
-    if calibration.census:
+def _recall(sampled: int, found: int, census: bool, target: float) -> Recall:
+    """The share of the audit's duplicates that the search found. A `census` audits every row."""
+    if census:
         share = found / sampled if sampled else 1.0
         return Recall(share, share, share, sampled, enough=True, target=target)
     low, high = interval(found, sampled)

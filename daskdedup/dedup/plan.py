@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from daskdedup.dedup.estimate import costs
-from daskdedup.dedup.estimate.budget import Shape
+from daskdedup.dedup.estimate.bits import USUAL_EPS, Load, choose_bands
+from daskdedup.dedup.estimate.budget import BitShape, Shape
+from daskdedup.dedup.options import Options, require_search
 from daskdedup.dedup.search.buckets import (
     MOST_DIRECT,
     part_count,
@@ -14,7 +16,10 @@ from daskdedup.dedup.search.buckets import (
 )
 from daskdedup.dedup.search.merge import merge_spans
 from daskdedup.dedup.search.regroup import regroup_bytes, regroup_spans
+from daskdedup.dedup.signs.units import divide, sending_spans, wave_bands
 from daskdedup.execute.resources import Resources
+from daskdedup.kernels.bits import most_differing
+from daskdedup.store.dataset import Kind, light_spans
 from daskdedup.store.folder import size_text
 from daskdedup.store.layout import choose_layout
 from daskdedup.wording import clusters_text
@@ -28,6 +33,8 @@ _FILES_A_BLOCK = 9
 # Stages with a unit for each span: ingest, ids, sample, assign and priority; then a survey's two.
 _ROW_STAGES, _SURVEY_STAGES = 5, 2
 _SINGLE_UNITS = 5
+# For signs: ingest, ids, bits, sample and the preview's two; then centre, pack and the preview.
+_BIT_STAGES, _SINGLE_BIT_UNITS = 6, 3
 _USUAL_RANK = 128
 
 
@@ -93,8 +100,12 @@ def estimate(
     search: str | None,
     clusters: int | None,
     resources: Resources,
+    kind: Kind = "dense",
 ) -> Plan:
     """The plan of a plain dedup, or with no `search` of none. It refuses too little memory."""
+    require_search(search, kind)
+    if kind == "signs" or search == "bands":
+        return _estimate_signs(rows, width, search, resources)
     row_bytes = width * np.dtype(dtype).itemsize
     layout = choose_layout(rows, row_bytes)
     k = min(rows, clusters or costs.cluster_count(rows)) if search else 0
@@ -134,5 +145,40 @@ def estimate(
         memory=min(resources.memory, shape.worker_bytes(resources.threads, -(-rows // parts))),
         memory_limit=resources.memory,
         disk=layout.blocks * layout.block * (row_bytes + _RESULT_BYTES),
+        scratch=scratch,
+    )
+
+
+def _estimate_signs(rows: int, width: int, search: str | None, resources: Resources) -> Plan:
+    """The plan for signs, at the usual eps and recall. A wider eps takes more bands."""
+    layout = choose_layout(rows, width)
+    shape, spans = BitShape(layout, width), len(layout.spans())
+    capacity = shape.capacity(resources)
+    units, held, scratch = 2 * spans, 0, 0
+    if search and rows:
+        load = Load(rows, rows, rows * rows / 2, width, most_differing(USUAL_EPS, width))
+        bands = choose_bands(load, search, Options.recall)
+        held, parts, slices = divide([(layout, rows)], bands, capacity, resources.slots)
+        search, scratch = "bands" if bands else "exact", rows * _RESULT_BYTES
+        units = spans * _BIT_STAGES + 2 * len(light_spans(layout)) + len(merge_spans(layout))
+        units += _SINGLE_BIT_UNITS + parts * slices + bool(bands) * (spans * _SURVEY_STAGES + 1)
+        if bands and parts > 1:
+            wave = min(slices, wave_bands(rows, shape))
+            units += -(-slices // wave) * len(sending_spans(layout, held))
+            scratch += rows * wave * shape.record_bytes
+    row_bytes = width + _RESULT_BYTES + bool(search) * width // 8
+    return Plan(
+        rows=rows,
+        width=width,
+        dtype="int8",
+        search=search if search != "auto" else "exact",
+        clusters=min(rows, 1) if search else 0,
+        units=units,
+        files=layout.blocks * (_FILES_A_BLOCK + 1) + 2 * units,
+        workers=resources.workers,
+        threads=resources.threads,
+        memory=min(resources.memory, shape.worker_bytes(resources.threads, held)),
+        memory_limit=resources.memory,
+        disk=layout.blocks * layout.block * row_bytes,
         scratch=scratch,
     )

@@ -2,26 +2,23 @@
 
 import math
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 
 from daskdedup.dedup.clustering.priority import Corpus
-from daskdedup.dedup.clustering.sample import Sample, draw
+from daskdedup.dedup.clustering.sample import Picked, draw
 from daskdedup.dedup.options import Options
-from daskdedup.dedup.recall.survey import block_matches
+from daskdedup.dedup.recall.scoring import best_scores
 from daskdedup.dedup.search.choice import tune
 from daskdedup.errors import InputError
 from daskdedup.execute.restate import restate
 from daskdedup.execute.stage import Facts, Runner
-from daskdedup.kernels.arrays import Array
-from daskdedup.kernels.hashing import uniform
 from daskdedup.kernels.sketch import cheapest_width
 from daskdedup.results.cuts import Cut, Scored
 from daskdedup.store.dataset import Dataset
-from daskdedup.store.folder import Folder
 from daskdedup.store.manifest import fingerprint
-from daskdedup.store.units import Output, read_record
+from daskdedup.store.units import Output
 
 _SAMPLE_ROWS = 4096
 # Sketches prune less as eps widens, so the sample is scored no wider than it has to be.
@@ -55,41 +52,22 @@ def wide_enough(runner: Runner, corpus: Corpus, options: Options, excess: int) -
         return 0.0
     if (done := stage.reuse(1)) is not None:
         return float(done.facts[0]["eps"])
-    rate, spans = min(1.0, _SAMPLE_ROWS / dataset.alive), dataset.layout.spans()
+    rate = min(1.0, _SAMPLE_ROWS / dataset.alive)
     drawing = runner.stage("size-draw", corpus.key, seed, scratch=True)
-    sample = draw(drawing, dataset, corpus.arrays, partial(_picked, rate, seed))
+    sample = draw(drawing, dataset, corpus.arrays, Picked(rate, seed, "size"))
     expected = excess * sum(sample.sizes) / dataset.alive / options.recall
     wanted = math.ceil(expected + (rate < 1) * (1 + _CAUTION * math.sqrt(expected)))
     for eps in _TRIALS:
-        rates = tune(runner, corpus.clustering.model, eps)
-        width, _ = cheapest_width(rates, dataset.width, partners=_SAMPLE_ROWS / 2)
-        trial = runner.stage("size-trial", corpus.key, seed, eps, scratch=True)
-        work = partial(_trial, corpus, sample, eps, width, runner.cluster.device)
-        trial.run([partial(work, span) for span in spans])
-        if len(scores := _descending(trial.folder, len(spans))) >= wanted:
+        width = 0
+        if corpus.bits is None:
+            rates = tune(runner, corpus.clustering.model, eps)
+            width, _ = cheapest_width(rates, dataset.width, partners=_SAMPLE_ROWS / 2)
+        scores = best_scores(runner, "size-trial", corpus, sample, eps, width)
+        if len(scores := np.sort(scores[scores > 0])[::-1]) >= wanted:
             break
     gap = 1 - float(scores[wanted - 1]) if len(scores) >= wanted else 1.0
     eps = min(1.0, _rounded_up(gap)) if gap else 0.0
     return float(stage.note(eps=eps)["eps"])
-
-
-def _picked(rate: float, seed: int, rows: Array) -> Array:
-    return uniform(rows, seed, "size") < rate
-
-
-def _trial(
-    corpus: Corpus, sample: Sample, eps: float, width: int, device: str, span: range, output: Output
-) -> None:
-    scores = np.zeros(sum(sample.sizes), np.float32)
-    for found, _ in block_matches(corpus, sample, eps, width, device, span):
-        scores[found.queries] = np.maximum(scores[found.queries], found.scores)
-    output.record({"scores": scores})
-
-
-def _descending(folder: Folder, units: int) -> Array:
-    """The scores of the sample's duplicates."""
-    scores = reduce(np.maximum, (read_record(folder, unit)["scores"] for unit in range(units)))
-    return np.sort(scores[scores > 0])[::-1]
 
 
 def trim(

@@ -1,6 +1,8 @@
 """Deduplication from start to finish. `deduplicate` calls its stages in the order that they run."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from msgspec import structs
 
@@ -9,12 +11,14 @@ from daskdedup.dedup.clustering.assign import assign
 from daskdedup.dedup.clustering.fit import fit
 from daskdedup.dedup.clustering.priority import order_words, prioritise
 from daskdedup.dedup.estimate import costs
-from daskdedup.dedup.estimate.budget import Shape
+from daskdedup.dedup.estimate.budget import BitShape, Shape
 from daskdedup.dedup.greedy import only_kept_remove
-from daskdedup.dedup.options import Options
+from daskdedup.dedup.options import Options, require_search
 from daskdedup.dedup.outcome import nothing_compared, outcome
 from daskdedup.dedup.search.choice import choose_search
-from daskdedup.dedup.search.compare import search
+from daskdedup.dedup.search.compare import Search
+from daskdedup.dedup.signs.packed import assign_bits, packed
+from daskdedup.dedup.signs.search import BitSearch, choose_bit_search
 from daskdedup.execute.stage import Done, Runner
 from daskdedup.results.cuts import Scored, eps_of
 from daskdedup.results.manifest import Deduplication, Reached
@@ -31,16 +35,24 @@ def deduplicate(
     if not dataset.alive:
         return dataset, nothing_compared(options)
     _require_memory(runner, dataset, options, columns)
-    model = fit(runner, dataset, options)
-    clustering = assign(runner, dataset, model)
-    corpus = prioritise(runner, dataset, clustering, options, columns)
+    choose: Callable[[Options], Search | BitSearch]
+    if dataset.kind == "signs":
+        _refuse_clusters(runner, options)
+        signs = packed(runner, dataset, options.seed)
+        clustering = assign_bits(runner, dataset, signs.bits, signs.model)
+        corpus = replace(prioritise(runner, dataset, clustering, options, columns), bits=signs.bits)
+        choose = partial(choose_bit_search, corpus, signs)
+    else:
+        clustering = assign(runner, dataset, fit(runner, dataset, options))
+        corpus = prioritise(runner, dataset, clustering, options, columns)
+        choose = partial(choose_search, runner, corpus)
     if excess is not None:
         options = replace(options, eps=sizing.wide_enough(runner, corpus, options, excess))
     while True:
-        task = choose_search(runner, corpus, options)
+        task = choose(options)
         merge = task.merge(runner)
         # Matches are scratch. Once they are merged, the search is not needed again.
-        searched = merge.finished() or merge.run(search(runner, task))
+        searched = merge.finished() or merge.run(task.run(runner))
         if (short := (excess or 0) - searched.found) <= 0:
             break
         options = sizing.widened(options, short)
@@ -56,6 +68,16 @@ def _require_memory(
     runner: Runner, dataset: Dataset, options: Options, columns: Done | None
 ) -> None:
     """Refuse what the plan could not foresee: long labels, or vectors that a map made wider."""
+    words, resources = order_words(options, columns), runner.cluster.resources
+    if dataset.kind == "signs":
+        BitShape(dataset.layout, dataset.width, words).capacity(resources)
+        return
     k = min(dataset.alive, options.clusters or costs.cluster_count(dataset.alive))
     sizes = dataset.width, dataset.vectors.row_bytes, k * (options.centroids is None)
-    Shape(dataset.layout, *sizes, order_words(options, columns)).capacity(runner.cluster.resources)
+    Shape(dataset.layout, *sizes, words).capacity(resources)
+
+
+def _refuse_clusters(runner: Runner, options: Options) -> None:
+    require_search(options.search, "signs")
+    if options.clusters not in (None, 1) or options.centroids is not None:
+        runner.progress.warn("dedup does not cluster MinHash vectors, so it uses one cluster")

@@ -27,6 +27,8 @@ _LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 _VECTORS = 4 if _LANES == 16 or _ARM else 2
 ROWS = 6
 PANEL = _LANES * _VECTORS
+#: Packed rows in a panel of bits, and the words of each that are tested at once.
+BIT_PANEL, BIT_STEP = 32, 4
 # The float64 dot product keeps 32 running sums on every machine, so all round alike.
 _SUMS, _SUM_LANES = 4, 8
 # By lanes, where the machine has one; LLVM does not find these from plain arithmetic.
@@ -295,3 +297,48 @@ def bit_count(builder: Any, bits: Any) -> Any:
 def prefetch(builder: Any, address: Any) -> None:
     pointer = _pointer(builder, address, ir.IntType(8))
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
+
+
+@_instruction(_INT, _INT, _INT, _INT, _INT)
+def maybe_near(builder: Any, row: Any, panel: Any, words: Any, bar: Any) -> Any:
+    """One bit for each row of a (words, BIT_PANEL) panel: whether it may be within `bar` bits.
+
+    The differences in BIT_STEP words are ORed before they are counted, which can only lower the
+    count. Unrelated rows still come to 60 of 64, so one count usually rules a whole panel out.
+    """
+    lanes = ir.VectorType(_I64, BIT_PANEL)
+
+    def spread(value: Any) -> Any:
+        first = builder.insert_element(lanes(ir.Undefined), value, _I32(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(_I32, BIT_PANEL)(None))
+
+    def differences(start: Any, step: int) -> Any:
+        word = builder.add(start, _I64(step))
+        own = spread(builder.load(_pointer(builder, row, _I64, word)))
+        line = builder.mul(word, _I64(BIT_PANEL))
+        return builder.xor(own, _load(builder, panel, _I64, line, BIT_PANEL))
+
+    left = cgutils.alloca_once_value(builder, spread(bar))
+    near = cgutils.alloca_once_value(builder, _I64(0))
+    with cgutils.for_range(builder, builder.udiv(words, _I64(BIT_STEP))) as loop:
+        start = builder.mul(loop.index, _I64(BIT_STEP))
+        ored = functools.reduce(builder.or_, [differences(start, s) for s in range(BIT_STEP)])
+        counts = _call(builder, f"llvm.ctpop.v{BIT_PANEL}i64", lanes, ored)
+        builder.store(rest := builder.sub(builder.load(left), counts), left)
+        flags = builder.bitcast(builder.icmp_signed(">=", rest, lanes(None)), ir.IntType(BIT_PANEL))
+        builder.store(bits := builder.zext(flags, _I64), near)
+        with builder.if_then(builder.icmp_signed("==", bits, _I64(0)), likely=True):
+            loop.do_break()
+    return builder.load(near)
+
+
+@_instruction(_INT, _INT, _INT, _INT)
+def bits_apart(builder: Any, left: Any, right: Any, words: Any) -> Any:
+    """In how many bits two packed rows differ. `words` is a multiple of BIT_STEP."""
+    total = cgutils.alloca_once_value(builder, _I64(0))
+    with cgutils.for_range_slice(builder, _I64(0), words, _I64(BIT_STEP)) as (start, _):
+        for step in range(BIT_STEP):
+            word = builder.add(start, _I64(step))
+            a, b = (builder.load(_pointer(builder, row, _I64, word)) for row in (left, right))
+            builder.store(builder.add(builder.load(total), builder.ctpop(builder.xor(a, b))), total)
+    return builder.load(total)

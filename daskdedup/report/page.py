@@ -156,6 +156,7 @@ def _render(facts: dict[str, Any]) -> bytes:
     )
     environment.filters |= {"count": "{:,}".format, "decimal": charts.decimal, "here": _from_here}
     environment.globals |= {
+        "measure": "Jaccard" if facts["manifest"].kind == "signs" else "cosine",
         "size": (charts.WIDTH, charts.HEIGHT),
         "shown": (REMOVED_SHOWN, KEPT_SHOWN),
         "style": Markup(style),

@@ -1,6 +1,6 @@
 """Fit: principal axes and spherical k-means, from a seeded sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 from threadpoolctl import threadpool_limits
 
-from daskdedup.dedup.clustering.sample import Sample, draw
+from daskdedup.dedup.clustering.sample import Picked, Sample, draw
 from daskdedup.dedup.estimate import costs
 from daskdedup.dedup.options import Options
 from daskdedup.errors import InputError
@@ -22,7 +22,7 @@ from daskdedup.kernels.hashing import uniform
 from daskdedup.kernels.products import norms, pack, project, unit_rows
 from daskdedup.kernels.sketch import COUNTED_ROWS, principal_axes
 from daskdedup.store.arrays import StoredArray, whole
-from daskdedup.store.chunks import join, take
+from daskdedup.store.chunks import join
 from daskdedup.store.dataset import Dataset
 from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_record
@@ -79,7 +79,7 @@ def fit(runner: Runner, dataset: Dataset, options: Options) -> Model:
     if start is None or (end is None and own is None):
         rate = costs.training_rows(dataset.alive, k) / dataset.alive
         stage = runner.stage("sample", *key, scratch=True)
-        sample = draw(stage, dataset, {"vectors": dataset.vectors}, partial(_below, rate, seed))
+        sample = draw(stage, dataset, {"vectors": dataset.vectors}, Picked(rate, seed, "training"))
         start = start or first.run([partial(_start, sample, dataset.alive, k, seed)])
     facts = start.facts[0]
     axes = whole(start.folder, "axes", (facts["axes"], dataset.width), "float64")
@@ -97,10 +97,6 @@ def _content(array: Array) -> str:
     return f"{array.shape} {array.dtype} {xxhash.xxh3_128_hexdigest(array.tobytes())}"
 
 
-def _below(rate: float, seed: int, rows: Array) -> Array:
-    return uniform(rows, seed, "training") < rate
-
-
 def _points(vectors: Array, axes: Array, rank: int) -> Array:
     """Bring rows into the space where centroids are trained."""
     if not rank:
@@ -112,8 +108,8 @@ def _points(vectors: Array, axes: Array, rank: int) -> Array:
 
 def _start(sample: Sample, alive: int, k: int, seed: int, output: Output) -> Facts:
     """The axes and the first means, from the sample's rows with the lowest hashes."""
-    rate = max(costs.AXES_ROWS, 1.25 * k + 256) / alive
-    rows = join(take(r, np.flatnonzero(_below(rate, seed, r["row"]))) for r in sample.records())
+    lowest = Picked(max(costs.AXES_ROWS, 1.25 * k + 256) / alive, seed, "training")
+    rows = join(replace(sample, only=lowest).records())
     vectors = rows["vectors"][np.argsort(uniform(rows["row"], seed, "training"), kind="stable")]
     # BLAS rounds differently on different numbers of threads.
     with threadpool_limits(1):

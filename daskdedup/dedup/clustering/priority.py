@@ -11,6 +11,7 @@ from daskdedup.dedup.options import Options, SortKey, sort_keys
 from daskdedup.errors import InputError
 from daskdedup.execute.stage import Done, Runner
 from daskdedup.kernels.arrays import Array
+from daskdedup.kernels.bits import Rows
 from daskdedup.kernels.hashing import hashes
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record
@@ -31,6 +32,8 @@ class Roles:
     role: StoredArray
     keys: int
     queries: int
+    #: How many have either.
+    acting: int
     first: int
     units: int
 
@@ -39,6 +42,12 @@ def acting(record: Record, role: int) -> Array:
     """Which of a corpus's rows have a role."""
     found: Array = record["role"] & role > 0 if "role" in record else record["cluster"] >= 0
     return found
+
+
+def bit_rows(record: Record, label_words: int) -> Rows:
+    """A record of packed signs, as their kernels take it."""
+    roles = acting(record, KEY), acting(record, QUERY)
+    return Rows(record["bits"], record["order"], label_words, *roles)
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,8 @@ class Corpus:
     label_words: int
     key: str
     roles: Roles | None = None
+    #: Vectors of signs are searched in this form.
+    bits: StoredArray | None = None
 
     @property
     def keys(self) -> int:
@@ -83,11 +94,11 @@ class Corpus:
 
     @property
     def arrays(self) -> dict[str, StoredArray]:
+        dense = {"vectors": self.dataset.vectors, "distance": self.clustering.distance}
         return {
-            "vectors": self.dataset.vectors,
+            **(dense if self.bits is None else {"bits": self.bits}),
             "order": self.order,
             "cluster": self.clustering.cluster,
-            "distance": self.clustering.distance,
             **({} if self.roles is None else {"role": self.roles.role}),
         }
 

@@ -1,11 +1,13 @@
 """How much memory units take, and so how many rows one may hold."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from daskdedup.dedup.estimate import costs
 from daskdedup.errors import InputError
 from daskdedup.execute.resources import Resources
+from daskdedup.kernels import bits
 from daskdedup.kernels.sketch import MOST_AXES
 from daskdedup.store.folder import size_text
 from daskdedup.store.layout import Layout
@@ -18,6 +20,8 @@ _USABLE = 0.85
 _SCRATCH_BYTES = 40_000_000
 # A searched row's ranks, places, visit bits and the like.
 _BOOKKEEPING_BYTES = 200
+# The same for a row of bits, and how many full buckets a unit has room for beside its share.
+_ENTRY_BYTES, _FLOODS = 100, 4
 # Larger units gain nothing and lose more to a crash.
 _LARGEST_UNIT_BYTES = 4_000_000_000
 
@@ -29,8 +33,49 @@ REGROUP_SHARE = 0.25
 MERGE_ROWS = 1 << 21
 
 
+class _Budget(ABC):
+    """The sums that turn a search's needs into a worker's, and back."""
+
+    layout: Layout
+    words: int
+
+    @property
+    @abstractmethod
+    def key_bytes(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def streaming_bytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def shared_bytes(self) -> int: ...
+
+    @abstractmethod
+    def fitting_bytes(self, threads: int) -> float: ...
+
+    def worker_bytes(self, threads: int, keys: int) -> int:
+        """The limit that a worker needs if each of its threads holds `keys` keys."""
+        search = self.streaming_bytes + keys * self.key_bytes
+        merging = min(self.layout.rows, MERGE_ROWS) * 2 * (16 + 8 * self.words)
+        unit = max(search, merging, self.fitting_bytes(threads))
+        return math.ceil((self.shared_bytes + threads * unit) / _USABLE)
+
+    def capacity(self, resources: Resources) -> int:
+        """The most keys that a search unit may hold. Raises if the limit cannot work."""
+        if resources.memory < (needed := self.worker_bytes(resources.threads, self.layout.block)):
+            raise InputError(
+                f"a memory limit of {size_text(resources.memory)} is too small for a worker "
+                f"with {resources.threads} thread{'s' * (resources.threads > 1)} on this input: "
+                f"give at least {math.ceil(needed / 1e7) * 10}MB"
+            )
+        free = (_USABLE * resources.memory - self.shared_bytes) / resources.threads
+        free = min(free - self.streaming_bytes, _LARGEST_UNIT_BYTES)
+        return max(self.layout.block, int(free / self.key_bytes))
+
+
 @dataclass(frozen=True)
-class Shape:
+class Shape(_Budget):
     """What memory depends on. Before the data is seen, sketches are taken to be the widest."""
 
     layout: Layout
@@ -66,30 +111,43 @@ class Shape:
         sample = min(self.layout.rows, 2 * costs.ROUND_ROWS) * (self.row_bytes + 4 * MOST_AXES)
         return _IDLE_BYTES + centroids + sample
 
-    @property
-    def fitting_bytes(self) -> int:
+    def fitting_bytes(self, threads: int) -> float:
         rows = costs.training_rows(self.layout.rows, self.clusters)
         group = min(costs.GROUP_BYTES, 4 * self.width * min(rows, costs.GROUP_ROWS))
         seeds = min(rows, max(costs.AXES_ROWS, 2 * self.clusters)) * (
             self.row_bytes + 8 * self.width
         )
-        return max(3 * group + 16 * self.clusters * self.width, seeds) + _SCRATCH_BYTES
+        whole = max(3 * group + 16 * self.clusters * self.width, seeds) + _SCRATCH_BYTES
+        return whole / (1 if self.clusters > 2048 else threads)
 
-    def worker_bytes(self, threads: int, keys: int) -> int:
-        """The limit that a worker needs if each of its threads holds `keys` keys."""
-        search = self.streaming_bytes + keys * self.key_bytes
-        merging = min(self.layout.rows, MERGE_ROWS) * 2 * (16 + 8 * self.words)
-        unit = max(search, merging, self.fitting_bytes / (1 if self.clusters > 2048 else threads))
-        return math.ceil((self.shared_bytes + threads * unit) / _USABLE)
 
-    def capacity(self, resources: Resources) -> int:
-        """The most keys that a search unit may hold. Raises if the limit cannot work."""
-        if resources.memory < (needed := self.worker_bytes(resources.threads, self.layout.block)):
-            raise InputError(
-                f"a memory limit of {size_text(resources.memory)} is too small for a worker "
-                f"with {resources.threads} thread{'s' * (resources.threads > 1)} on this input: "
-                f"give at least {math.ceil(needed / 1e7) * 10}MB"
-            )
-        free = (_USABLE * resources.memory - self.shared_bytes) / resources.threads
-        free = min(free - self.streaming_bytes, _LARGEST_UNIT_BYTES)
-        return max(self.layout.block, int(free / self.key_bytes))
+@dataclass(frozen=True)
+class BitShape(_Budget):
+    """What the memory of a search of signs depends on."""
+
+    layout: Layout
+    width: int
+    words: int = 2
+
+    @property
+    def record_bytes(self) -> int:
+        """A row's bits, order, number and role."""
+        return 8 * (bits.word_count(self.width) + self.words) + 9
+
+    @property
+    def key_bytes(self) -> float:
+        """The memory that one row takes: as read, as sorted, its entries and its match."""
+        return 2.5 * self.record_bytes + 24 * self.words + _ENTRY_BYTES
+
+    @property
+    def streaming_bytes(self) -> int:
+        """A block of signs as it is packed, a bucket's panels, and a part's floods."""
+        floods = int(_FLOODS * bits.MOST_KEYS * self.key_bytes)
+        return self.layout.block * (self.width + 2 * self.record_bytes) + floods
+
+    @property
+    def shared_bytes(self) -> int:
+        return _IDLE_BYTES
+
+    def fitting_bytes(self, threads: int) -> float:
+        return 0

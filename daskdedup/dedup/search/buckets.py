@@ -76,9 +76,14 @@ def copy_count(buckets: int, visits: float) -> float:
     return min(buckets, visits, 1 + (math.sqrt(visits) - 1) * math.log2(buckets) / 3)
 
 
+def scratch_room(size: int) -> float:
+    """How many bytes a wave may write, for `size` bytes of vectors."""
+    return max(_MOST_COPIES * size, _SMALL_BYTES)
+
+
 def wave_count(size: int, buckets: int, visits: float, slots: int) -> int:
     """How many waves bound the scratch for `size` bytes of vectors. Each reads them all again."""
-    waves = copy_count(buckets, visits) * size / max(_MOST_COPIES * size, _SMALL_BYTES)
+    waves = copy_count(buckets, visits) * size / scratch_room(size)
     return max(1, min(math.ceil(waves), buckets // slots))
 
 

@@ -60,12 +60,20 @@ class Search:
     @property
     def key(self) -> str:
         """A fingerprint of the pairs that it compares."""
-        return fingerprint(self.corpus.key, self.eps, self.exact, self.margin)
+        return fingerprint(self.corpus.key, *self.pairing)
+
+    @property
+    def pairing(self) -> tuple[object, ...]:
+        """All but the corpus that decides which pairs match."""
+        return self.eps, self.exact, self.margin
 
     def merge(self, runner: Runner, prior: Prior = None) -> Merge:
         """The stage that will turn its matches into scores."""
         stage = runner.stage("merge", self.key, self.calibration and self.calibration.digest)
         return Merge(stage, self.corpus, self.eps, self.calibration, prior)
+
+    def run(self, runner: Runner) -> list[Shuffled]:
+        return _run(runner, self)
 
 
 def capacity_for(runner: Runner, task: Search) -> int:
@@ -79,7 +87,7 @@ def _shape(task: Search) -> Shape:
     return Shape(dataset.layout, *sizes, task.width, model.rank)
 
 
-def search(runner: Runner, task: Search) -> list[Shuffled]:
+def _run(runner: Runner, task: Search) -> list[Shuffled]:
     """Pack, regroup if that pays, and compare. The matches are left for a merge to receive."""
     corpus, dataset, capacity = task.corpus, task.corpus.dataset, capacity_for(runner, task)
     if not corpus.keys or not corpus.queries:

@@ -57,7 +57,7 @@ class Feed:
         return self._gather(
             regrouped.read(bucket.number, units, True, False),
             inside,
-            _batches(pieces, layout.block),
+            batches(pieces, layout.block),
         )
 
     def _open_mapped(self, inside: Array) -> Rows:
@@ -93,7 +93,7 @@ def _members(record: Record, inside: Array) -> Array:
     return np.flatnonzero(inside[record["cluster"]] & acting(record, KEY))
 
 
-def _batches(records: Iterable[Record], size: int) -> Iterator[Record]:
+def batches(records: Iterable[Record], size: int) -> Iterator[Record]:
     """Small records joined and large ones cut, to at most `size` rows."""
     held: list[Record] = []
     for record in records:

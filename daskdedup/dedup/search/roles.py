@@ -27,18 +27,21 @@ def cast(
     stage = runner.stage("roles", corpus.key, key, scratch=scratch)
     role, spans = stage.array("role", layout, "uint8"), light_spans(layout)
     done = stage.run([partial(_cast, corpus, casting, role, span) for span in spans])
-    roles = Roles(role, done.total("keys"), done.total("queries"), first, len(spans))
+    keys, queries, acting = map(done.total, ("keys", "queries", "acting"))
+    roles = Roles(role, keys, queries, acting, first, len(spans))
     return replace(corpus, roles=roles, key=fingerprint(corpus.key, done.digest))
 
 
 def _cast(
     corpus: Corpus, casting: Casting, role: StoredArray, span: range, output: Output
 ) -> Facts:
-    sizes = np.zeros((2, corpus.clustering.model.clusters), np.int32)
+    sizes, acting = np.zeros((2, corpus.clustering.model.clusters), np.int32), 0
     for block in span:
         (keys, queries), cluster = casting(block), corpus.clustering.cluster.read(block)
         sizes[KEY - 1] += np.bincount(cluster[keys], minlength=sizes.shape[1])
         sizes[QUERY - 1] += np.bincount(cluster[queries], minlength=sizes.shape[1])
+        acting += int(np.count_nonzero(keys | queries))
         output.block(role, block, keys * np.uint8(KEY) | queries * np.uint8(QUERY))
     output.record({"sizes": sizes})
-    return {"keys": int(sizes[KEY - 1].sum()), "queries": int(sizes[QUERY - 1].sum())}
+    counts = sizes.sum(axis=1).tolist()
+    return {"keys": counts[KEY - 1], "queries": counts[QUERY - 1], "acting": acting}

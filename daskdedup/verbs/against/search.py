@@ -15,6 +15,8 @@ from daskdedup.dedup.estimate.budget import Shape
 from daskdedup.dedup.plan import Plan
 from daskdedup.dedup.search.buckets import part_count, slice_count
 from daskdedup.dedup.search.merge import merge_spans, send_matches
+from daskdedup.dedup.signs.reference import PackedPair
+from daskdedup.dedup.signs.units import compare
 from daskdedup.execute.resources import Resources
 from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Facts, Runner
@@ -93,6 +95,10 @@ def _search(
 ) -> list[Shuffled]:
     if not dataset.alive or not reference.alive:
         return []
+    if dataset.kind == reference.kind == "signs":
+        return compare(
+            runner, key, PackedPair.of(runner, dataset, reference).comparison(eps), "against-"
+        )
     axes = runner.stage("against-axes", key, scratch=True)
     if (width := axes.run([partial(_axes, dataset, reference, eps)]).facts[0]["width"]) is None:
         return []

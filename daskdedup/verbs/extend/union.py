@@ -19,9 +19,12 @@ from daskdedup.dedup.options import Options
 from daskdedup.dedup.outcome import outcome
 from daskdedup.dedup.recall.calibrate import inherit
 from daskdedup.dedup.search.choice import choose_search
-from daskdedup.dedup.search.compare import search
+from daskdedup.dedup.search.compare import Search
 from daskdedup.dedup.search.merge import Prior
 from daskdedup.dedup.search.roles import cast
+from daskdedup.dedup.signs.packed import assign_bits, packed, store_bits
+from daskdedup.dedup.signs.search import BitSearch, choose_bit_search
+from daskdedup.errors import InputError
 from daskdedup.execute.stage import Done, Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.manifest import Arrays, Deduplication
@@ -52,15 +55,14 @@ def unite(
     """
     old, before, model = earlier.dataset, earlier.manifest.dedups[-1], _carry(runner, earlier)
     first = old.layout.rows
-    own = prioritise(runner, new, assign(runner, new, model), options, columns, first)
+    own = prioritise(runner, new, _assign(runner, earlier, new, model), options, columns, first)
     joins, label_words = _joins(earlier, own)
     matching = _match_joins(runner, earlier, matches, numbers)
     layout = union_layout(old, new.layout.rows, joins["vectors"].dtype)
     key = old.key, own.key, to_builtins([matches, numbers, earlier.manifest.matches])
     arrays, done = append_arrays(runner, key, layout, first, joins | matching)
-    dataset = Dataset(
-        layout, arrays["vectors"], arrays["state"], old.alive + new.alive, done.digest
-    )
+    alive = old.alive + new.alive
+    dataset = Dataset(layout, arrays["vectors"], arrays["state"], alive, done.digest, old.kind)
     clustering = Clustering(model, arrays["cluster"], arrays["distance"], 0, model.digest)
     corpus = Corpus(dataset, clustering, arrays["order"], label_words, fingerprint(key))
     casting = partial(_roles, corpus, first, options.rule == "greedy")
@@ -68,6 +70,17 @@ def unite(
     prior = arrays["score"], arrays["duplicate_of"]
     left, facts = _search_new(runner, corpus, options, before, prior, bool(new.alive))
     return left, facts, entries(runner.root, {name: arrays[name] for name in matching}) or None
+
+
+def _assign(runner: Runner, earlier: Result, new: Dataset, model: Model) -> Clustering:
+    if earlier.manifest.kind != "signs":
+        return assign(runner, new, model)
+    if new.alive and new.kind != "signs":
+        raise InputError(
+            f"the run in {earlier.root.path} holds MinHash vectors, and the input does not: "
+            "give the texts, and the model minhash"
+        )
+    return assign_bits(runner, new, store_bits(runner, new, scratch=True), model)
 
 
 def _search_new(
@@ -79,17 +92,24 @@ def _search_new(
     any_new: bool,
 ) -> tuple[Dataset, Deduplication]:
     """Score the new rows, with the earlier run's margin for as long as that can be trusted."""
-    trusted = before.search != "exact" and corpus.keys <= _RECALIBRATE * (before.calibrated or 0)
-    if before.search != "exact" or not any_new:
+    margined = before.search in ("probe", "cluster")
+    trusted = margined and corpus.keys <= _RECALIBRATE * (before.calibrated or 0)
+    if margined or not any_new:
         options = replace(options, search=before.search if any_new else "exact")
-    inherited = inherit(runner, corpus, before.margin) if trusted and any_new else None
-    task = choose_search(runner, corpus, options, inherited)
+    task: Search | BitSearch
+    if corpus.dataset.kind == "signs":
+        signs = packed(runner, corpus.dataset, options.seed)
+        task = choose_bit_search(replace(corpus, bits=signs.bits), signs, options)
+    else:
+        inherited = inherit(runner, corpus, before.margin) if trusted and any_new else None
+        task = choose_search(runner, corpus, options, inherited)
     merge = task.merge(runner, prior)
-    ruled = searched = merge.finished() or merge.run(search(runner, task))
+    ruled = searched = merge.finished() or merge.run(task.run(runner))
     if options.rule == "greedy":
         ruled = only_kept_remove(runner, task, searched, prior)
     left, facts = outcome(runner, options, task, searched, ruled)
-    if trusted or not any_new:
+    # An exact search of the new rows does not find what bands missed among the earlier ones.
+    if trusted or not any_new or (before.search, task.name) == ("bands", "exact"):
         recall = structs.replace(before.recall, inherited=before.search != "exact")
         facts = structs.replace(
             facts,
@@ -117,7 +137,7 @@ def _carry(runner: Runner, earlier: Result) -> Model:
 def _copy(arrays: Mapping[str, StoredArray], start: Folder, output: Output) -> None:
     for name, array in arrays.items():
         output.array(name, array.read())
-    output.record({"vectors": read_record(start)["vectors"]})
+    output.record({name: part for name, part in read_record(start).items() if name != "means"})
 
 
 def _match_joins(
