@@ -23,10 +23,11 @@ from daskdedup.export.columns import PARTNER_ID, Decisions, rows_of
 from daskdedup.export.destination import Destination
 from daskdedup.export.links import PATH, export_links
 from daskdedup.export.originals import Originals, find_originals, image_places
-from daskdedup.export.tables import ById, export_tables
+from daskdedup.export.tables import ById, Partitions, export_tables
 from daskdedup.export.targets import require_harmless, require_unsought
 from daskdedup.export.tars import export_tars
 from daskdedup.export.writers import writer_for
+from daskdedup.formats import partitions
 from daskdedup.formats.images.listing import Listing
 from daskdedup.formats.registry import format_of
 from daskdedup.formats.tars import webdataset
@@ -36,8 +37,6 @@ from daskdedup.results.selected import Selected
 from daskdedup.store.folder import Folder, tidy_parents, writing
 
 _LINKED_DECISIONS = "decisions.csv"
-# A folder whose name is a column and its value, as Hive, Spark and pyarrow write them.
-_PARTITION = re.compile(r"(?:^|/)([^/=]+)=[^/]*/")
 
 
 @dataclass(frozen=True)
@@ -117,8 +116,7 @@ def export_dataset(
     require_harmless(result, target, inputs, folder=not single)
     like = os.path.basename(inputs[0])
     require_unsought(result, target if single else f"{target}/{like}", originals.given)
-    if single:
-        _require_unpartitioned(job)
+    folders = _partition_values(job) if single else {}
     destination = Destination.of(result, target, folder=not single)
     if not single:
         with writing(target):
@@ -131,7 +129,7 @@ def export_dataset(
         elif originals.kind == "tars":
             built, kind = _tars(runner, job, shards), "samples"
         else:
-            built, kind = _tables(runner, job, name if single else None), "records"
+            built, kind = _tables(runner, job, name if single else None, folders), "records"
         originals.require_unchanged()
         if single:
             destination.publish_file(built.locate(name))
@@ -191,18 +189,21 @@ def _working(
             destination.clear_work()
 
 
-def _tables(runner: Runner, job: _Job, name: str | None) -> Folder:
+def _tables(runner: Runner, job: _Job, name: str | None, folders: Partitions) -> Folder:
     paths, column = job.originals.paths, job.result.manifest.source.ids
     by = None
     if not job.originals.aligned and job.result.manifest.ids and column is not None:
         by = ById(job.result.ids, column, first_stands=bool(job.result.manifest.extends))
     outputs = {name: list(paths)} if name else _same_names(job)
     chosen = job.choose(runner, job.added)
-    return export_tables(runner, chosen, outputs, by, job.originals.stamps)
+    return export_tables(runner, chosen, outputs, by, job.originals.stamps, folders)
 
 
 def _relative_paths(job: _Job) -> list[str]:
-    """Each file's path from the deepest folder that holds them all, and any folder given."""
+    """Each file's path from the deepest folder that holds them all, and any folder given.
+
+    A partition folder stays in the paths, unless the user named it or something in it.
+    """
     paths, given = job.originals.paths, job.originals.given or job.result.manifest.given
     folders = {os.path.dirname(path) for path in paths}
     above = {folder[: slash.start()] for folder in folders for slash in re.finditer("/", folder)}
@@ -212,16 +213,22 @@ def _relative_paths(job: _Job) -> list[str]:
         return "/" + path.replace("://", "/")
 
     top = os.path.commonpath(list(map(place, folders)))
+    named = [f"{place(path)}/".replace("//", "/") for path in given]
+    while "=" in os.path.basename(top) and not any(one.startswith(f"{top}/") for one in named):
+        top = os.path.dirname(top)
     return [os.path.relpath(place(path), top) for path in paths]
 
 
-def _require_unpartitioned(job: _Job) -> None:
-    for path, name in zip(job.originals.paths, _relative_paths(job), strict=True):
-        if match := _PARTITION.search(name):
-            raise InputError(
-                f'{path} has the column "{match[1]}" in the name of a folder, which one file '
-                "would lose: export to a folder"
-            )
+def _partition_values(job: _Job) -> Partitions:
+    """The columns in the names of folders, which records gain when they are joined in one file."""
+    paths = job.originals.paths
+    found = dict(zip(paths, partitions.values(_relative_paths(job)), strict=True))
+    if found[paths[0]] and format_of(paths[0]) == "text.plain":
+        raise InputError(
+            f'{paths[0]} has the column "{next(iter(found[paths[0]]))}" in the name of a folder, '
+            "which one file of plain lines would lose: export to a folder"
+        )
+    return found
 
 
 def _same_names(job: _Job) -> dict[str, list[str]]:

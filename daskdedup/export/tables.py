@@ -12,15 +12,18 @@ from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.export.chosen import Chosen, write_file, write_files
 from daskdedup.export.join import Surveyed, join, spread, starts_of
+from daskdedup.formats import partitions
 from daskdedup.formats.naming import folded
 from daskdedup.formats.table_files import census, copy_tables
-from daskdedup.formats.tables.picks import Original
+from daskdedup.formats.tables.picks import Original, Picks
 from daskdedup.ingest.id_buckets import bucket_count
 from daskdedup.store.folder import Folder
 from daskdedup.store.ids import Ids
 from daskdedup.store.units import Output
 
 _PREFIX = "dedup_"
+#: By file, the value of each column that its records gain from the names of its folders.
+Partitions = Mapping[str, Mapping[str, pa.Scalar]]
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,19 @@ class ById:
 
 
 def export_tables(
-    runner: Runner, chosen: Chosen, outputs: Mapping[str, Sequence[str]], by: ById | None, key: Any
+    runner: Runner,
+    chosen: Chosen,
+    outputs: Mapping[str, Sequence[str]],
+    by: ById | None,
+    key: Any,
+    folders: Partitions,
 ) -> Folder:
     """Write each of `outputs` from its originals. `key` changes whenever they do."""
     paths, added = [path for some in outputs.values() for path in some], chosen.schema.names[1:]
     buckets, column = bucket_count(chosen.layout.rows), by.column if by else None
-    works = [partial(_survey, path, column, bool(added), buckets) for path in paths]
-    survey = runner.stage("count", key, column, bool(added), buckets).run(works)
+    named = bool(added) or any(folders.values())
+    works = [partial(_survey, path, column, named, buckets) for path in paths]
+    survey = runner.stage("count", key, column, named, buckets).run(works)
     starts = starts_of(survey)
     if by is not None and all(facts["keyed"] for facts in survey.facts if facts["rows"]):
         source = Surveyed(paths, Shuffled.of(survey, buckets), starts, first_stands=by.first_stands)
@@ -50,10 +59,19 @@ def export_tables(
             f"the run has {chosen.layout.rows:,} rows: name the records that it was made from"
         )
     taken = {folded(name) for facts in survey.facts for name in facts["columns"]}
+    gained = {
+        path: {
+            name: value
+            for name, value in folders.get(path, {}).items()
+            if folded(name) not in taken
+        }
+        for path in paths
+    }
+    taken |= {folded(name) for path in paths for name in partitions.named_by(path)}
     names = [_free(name, taken) for name in added]
     found = iter(zip(starts.tolist(), (facts["quoted"] for facts in survey.facts), strict=False))
     works = [
-        partial(_write, name, [(path, *next(found)) for path in some], chosen, names)
+        partial(_write, name, [(path, gained[path], *next(found)) for path in some], chosen, names)
         for name, some in outputs.items()
     ]
     return write_files(runner, [key, chosen.digest, list(outputs)], works)
@@ -80,10 +98,21 @@ def _as_text(ids: pa.ChunkedArray, path: str) -> pa.Array:
 
 def _write(
     name: str,
-    files: Sequence[tuple[str, int, bool]],
+    files: Sequence[tuple[str, Mapping[str, pa.Scalar], int, bool]],
     chosen: Chosen,
     names: Sequence[str],
     output: Output,
 ) -> Facts:
-    originals = [Original(path, chosen.picks(at, names), quoted) for path, at, quoted in files]
+    originals = [
+        Original(path, partial(_with_values, chosen.picks(at, names), values), quoted)
+        for path, values, at, quoted in files
+    ]
     return write_file(output, name, lambda file: copy_tables(originals, file, name))
+
+
+def _with_values(picks: Picks, values: Mapping[str, pa.Scalar], start: int, stop: int) -> pa.Table:
+    table = picks(start, stop)
+    for at, (name, value) in enumerate(values.items(), 1):
+        plain = value if value.type == pa.int64() else value.cast(pa.string())
+        table = table.add_column(at, name, pa.repeat(plain, len(table)))
+    return table

@@ -22,6 +22,10 @@ class NoVectorsError(InputError):
     """A file that may be sound, but holds nothing like vectors."""
 
 
+class NoColumnError(NoVectorsError):
+    """A file that lacks a column that was named."""
+
+
 def folded(name: str) -> str:
     return name.strip().casefold()
 
@@ -57,7 +61,8 @@ def find_column(names: Sequence[str], wanted: str, file: str) -> str:
     matches = matches or [name for name in names if folded(name) == folded(wanted)]
     if len(matches) != 1:
         problem = "more than one column" if matches else "no column"
-        raise InputError(f'{file} has {problem} "{wanted}"; its columns are {shown(names)}')
+        error = InputError if matches else NoColumnError
+        raise error(f'{file} has {problem} "{wanted}"; its columns are {shown(names)}')
     return matches[0]
 
 

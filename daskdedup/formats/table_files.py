@@ -1,24 +1,32 @@
 """Tables of any format and any number of files: opened, counted, picked from and copied."""
 
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
-from daskdedup.formats import files, naming
+from daskdedup.formats import chats, files, partitions
 from daskdedup.formats.files import Found
 from daskdedup.formats.folders import data_files
+from daskdedup.formats.named_columns import with_column
+from daskdedup.formats.naming import NoColumnError, folded
 from daskdedup.formats.parts import Chain, Columns, TablePart
 from daskdedup.formats.registry import table_format
-from daskdedup.formats.tables.picks import Cells, Original
+from daskdedup.formats.tables.picks import Cells, Original, Picked, pick_rows
 from daskdedup.formats.text.scanning import TextPart, as_text, harmonised
 from daskdedup.kernels.arrays import Array
 
 
 def open_table(path: str) -> TablePart:
     return table_format(path).open_table(path)
+
+
+def as_one(parts: Sequence[TablePart]) -> Chain[TablePart]:
+    """Files as one table: with types that they share, and with their folders' columns."""
+    return Chain(partitions.with_partitions(harmonised(parts)))
 
 
 def open_tables(paths: Sequence[str]) -> tuple[tuple[Found, ...], Columns]:
@@ -30,7 +38,7 @@ def open_tables(paths: Sequence[str]) -> tuple[tuple[Found, ...], Columns]:
     identity = {"stamps": files.each(files.digest, found)}
     filled = [one.path for one in found if len(found) == 1 or not files.is_empty(one)]
     parts = [part for part in files.each(open_table, filled) if part.rows]
-    return found, Columns(Chain(harmonised(parts)), identity)
+    return found, Columns(as_one(parts), identity)
 
 
 @dataclass(frozen=True)
@@ -49,29 +57,59 @@ def census(path: str, id_column: str | None, named: bool) -> Census:
         return Census(0)
     part = table_format(path).open_table(path, typed=named or id_column is not None)
     names, ids = part.schema.names, None
-    if id_column is not None and naming.folded(id_column) in map(naming.folded, names):
-        column = [naming.find_column(names, id_column, path)]
-        ids = as_text(part, column).records(0, part.rows, column)
+    if id_column is not None and (found := _having(part, [id_column]))[1]:
+        keyed, (column,) = found[0], found[1].values()
+        ids = as_text(keyed, [column]).records(0, part.rows, [column])
     quoted = not isinstance(part, TextPart) or part.syntax.quoted
     return Census(part.rows, tuple(names), quoted, ids)
 
 
+def _having(part: TablePart, wanted: Sequence[str]) -> tuple[TablePart, dict[str, str]]:
+    """A file with those of the columns that it has, and the name of each there."""
+    (part,), names = partitions.with_partitions([part]), {}
+    for name in wanted:
+        with suppress(NoColumnError):
+            part, names[name] = with_column(part, name)
+    return part, names
+
+
 def column_names(paths: Iterable[str]) -> list[str]:
-    """The columns of the first file with records; of a text file, those of its first records."""
-    each = (table_format(path).column_names(path) for path in filter(files.size, paths))
-    return next(filter(None, each), [])
+    """The columns and nested fields of the first file with records.
+
+    Of a text file, they are those of its first records.
+    """
+    for path in filter(files.size, paths):
+        if names := table_format(path).column_names(path):
+            own = set(map(folded, names))
+            return [*names, *(n for n in partitions.named_by(path) if folded(n) not in own)]
+    return []
 
 
-def pick(paths: Sequence[str], rows: Array, columns: Sequence[str]) -> tuple[dict[int, Cells], int]:
-    """The records at `rows`, which ascend and count through the files; and how many there are."""
+def pick(
+    paths: Sequence[str], rows: Array, columns: Sequence[str], roles: tuple[str, ...] = ()
+) -> tuple[dict[int, Cells], int]:
+    """The records at `rows`, which ascend and count through the files; and how many there are.
+
+    Of a chat, the turns with those `roles` are shown.
+    """
     found: dict[int, Cells] = {}
     first, columns = 0, list(dict.fromkeys(columns))
     for path in filter(files.size, paths):
         own = rows[np.searchsorted(rows, first) :] - first
-        records, count = table_format(path).pick(path, own, columns)
-        found.update(zip((own + first).tolist(), records, strict=False))
+        records, count = _pick(path, own, columns)
+        shown = ({name: chats.shown(cell, roles) for name, cell in one.items()} for one in records)
+        found.update(zip((own + first).tolist(), shown, strict=False))
         first += count
     return found, first
+
+
+def _pick(path: str, rows: Array, columns: Sequence[str]) -> Picked:
+    if not any("." in name or name in partitions.named_by(path) for name in columns):
+        return table_format(path).pick(path, rows, columns)
+    part, names = _having(open_table(path), columns)
+    own = list(names.values())
+    records, count = pick_rows(as_text(part, own), rows, own)
+    return [{name: one[own] for name, own in names.items()} for one in records], count
 
 
 def find(paths: Sequence[str], column: str, ids: Collection[str]) -> dict[str, int]:

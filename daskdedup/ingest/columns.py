@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from daskdedup.errors import InputError
 from daskdedup.execute.stage import Done, Facts, Runner
-from daskdedup.formats.naming import find_column
+from daskdedup.formats.named_columns import with_column
 from daskdedup.formats.parts import LONGEST_ID, Columns, Stretch, TablePart
 from daskdedup.formats.tables import arrow
 from daskdedup.ingest import sort_keys
@@ -33,7 +33,7 @@ _WITHIN_HINT = "within= (--within) takes a column of labels, such as a class or 
 
 def _types(columns: Columns, name: str) -> Iterator[tuple[TablePart, pa.DataType]]:
     for part in columns.chain.parts:
-        found = find_column(part.schema.names, name, part.name)
+        part, found = with_column(part, name)
         yield part, arrow.plain_type(part.schema.field(found).type)
 
 
@@ -153,8 +153,10 @@ def _conformed(
     stretches: Sequence[Stretch[TablePart]], schema: pa.Schema, required: bool
 ) -> Iterator[pa.Table]:
     for stretch in stretches:
-        part, row = stretch.part, stretch.start
-        names = [find_column(part.schema.names, name, part.name) for name in schema.names]
+        part, row, names = stretch.part, stretch.start, []
+        for wanted in schema.names:
+            part, name = with_column(part, wanted)
+            names.append(name)
         for table in part.records(stretch.start, stretch.stop, names):
             where = f'{part.name}: column "{names[0]}"' if required else f"{part.name}: {names}"
             try:

@@ -159,11 +159,12 @@ def _with_id_column(source: _Source, wanted: str | None) -> _Source:
                 f'the input has no columns, so none is "{wanted}": give the ids in a file'
             )
         return source
+    from daskdedup.formats.partitions import stored_fields
     from daskdedup.formats.tables import arrow
 
     for part in source.table.chain.parts:
         if wanted is None:
-            usable = [field.name for field in part.schema if arrow.could_be_id(field.type)]
+            usable = [f.name for f in stored_fields(part.schema) if arrow.could_be_id(f.type)]
             wanted = naming.id_column(usable, part.name)
     if wanted is None:
         return source
@@ -171,9 +172,10 @@ def _with_id_column(source: _Source, wanted: str | None) -> _Source:
 
 
 def _as_typed(columns: Columns, name: str) -> Columns:
+    from daskdedup.formats.named_columns import with_column
     from daskdedup.formats.text.scanning import with_typed_ids
 
-    parts = [with_typed_ids(part, name) for part in columns.chain.parts]
+    parts = [with_typed_ids(*with_column(p, name)) if p.rows else p for p in columns.chain.parts]
     return Columns(Chain(tuple(parts)), columns.identity, columns.here)
 
 
@@ -191,9 +193,9 @@ def _open_files(paths: Sequence[str], hints: Hints, ids_file: str | None = None)
     tables = [table for part, table in pairs if part.rows]
     if not tables or any(table is None for table in tables):
         return source
-    from daskdedup.formats.text.scanning import harmonised
+    from daskdedup.formats.table_files import as_one
 
-    return replace(source, table=Columns(Chain(harmonised(list(filter(None, tables)))), identity))
+    return replace(source, table=Columns(as_one(list(filter(None, tables))), identity))
 
 
 def _join(parts: Sequence[VectorPart], identity: Any) -> Source:

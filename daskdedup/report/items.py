@@ -3,13 +3,14 @@
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from daskdedup.errors import InputError
 from daskdedup.export.originals import Originals, find_originals, image_places, recorded
-from daskdedup.formats import naming, table_files
+from daskdedup.formats import chats, naming, table_files
 from daskdedup.formats.images import SUFFIXES
 from daskdedup.formats.images.listing import Listing
 from daskdedup.formats.records import Records
@@ -18,7 +19,16 @@ from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
 
 # Where nothing was embedded, the first of these that a table has is shown.
-_TEXT_NAMES = ("text", "caption", "content", "sentence", "prompt", "question", "title")
+_TEXT_NAMES = (
+    "text",
+    *chats.NAMES,
+    "caption",
+    "content",
+    "sentence",
+    "prompt",
+    "question",
+    "title",
+)
 _IMAGE_SUFFIXES = (*SUFFIXES, ".gif", ".avif")
 
 
@@ -104,11 +114,12 @@ def _with_cells(
     if not (shown := shown or embedded or usual_columns(names)) or not items:
         return items
     keyed = not originals.aligned and id_column in filter(None, names) and items[0].id is not None
-    places = [item.row for item in items]
-    found, count = table_files.pick(paths, np.array(places), [*shown, *[id_column] * keyed])
+    places, way = [item.row for item in items], result.manifest.source.way
+    pick = partial(table_files.pick, paths, roles=(way and way.roles) or ())
+    found, count = pick(np.array(places), [*shown, *[id_column] * keyed])
     if keyed and any(found.get(item.row, {}).get(id_column) != item.id for item in items):
         places = _places_by_id(items, paths, id_column)
-        found, _ = table_files.pick(paths, np.unique(places), shown)
+        found, _ = pick(np.unique(places), shown)
     elif not keyed and count != result.layout.rows:
         raise InputError(
             f"{paths[0]}: the source has {count:,} records, and the run {result.layout.rows:,} "

@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from daskdedup.errors import InputError
@@ -87,3 +88,21 @@ def write_arrow(path, table, writer=pa.ipc.new_stream, rows=5):
     with writer(str(path), table.schema) as file:
         file.write_table(table, rows)
     return path
+
+
+def write_records(path, records):
+    """Dictionaries in the format that the suffix names. Returns the path as a string."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".jsonl":
+        write(path, "".join(json.dumps(record) + "\n" for record in records))
+    elif path.suffix == ".json":
+        write(path, json.dumps(records, indent=1))
+    elif path.suffix == ".arrow":
+        write_arrow(path, pa.Table.from_pylist(records))
+    else:
+        pq.write_table(pa.Table.from_pylist(records), path)
+    return str(path)
+
+
+def column_of(part, name):
+    return [value for t in part.records(0, part.rows, [name]) for value in t[name].to_pylist()]

@@ -10,11 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.formats import files
 from daskdedup.formats.parts import require_width, stored_type
-from daskdedup.formats.tables import arrow
+from daskdedup.formats.tables import arrow, nesting
 from daskdedup.formats.tables.choosing import vector_columns
-from daskdedup.formats.tables.picks import Cells, Original, Picked, between, spelled
+from daskdedup.formats.tables.picks import Original, Picked, pick_rows
 from daskdedup.kernels.arrays import Array
 
 # Small batches stay in cache while their lists are decoded.
@@ -22,8 +21,8 @@ _BATCH_VALUES = 1 << 18
 _BATCH_ROWS = 4096
 _GROUP_BYTES = 1 << 26
 
-#: Given a file, a range of its groups, columns and a size: those groups in batches up to that size.
-Reader = Callable[[str, range, Sequence[str], int], Iterator[pa.RecordBatch]]
+#: Given a file, a range of its groups, fields and a size: batches up to that size that hold them.
+Reader = Callable[[str, range, Sequence[nesting.Keys], int], Iterator[pa.RecordBatch]]
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,16 @@ class ColumnarPart:
     chosen: tuple[str, ...] = ()
     width: int | None = None
     dtype: str = "float32"
+    #: The nested fields that are read as columns, by their dotted names.
+    paths: Mapping[str, nesting.Keys] = field(default_factory=dict)
+
+    def with_field(self, wanted: str) -> "ColumnarPart":
+        """The part with the nested field that a dotted path names as a column."""
+        keys, kind = nesting.find_field(self.schema, wanted, self.name)
+        name, paths = ".".join(keys), dict(self.paths)
+        paths[name] = (*paths.get(keys[0], keys[:1]), *keys[1:])
+        schema = self.schema.append(pa.field(name, pa.string() if _is_uuid(kind) else kind))
+        return replace(self, schema=schema, paths=paths)
 
     def batches(
         self, start: int, stop: int, columns: Sequence[str], size: int
@@ -48,7 +57,10 @@ class ColumnarPart:
             return
         at = bisect.bisect_right(self.cuts, start) - 1
         groups, row = range(at, bisect.bisect_left(self.cuts, stop)), self.cuts[at]
-        for batch in self.reader(self.name, groups, columns, size):
+        keys = [self.paths.get(name, (name,)) for name in columns]
+        for batch in self.reader(self.name, groups, keys, size):
+            if self.paths and columns:
+                batch = pa.record_batch([nesting.inside(one, batch) for one in keys], list(columns))
             first, last = max(row, start), min(row + len(batch), stop)
             if first < last:
                 yield first, batch.slice(first - row, last - first)
@@ -119,6 +131,8 @@ def _with_vectors(part: ColumnarPart, wanted: str | None) -> ColumnarPart:
     # Writers give a shard with no rows any schema, or none.
     if part.rows == 0:
         return part
+    if wanted is not None and nesting.holders(part.schema.names, wanted):
+        part = part.with_field(wanted)
     chosen = vector_columns(part.schema, wanted, part.name)
     if repeated := [name for name in chosen if part.schema.get_field_index(name) < 0]:
         raise InputError(f'{part.name} has more than one column "{repeated[0]}": rename them')
@@ -162,23 +176,10 @@ class ColumnarFormat:
 
     def column_names(self, path: str) -> list[str]:
         part = self.open_part(path)
-        return list(part.schema.names) if part.rows else []
+        return list(nesting.paths(part.schema)) if part.rows else []
 
     def pick(self, path: str, rows: Array, columns: Sequence[str]) -> Picked:
-        part = self.open_part(path)
-        names, cuts = [n for n in columns if n in part.schema.names], [*part.cuts, part.rows]
-
-        def group(number: int) -> list[Cells]:
-            start, found = cuts[number], []
-            stop = start + between(rows, start, cuts[number + 1] - start)[-1] + 1
-            for table in part.records(start, stop, names):
-                inside = between(rows, start, len(table))
-                found += [{name: spelled(table[name][at]) for name in names} for at in inside]
-                start += len(table)
-            return found
-
-        groups = np.unique(np.searchsorted(cuts, rows[rows < part.rows], "right") - 1)
-        return [record for some in files.each(group, groups.tolist()) for record in some], part.rows
+        return pick_rows(self.open_part(path), rows, columns)
 
     def copy(self, originals: Sequence[Original], file: IO[bytes], name: str) -> None:
         added = list(originals[0].picks(0, 0).schema)[1:]

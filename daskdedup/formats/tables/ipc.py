@@ -11,6 +11,7 @@ import pyarrow as pa
 from daskdedup.formats.files import open_file
 from daskdedup.formats.parts import reading
 from daskdedup.formats.tables.columnar import ColumnarFormat, ColumnarPart, described
+from daskdedup.formats.tables.nesting import Keys
 from daskdedup.paths import is_url
 
 _FILE_MAGIC = b"ARROW1"
@@ -34,10 +35,10 @@ def _stored(reader: Any, first: int = 0) -> Iterator[pa.RecordBatch]:
     return islice(reader, first, None)
 
 
-def _batches(path: str, groups: range, names: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
+def _batches(path: str, groups: range, keys: Sequence[Keys], size: int) -> Iterator[pa.RecordBatch]:
     with _opened(path) as reader:
         for stored in _stored(reader, groups.start):
-            batch = stored.select(list(names))
+            batch = stored.select(list(dict.fromkeys(one[0] for one in keys)))
             batch.validate()
             for piece in map(partial(batch.slice, length=size), range(0, len(batch), size)):
                 # Offsets come straight from the file, and a damaged one would point anywhere.

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from daskdedup.formats.files import open_file
 from daskdedup.formats.parts import reading
 from daskdedup.formats.tables.columnar import ColumnarFormat, ColumnarPart, described
+from daskdedup.formats.tables.nesting import Keys
 from daskdedup.paths import is_url
 
 _BUFFER_BYTES = 1 << 20
@@ -43,8 +44,8 @@ def _read(
                 raise ValueError(f"row group {group} does not hold the rows that the footer says")
 
 
-def _batches(path: str, groups: range, names: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
-    return (batch for batch, _ in _read(path, groups, list(names), size))
+def _batches(path: str, groups: range, keys: Sequence[Keys], size: int) -> Iterator[pa.RecordBatch]:
+    return (batch for batch, _ in _read(path, groups, list(map(".".join, keys)), size))
 
 
 def _open_part(path: str) -> ColumnarPart:

@@ -1,13 +1,15 @@
 """Some records of a table, as any format shows or copies them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from daskdedup.formats import files
+from daskdedup.formats.parts import TablePart
 from daskdedup.kernels.arrays import Array
 
 #: A record's cells as text, by column.
@@ -33,6 +35,23 @@ def between(rows: Array, start: int, count: int) -> list[int]:
     low, high = np.searchsorted(rows, [start, start + count])
     inside: list[int] = (rows[low:high] - start).tolist()
     return inside
+
+
+def pick_rows(part: TablePart, rows: Array, columns: Sequence[str]) -> Picked:
+    """Those of the columns that a part has, at some ascending rows."""
+    names, cuts = [n for n in columns if n in part.schema.names], [*(part.cuts or [0]), part.rows]
+
+    def group(number: int) -> list[Cells]:
+        start, found = cuts[number], []
+        stop = start + between(rows, start, cuts[number + 1] - start)[-1] + 1
+        for table in part.records(start, stop, names):
+            inside = between(rows, start, len(table))
+            found += [{name: spelled(table[name][at]) for name in names} for at in inside]
+            start += len(table)
+        return found
+
+    groups = np.unique(np.searchsorted(cuts, rows[rows < part.rows], "right") - 1)
+    return [record for some in files.each(group, groups.tolist()) for record in some], part.rows
 
 
 def spelled(cell: pa.Scalar) -> str:

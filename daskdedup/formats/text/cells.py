@@ -14,6 +14,8 @@ from daskdedup.kernels.arrays import Array
 
 TEXT = pa.large_string()
 FLOATS, INTEGERS = pa.large_list(pa.float64()), pa.large_list(pa.int64())
+#: The fields of a nested object that are noted. With more, its keys are data rather than names.
+MOST_FIELDS = 256
 
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"))
 _BOOLEANS = {"true": True, "false": False}
@@ -39,10 +41,28 @@ def widen(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         return one
     if one == pa.null():
         return other
+    # A struct is text in which those fields have been seen. Other text is never looked into again.
+    if pa.types.is_struct(one):
+        return _with_fields(one, other) if pa.types.is_struct(other) else one
+    if pa.types.is_struct(other) and one != TEXT:
+        return other
     for narrow, wide in ((pa.int64(), pa.float64()), (INTEGERS, FLOATS)):
         if {one, other} == {narrow, wide}:
             return wide
     return TEXT
+
+
+def _with_fields(one: pa.StructType, other: pa.StructType) -> pa.StructType:
+    fields = {field.name: field.type for field in one}
+    for field in other:
+        if field.name in fields or len(fields) < MOST_FIELDS:
+            fields[field.name] = widen(fields.get(field.name, pa.null()), field.type)
+    return pa.struct(fields)
+
+
+def as_read(kind: pa.DataType) -> pa.DataType:
+    """The type in which a column is read: objects come as their JSON."""
+    return TEXT if pa.types.is_struct(kind) else kind
 
 
 def fits_int64(values: Sequence[int]) -> bool:

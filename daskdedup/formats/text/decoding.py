@@ -1,5 +1,6 @@
 """Text files as people save them. Every reader of text decodes it here."""
 
+import codecs
 import contextlib
 import io
 import math
@@ -7,7 +8,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
+
+import numpy as np
 
 from daskdedup.errors import InputError
 from daskdedup.formats.compression import codec_of, decompressed
@@ -20,6 +23,11 @@ LONGEST_LINE = 1 << 26
 #: A line's number from 1, the offset of its first byte, and its text with the line end.
 Line = tuple[int, int, str]
 
+# Larger blocks fall out of the processor's cache between being read and being parsed.
+_BLOCK_BYTES = 1 << 19
+# A file's first block is short, since the types of its columns are learnt line by line.
+_SHORT_BYTES = 1 << 16
+
 # The one legacy encoding that is read: given the choice of others, charset-normalizer misreads
 # small Western files.
 _LEGACY = "Windows-1252"
@@ -29,6 +37,14 @@ _UNMARKED = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
 _SAMPLE = 4096
 # The library takes whole characters, so a sample must not end after the second of these bytes.
 _INSIDE = re.compile(rb".?[\xd8-\xdb]|..[\x80-\xbf]", re.DOTALL)
+
+
+class Block(NamedTuple):
+    """Whole lines, from the one with that number and offset. With no `data`, all that are left."""
+
+    number: int
+    offset: int
+    data: bytes | None = None
 
 
 def _readings(sample: bytes, encodings: list[str]) -> Any:
@@ -60,7 +76,13 @@ class Text:
         """
         if self.wide or self.mark:
             return self.wide or "utf-8"
-        line = next((line for line in self._decoded(0) if not line.isascii()), "")
+        with self._at(0) as file:
+            pieces = iter(lambda: file.read(_SHORT_BYTES) + file.readline(_SHORT_BYTES), b"")
+            piece = next((piece for piece in pieces if not piece.isascii()), b"") + next(
+                pieces, b""
+            )
+        lines = self._decoded(Block(1, 0, piece))
+        line = next((line for line in lines if not line.isascii()), "")
         start = max(0, len(re.split(r"[^\0-\x7f]", line, maxsplit=1)[0]) - _SAMPLE // 2)
         sample = line[start : start + _SAMPLE].encode(errors="surrogateescape")
         chaos = {one.encoding: one.chaos for one in _readings(sample, ["utf_8", _LEGACY])}
@@ -85,10 +107,33 @@ class Text:
         """A line to show, damaged or not."""
         return line.decode(self.encoding if self.wide or not line.isascii() else "ascii", "replace")
 
-    def _decoded(self, offset: int) -> Iterator[str]:
-        """Lines in which undecodable bytes are surrogates, so that their line is known."""
+    @contextlib.contextmanager
+    def _at(self, offset: int) -> Iterator[IO[bytes]]:
         with _opened(self.name, self.compression) as file:
-            (file.read if self.compression else file.seek)(offset)
+            if not self.compression:
+                file.seek(offset)
+            while self.compression and (passed := len(file.read(min(offset, _BLOCK_BYTES)))):
+                offset -= passed
+            yield file
+
+    def blocks(self, number: int = 1, offset: int = 0) -> Iterator[Block]:
+        """The file from the line at `offset`, in blocks of bytes as far as LF ends its lines."""
+        offset, size = max(offset, len(self.encode(self.mark))), _SHORT_BYTES
+        with self._at(offset) as file:
+            while not self.wide:
+                if not (data := file.read(size) + file.readline(LONGEST_LINE - size)):
+                    return
+                if not data.endswith(b"\n") and file.read(1):
+                    break
+                yield Block(number, offset, data)
+                number += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+                number += data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
+                offset, size = offset + len(data), _BLOCK_BYTES
+        yield Block(number, offset)
+
+    def _decoded(self, block: Block) -> Iterator[str]:
+        """Lines in which undecodable bytes are surrogates, so that their line is known."""
+        with self._at(block.offset) if block.data is None else io.BytesIO(block.data) as file:
             errors = "surrogatepass" if self.wide else "surrogateescape"
             decoded = io.TextIOWrapper(file, self.wide or "utf-8", errors, newline="")
             try:
@@ -96,11 +141,11 @@ class Text:
             except UnicodeError:  # UTF-16 or UTF-32 that ends inside a character.
                 yield "\ud800"
 
-    def lines(self, number: int = 1, offset: int = 0) -> Iterator[Line]:
-        """Every line from the one at `offset`, which encodes back to its very bytes."""
+    def lines(self, number: int = 1, offset: int = 0, data: bytes | None = None) -> Iterator[Line]:
+        """Every line of a `Block`, which encodes back to its very bytes."""
         offset = max(offset, len(self.encode(self.mark)))
         try:
-            for line in self._decoded(offset):
+            for line in self._decoded(Block(number, offset, data)):
                 if (size := len(line)) > LONGEST_LINE:
                     raise InputError(
                         f"{self.name}: line {number} is over {LONGEST_LINE:,} characters"
@@ -112,10 +157,35 @@ class Text:
                 yield number, offset, line
                 number, offset = number + 1, offset + size
         except UnicodeError:
-            raise InputError(
-                f"{self.name}: line {number} is not {self.encoding.upper()} text: "
-                "save the file as UTF-8"
-            ) from None
+            raise self._undecodable(number) from None
+
+    def start(self) -> str:
+        """The first characters, to tell a format by. Only those that are ASCII can be trusted."""
+        with self._at(len(self.encode(self.mark))) as file:
+            return file.read(_SAMPLE).decode(self.wide or "ascii", "replace")
+
+    def pieces(self, number: int, offset: int) -> Iterator[str]:
+        """The text from `offset`, cut anywhere between characters."""
+        decoder = None
+        with self._at(offset) as file:
+            while (data := file.read(_SHORT_BYTES)) or decoder:
+                if decoder is None and (self.wide or not data.isascii()):
+                    decoder = codecs.getincrementaldecoder(self.encoding)()
+                try:
+                    piece = decoder.decode(data, not data) if decoder else data.decode()
+                except UnicodeDecodeError as error:
+                    sound = error.object[: error.start].decode(self.encoding)
+                    raise self._undecodable(number + sound.count("\n")) from None
+                if not data:
+                    return
+                yield piece
+                number += piece.count("\n")
+
+    def _undecodable(self, number: int) -> InputError:
+        return InputError(
+            f"{self.name}: line {number} is not {self.encoding.upper()} text: "
+            "save the file as UTF-8"
+        )
 
 
 @contextlib.contextmanager

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from daskdedup.errors import InputError
 from daskdedup.formats.compression import compressing
-from daskdedup.formats.files import open_file
+from daskdedup.formats.files import open_file, suffix
+from daskdedup.formats.tables import nesting
 from daskdedup.formats.tables.picks import Original, Picked, Picks, between, spelled
 from daskdedup.formats.text import cells
 from daskdedup.formats.text.decoding import Text, is_blank
@@ -58,6 +59,13 @@ class TextFormat:
                 unquoted = None if original.quoted else self.open_unquoted
                 opened = (unquoted or self.open)(original.path)
                 text, first = opened.text, first or opened
+                if opened.syntax.footer() and suffix(name) not in (".json", suffix(text.name)):
+                    raise InputError(
+                        f"{text.name} is a JSON array, whose records are copied as they are: "
+                        f"give a name that ends in .json, not {name}"
+                    )
+                if type(opened.syntax) is not type(first.syntax):
+                    raise _unlike(text, first.text, "form (a JSON array, and JSON Lines)")
                 if (opened.syntax, text.wide) != (first.syntax, first.text.wide):
                     raise _unlike(text, first.text)
                 if opened is first:
@@ -66,35 +74,40 @@ class TextFormat:
                     above = opened.syntax.extended_header(above, added) if added else above
                     stream.write(text.encode(text.mark + above))
                     encodings = set() if (text.mark + above).isascii() else {text.encoding}
-                for lines in _chosen(opened, original.picks):
+                for records in _chosen(opened, original.picks):
+                    lines = first.syntax.before("\n").join(records)
                     # ASCII goes with any encoding in which it stands for itself.
                     if not lines.isascii() and len(encodings := encodings | {text.encoding}) > 1:
                         raise _unlike(text, first.text)
                     stream.write(text.encode(ending + lines))
-                    # A file's last line may lack its end, which it needs if another follows.
-                    ending = "" if lines.endswith(("\n", "\r")) else "\n"
+                    ending = first.syntax.before(lines)
+            if first is not None:
+                stream.write(first.text.encode(first.syntax.footer()))
 
 
-def _unlike(text: Text, first: Text) -> InputError:
+def _unlike(text: Text, first: Text, how: str = "encoding or columns") -> InputError:
     return InputError(
-        f"{text.name} and {first.name} differ in encoding or columns, so they cannot be one file: "
+        f"{text.name} and {first.name} differ in {how}, so they cannot be one file: "
         "export to a folder"
     )
 
 
-def _chosen(opened: Opened, picks: Picks) -> Iterator[str]:
+def _chosen(opened: Opened, picks: Picks) -> Iterator[list[str]]:
     start = 0
     for batch in opened.batches():
         picked, start = picks(start, start + len(batch)), start + len(batch)
         if records := [batch[at] for at in picked["at"].to_pylist()]:
             if picked.num_columns > 1:
-                yield "".join(opened.syntax.extended(records, picked.drop_columns("at")))
+                yield opened.syntax.extended(records, picked.drop_columns("at"))
             else:
-                yield "".join(record[2] for record in records)
+                yield [record[2] for record in records]
 
 
 def _first_names(opened: Opened) -> list[str]:
-    return list(opened.names or opened.syntax.types(next(opened.batches(), []), frozenset()))
+    if opened.names:
+        return list(opened.names)
+    types = opened.syntax.types(next(opened.batches(), []), frozenset())
+    return list(nesting.paths(pa.schema(types)))
 
 
 def _pick(opened: Opened, rows: Array, columns: Sequence[str]) -> Picked:

@@ -2,20 +2,24 @@
 
 import bisect
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
 from daskdedup.formats.naming import NoVectorsError, folded
-from daskdedup.formats.parts import WIDEST, TablePart, reading, require_width
+from daskdedup.formats.parts import WIDEST, TablePart, View, reading, require_width
+from daskdedup.formats.tables import nesting
 from daskdedup.formats.tables.choosing import vector_columns
 from daskdedup.formats.text import cells
-from daskdedup.formats.text.decoding import Line, Text, is_blank
+from daskdedup.formats.text.decoding import Block, Line, Text, is_blank
 from daskdedup.kernels.arrays import Array
 
 #: A record's first line number, its offset, its text with the line end, and the syntax's own value.
@@ -29,6 +33,7 @@ _BATCH_ROWS = 1 << 13
 _MOST_CUTS = 1024
 # Fewer rows or columns than this could hold whole numbers by chance.
 _TELLING = 8
+_Whole = TypeVar("_Whole")
 
 
 class QuoteError(InputError):
@@ -36,12 +41,31 @@ class QuoteError(InputError):
 
 
 class Syntax(ABC):
-    """What differs between JSON Lines, CSV and plain lines. Equal ones can share a file."""
+    """What differs between JSON, CSV and plain lines. Equal ones can share a file."""
 
     #: Whether each line that is not blank is a record. If not, `split` is overridden.
     by_line = True
     #: False if a quote is a character like any other, as in many TSV files.
     quoted = True
+    #: Whether `count` and `reader` are overridden, to take many lines at once.
+    by_block = False
+    #: Whether a value can be an object. If so, `reaching` is overridden.
+    nests = False
+
+    def count(self, block: bytes, types: Types) -> int | None:
+        """The records in a block of UTF-8, if it is sound and changes none of the types."""
+        return None
+
+    def reader(self, schema: pa.Schema) -> Callable[[bytes], pa.Table | None]:
+        """A function that gives those columns of a block of UTF-8, or None if it cannot."""
+        return lambda block: None
+
+    def reaching(self, keys: nesting.Keys) -> Self:
+        """The syntax with a nested field as a column."""
+        raise NotImplementedError
+
+    def records(self, text: Text, block: Block) -> Iterator[Record]:
+        return self.split(text.lines(*block))
 
     def split(self, lines: Iterator[Line]) -> Iterator[Record]:
         """The records in some lines, the first of which starts one."""
@@ -66,10 +90,18 @@ class Syntax(ABC):
         """What stands above the records, once they have more columns."""
         return header
 
+    def before(self, written: str) -> str:
+        """What a copy puts before more records. A file's last line may lack its end."""
+        return "" if written.endswith(("\n", "\r")) else "\n"
+
+    def footer(self) -> str:
+        """What a copy puts after its last record."""
+        return ""
+
 
 @dataclass(frozen=True)
 class TextPart:
-    """One file of JSON Lines, CSV or plain lines, as a table and perhaps as vectors."""
+    """One file of JSON, CSV or plain lines, as a table and perhaps as vectors."""
 
     text: Text
     syntax: Syntax
@@ -81,6 +113,8 @@ class TextPart:
     chosen: tuple[str, ...] = ()
     width: int | None = None
     dtype: str = "float32"
+    #: The columns that hold objects, each as a struct of the fields that were seen in it.
+    objects: tuple[pa.Field, ...] = ()
 
     @property
     def name(self) -> str:
@@ -90,19 +124,36 @@ class TextPart:
     def legacy_encoding(self) -> str | None:
         return self.text.legacy_encoding
 
+    def with_field(self, wanted: str) -> "TextPart":
+        """The part with the nested field that a dotted path names as a column."""
+        known = {field.name: field.type for field in (*self.schema, *self.objects)}
+        keys, kind = nesting.find_field(pa.schema(known), wanted, self.name)
+        schema = self.schema.append(pa.field(".".join(keys), cells.as_read(kind)))
+        return replace(self, syntax=self.syntax.reaching(keys), schema=schema)
+
     def _records(self, start: int, stop: int) -> Iterator[Record]:
         if start >= stop:
             return iter(())
         at = bisect.bisect_right(self.cuts, start) - 1
-        records = self.syntax.split(self.text.lines(*self.places[at]))
+        records = self.syntax.records(self.text, Block(*self.places[at]))
         return islice(records, start - self.cuts[at], stop - self.cuts[at])
 
     def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
+        if start >= stop:
+            return
         schema = pa.schema([self.schema.field(name) for name in columns])
-        for batch in batches(self._records(start, stop)):
-            with reading(self.name, "table"):
-                table = pa.table(self.syntax.columns(batch, schema), schema=schema)
-            yield table
+        at = bisect.bisect_right(self.cuts, start) - 1
+        row, blocks = self.cuts[at], _blocks(self.text, self.syntax, self.places[at])
+        for _, batch in _taken(self.text, self.syntax, blocks, self.syntax.reader(schema)):
+            wanted = batch[max(start - row, 0) : stop - row] if row + len(batch) > start else []
+            if isinstance(wanted, pa.Table):
+                yield wanted
+            elif wanted:
+                with reading(self.name, "table"):
+                    table = pa.table(self.syntax.columns(wanted, schema), schema=schema)
+                yield table
+            if (row := row + len(batch)) >= stop:
+                return
 
     def vectors(self, start: int, stop: int) -> Iterator[Array]:
         for batch in batches(self._records(start, stop)):
@@ -122,6 +173,32 @@ def batches(records: Iterable[Record]) -> Iterator[list[Record]]:
         yield batch
 
 
+def _blocks(text: Text, syntax: Syntax, place: tuple[int, int]) -> Iterator[Block]:
+    return text.blocks(*place) if syntax.by_block else iter([Block(*place)])
+
+
+def _read_ahead(blocks: Iterator[Block]) -> Generator[Block]:
+    """The same blocks, each read and decompressed while the one before it is parsed."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block
+
+
+def _taken(
+    text: Text, syntax: Syntax, blocks: Iterable[Block], take: Callable[[bytes], _Whole | None]
+) -> Iterator[tuple[tuple[int, int], _Whole | list[Record]]]:
+    """What `take` makes of each block, or else the block's records in batches; and their places."""
+    for block in blocks:
+        data = block.data
+        whole = take(data) if data and (data.isascii() or text.encoding == "utf-8") else None
+        if whole is not None:
+            yield block[:2], whole
+        else:
+            yield from ((batch[0][:2], batch) for batch in batches(syntax.records(text, block)))
+
+
 @dataclass(frozen=True)
 class Opened:
     """A file whose records start at line `first`, which is at `offset`."""
@@ -137,28 +214,37 @@ class Opened:
     bare: bool = False
 
     def batches(self) -> Iterator[list[Record]]:
-        return batches(self.syntax.split(self.text.lines(self.first, self.offset)))
+        return batches(self.syntax.records(self.text, Block(self.first, self.offset)))
 
 
 def scan(opened: Opened, skipped: Iterable[str] = (), typed: bool = True) -> TextPart:
     """Read a file through, so that a fault or a wider type on its last line is known at once."""
-    text, rows, step = opened.text, 0, 1
-    left_out = frozenset(skipped)
+    text, syntax, start = opened.text, opened.syntax, (opened.first, opened.offset)
+    left_out = dict.fromkeys(skipped, cells.TEXT)
     types: Types = {name: pa.null() for name in opened.names if name not in left_out}
     marks: list[tuple[int, tuple[int, int]]] = []
-    for count, batch in enumerate(opened.batches()):
-        if count == 0 or (count % step == 0 and text.compression is None):
-            marks.append((rows, batch[0][:2] if count else (opened.first, opened.offset)))
-            if len(marks) > _MOST_CUTS:
-                marks, step = marks[::2], 2 * step
-        settled = left_out.union(name for name, kind in types.items() if kind == cells.TEXT)
-        for name, kind in opened.syntax.types(batch, settled).items() if typed else ():
-            types[name] = cells.widen(types.get(name, pa.null()), kind)
-        if len(types) > MOST_COLUMNS:
-            raise InputError(f"{text.name} has over {MOST_COLUMNS:,} columns")
-        rows += len(batch)
+    rows, step = 0, 1
+
+    def counted(block: bytes) -> int | None:
+        return syntax.count(block, types | left_out) if typed else None
+
+    with closing(_read_ahead(_blocks(text, syntax, start))) as blocks:
+        for number, (place, batch) in enumerate(_taken(text, syntax, blocks, counted)):
+            if number == 0 or (number % step == 0 and text.compression is None):
+                marks.append((rows, place if number else start))
+                if len(marks) > _MOST_CUTS:
+                    marks, step = marks[::2], 2 * step
+            rows += batch if isinstance(batch, int) else len(batch)
+            if typed and not isinstance(batch, int):
+                settled = [name for name, kind in (types | left_out).items() if kind == cells.TEXT]
+                for name, kind in syntax.types(batch, frozenset(settled)).items():
+                    types[name] = cells.widen(types.get(name, pa.null()), kind)
+            if len(types) > MOST_COLUMNS:
+                raise InputError(f"{text.name} has over {MOST_COLUMNS:,} columns")
     cuts, places = tuple(row for row, _ in marks), tuple(place for _, place in marks)
-    return TextPart(text, opened.syntax, rows, cuts, places, pa.schema(types))
+    schema = pa.schema({name: cells.as_read(kind) for name, kind in types.items()})
+    objects = tuple(pa.field(*pair) for pair in types.items() if pa.types.is_struct(pair[1]))
+    return TextPart(text, syntax, rows, cuts, places, schema, objects=objects)
 
 
 def scan_vectors(opened: Opened, wanted: str | None) -> TextPart:
@@ -168,10 +254,16 @@ def scan_vectors(opened: Opened, wanted: str | None) -> TextPart:
         return scan(opened)
     try:
         chosen = vector_columns(_telling(syntax, first), wanted, name, loose=True)
+        part = scan(opened, chosen)
     except NoVectorsError:
-        # The first records may all be null.
-        chosen = vector_columns(scan(opened).schema, wanted, name, loose=True)
-    part = replace(scan(opened, chosen), chosen=chosen)
+        # The first records may all be null, and a nested field is known only after a pass.
+        part = whole = scan(opened)
+        if wanted is not None and nesting.holders(part.schema.names, wanted):
+            whole = part.with_field(wanted)
+        chosen, syntax = vector_columns(whole.schema, wanted, name, loose=True), whole.syntax
+    left_out = frozenset(chosen)
+    rest = pa.schema([field for field in part.schema if field.name not in left_out])
+    part = replace(part, syntax=syntax, schema=rest, chosen=chosen)
     filled = (
         (record[0], row)
         for batch in chain([first], islice(opened.batches(), 1, None))
@@ -206,7 +298,7 @@ def _require_only_vectors(values: Array, name: str, line: int) -> None:
 
 def _telling(syntax: Syntax, batch: Sequence[Record]) -> pa.Schema:
     """A batch's types, with each column of text as what it seems to hold."""
-    types = syntax.types(batch, frozenset())
+    types = {name: cells.as_read(kind) for name, kind in syntax.types(batch, frozenset()).items()}
     texts = pa.schema({name: kind for name, kind in types.items() if kind == cells.TEXT})
     for name, column in zip(texts.names, syntax.columns(batch[:256], texts), strict=True):
         types[name] = cells.seeming_type(column.to_pylist())
@@ -224,7 +316,12 @@ def retyped(part: TablePart, types: Mapping[str, pa.DataType]) -> TablePart:
 
 def as_text(part: TablePart, names: Iterable[str]) -> TablePart:
     """A part whose named columns come as they were typed, even if they look like numbers."""
-    return retyped(part, dict.fromkeys(names, cells.TEXT))
+    for name in names:
+        if isinstance(part, View):
+            part = part.through(name, partial(as_text, names=[name]))
+        else:
+            part = retyped(part, {name: cells.TEXT})
+    return part
 
 
 def with_typed_ids(part: TablePart, name: str) -> TablePart:
@@ -240,4 +337,12 @@ def harmonised(parts: Sequence[TablePart]) -> tuple[TablePart, ...]:
         for field in part.schema if isinstance(part, TextPart) else ():
             name = folded(field.name)
             types[name] = cells.widen(types.get(name, pa.null()), field.type)
-    return tuple(retyped(part, types) for part in parts) if len(parts) > 1 else tuple(parts)
+    holding = [part for part in parts if isinstance(part, TextPart) and part.objects]
+    objects = tuple(reduce(cells.widen, (pa.struct(one.objects) for one in holding), pa.struct([])))
+
+    def like_the_rest(part: TablePart) -> TablePart:
+        if isinstance(part, TextPart) and part.syntax.nests:
+            part = replace(part, objects=objects)
+        return retyped(part, types)
+
+    return tuple(map(like_the_rest, parts)) if len(parts) > 1 else tuple(parts)

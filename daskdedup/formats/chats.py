@@ -1,0 +1,104 @@
+"""Chats: lists of turns, each with a `role` and a `content`, or a `from` and a `value`."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import orjson
+import pyarrow as pa
+
+from daskdedup.formats.naming import folded
+from daskdedup.formats.tables import arrow
+
+#: The usual names of a column of chats.
+NAMES = ("messages", "conversations", "conversation")
+_SPEAKER, _SPEECH = {"role", "from"}, {"content", "value"}
+_ROLES = {"human": "user", "gpt": "assistant"}
+_INSTRUCTING = ("system", "developer")
+
+
+def is_usual(name: str) -> bool:
+    return folded(name).rpartition(".")[2] in NAMES
+
+
+def is_chat_type(kind: pa.DataType) -> bool:
+    item = getattr(kind, "value_type", pa.null())
+    return pa.types.is_struct(item) and _is_turn({field.name: None for field in item})
+
+
+def _is_turn(value: Any) -> bool:
+    return type(value) is dict and bool(value.keys() & _SPEAKER and value.keys() & _SPEECH)
+
+
+def parsed(cell: str | None) -> list[Any] | None:
+    """The chat that a text spells in JSON; None if it spells none."""
+    if cell and cell[0] == "[":
+        with suppress(ValueError, RecursionError):
+            try:
+                value = orjson.loads(cell)
+            except orjson.JSONDecodeError:  # Python writes NaN and half a surrogate pair.
+                value = json.loads(cell, strict=False)
+            return list(value) if any(map(_is_turn, value)) else None
+    return None
+
+
+def _role(name: str) -> str:
+    return _ROLES.get(name := folded(name), name)
+
+
+def _words(content: Any) -> str:
+    """What a turn says: a text, or the texts among its parts."""
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(_words, content)))
+    if isinstance(content, dict):
+        return _words(content.get("text"))
+    return "" if content is None else str(content)
+
+
+def _turns(chat: list[Any], roles: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """The role and the words of each turn that counts and says something."""
+    wanted = set(map(_role, roles))
+    for turn in chat:
+        if type(turn) is dict:
+            role = _role(str(turn.get("role") or turn.get("from") or ""))
+            counts = role in wanted if wanted else role not in _INSTRUCTING
+            if counts and (words := _words(turn.get("content")) or _words(turn.get("value"))):
+                yield role, words
+
+
+def _spoken(chat: list[Any] | None, roles: tuple[str, ...]) -> bytes | None:
+    text = "\n".join(words for _, words in _turns(chat or [], roles))
+    return text.encode(errors="backslashreplace") or None
+
+
+def texts(name: str, roles: tuple[str, ...], table: pa.Table) -> pa.Array | pa.ChunkedArray:
+    """A column with each chat as its turns' text, or null if none counts. Other texts stay.
+
+    With no `roles`, all turns count but those of the system and the developer.
+    """
+    import pyarrow.compute as pc
+
+    column, kind = table[name], pa.large_string()
+    if not arrow.is_text(arrow.plain_type(column.type)):
+        return pa.array([_spoken(chat, roles) for chat in column.to_pylist()], kind)
+    column = column.cast(kind)
+    if not pc.any(pc.starts_with(column, "[")).as_py():
+        return column
+    # As bytes, since Parquet does not check that its strings are UTF-8.
+    cells = column.cast(pa.large_binary()).to_pylist()
+    for at, cell in enumerate(cells):
+        chat = parsed(cell and cell.decode(errors="replace"))
+        if chat or (cell == b"[]" and is_usual(name)):
+            cells[at] = _spoken(chat, roles)
+    return pa.array(cells, pa.large_binary()).view(kind)
+
+
+def shown(cell: str, roles: tuple[str, ...]) -> str:
+    """A cell as a person reads it: a chat's turns that count, each after its role.
+
+    >>> shown('[{"from": "system", "value": "Be brief."}, {"from": "human", "value": "Hi"}]', ())
+    'user: Hi'
+    """
+    turns = "\n".join(f"{role}: {words}" for role, words in _turns(parsed(cell) or [], roles))
+    return turns.encode(errors="backslashreplace").decode() or cell
