@@ -62,8 +62,7 @@ def test_columns_in_the_names_of_folders_are_never_lost(made, export, tmp_path):
     pq.write_to_dataset(table, tmp_path / "hive", ["year", "lang"], use_threads=False)
     expected = pick(table.to_pylist(), made[1]["keep"])
     assert pq.read_table(export("clean", "hive")).to_pylist() == expected
-    with pytest.raises(InputError, match='the column "year" in the name of a folder'):
-        export("clean.parquet", "hive")
+    assert pq.read_table(export("clean.parquet", "hive")).to_pylist() == expected
 
 
 def test_a_users_empty_folders_are_not_deleted(export, tmp_path):

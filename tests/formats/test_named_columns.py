@@ -65,6 +65,12 @@ def test_vectors_and_ids_can_be_nested(tmp_path, suffix):
     assert table_files.pick([path], np.array([3]), ["d.k"]) == ({3: {"d.k": IDS[3]}}, 12)
 
 
+@formats
+def test_a_vectors_values_can_be_nested_one_by_one(tmp_path, suffix):
+    path = write_records(tmp_path / f"a{suffix}", [{"at": {"x": 0.5, "y": 2.0}}])
+    assert_reads(path, [[2, 0.5]], vectors="at.y,at.x")
+
+
 def test_nested_ids_stay_as_typed(tmp_path):
     content = '{"m": {"k": 1.10}, "emb": [1.5]}\n{"m": {"k": 1.1}, "emb": [1.5]}'
     assert ids_of(opened(write(tmp_path / "a.jsonl", content), ids="m.k")) == ["1.10", "1.1"]

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
+from daskdedup.formats.naming import NoVectorsError
 from daskdedup.formats.parts import require_width, stored_type
 from daskdedup.formats.tables import arrow, nesting
 from daskdedup.formats.tables.choosing import vector_columns
@@ -131,9 +132,11 @@ def _with_vectors(part: ColumnarPart, wanted: str | None) -> ColumnarPart:
     # Writers give a shard with no rows any schema, or none.
     if part.rows == 0:
         return part
-    if wanted is not None and nesting.holders(part.schema.names, wanted):
-        part = part.with_field(wanted)
-    chosen = vector_columns(part.schema, wanted, part.name)
+    try:
+        chosen = vector_columns(part.schema, wanted, part.name)
+    except NoVectorsError:
+        part = nesting.with_fields(part, wanted)
+        chosen = vector_columns(part.schema, wanted, part.name)
     if repeated := [name for name in chosen if part.schema.get_field_index(name) < 0]:
         raise InputError(f'{part.name} has more than one column "{repeated[0]}": rename them')
     kinds, left_out = [part.schema.field(name).type for name in chosen], set(chosen)

@@ -1,6 +1,7 @@
 """Fields inside a table's columns, which a dotted path such as `meta.score` names."""
 
 from collections.abc import Iterable, Iterator
+from typing import Protocol, Self, TypeVar
 
 import pyarrow as pa
 
@@ -8,6 +9,16 @@ from daskdedup.formats.naming import NoColumnError, find_column, folded, shown
 
 #: The names that lead from a column to a field inside it.
 Keys = tuple[str, ...]
+
+
+class _Nesting(Protocol):
+    @property
+    def schema(self) -> pa.Schema: ...
+
+    def with_field(self, wanted: str) -> Self: ...
+
+
+_Part = TypeVar("_Part", bound=_Nesting)
 
 
 def _walk(fields: Iterable[pa.Field], above: Keys = ()) -> Iterator[tuple[Keys, pa.DataType]]:
@@ -48,6 +59,14 @@ def find_field(schema: pa.Schema, wanted: str, file: str) -> tuple[Keys, pa.Data
                 f"{shown([field.name for field in kind])}"
             )
     return known[find_column(list(known), wanted, file)]
+
+
+def with_fields(part: _Part, wanted: str | None) -> _Part:
+    """A file's part with those of some names, given between commas, that are paths."""
+    for name in (wanted or "").split(","):
+        if holders(part.schema.names, name):
+            part = part.with_field(name)
+    return part
 
 
 def inside(keys: Keys, table: pa.Table | pa.RecordBatch) -> pa.Array | pa.ChunkedArray:

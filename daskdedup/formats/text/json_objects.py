@@ -99,7 +99,7 @@ class JsonObjects(Syntax):
     def numbers(self, batch: Sequence[Record], names: Sequence[str]) -> list[Sequence[Any]]:
         objects = list(map(self._object, batch))
         if len(names) > 1:
-            return [[one.get(name) for name in names] for one in objects]
+            return list(zip(*(self._values(objects, name) for name in names), strict=True))
         return list(map(_vector, self._values(objects, names[0])))
 
     def extended(self, batch: Sequence[Record], added: pa.Table) -> list[str]:

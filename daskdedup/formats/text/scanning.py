@@ -257,9 +257,7 @@ def scan_vectors(opened: Opened, wanted: str | None) -> TextPart:
         part = scan(opened, chosen)
     except NoVectorsError:
         # The first records may all be null, and a nested field is known only after a pass.
-        part = whole = scan(opened)
-        if wanted is not None and nesting.holders(part.schema.names, wanted):
-            whole = part.with_field(wanted)
+        whole = nesting.with_fields(part := scan(opened), wanted)
         chosen, syntax = vector_columns(whole.schema, wanted, name, loose=True), whole.syntax
     left_out = frozenset(chosen)
     rest = pa.schema([field for field in part.schema if field.name not in left_out])
