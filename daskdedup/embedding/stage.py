@@ -37,7 +37,8 @@ def embed(runner: Runner, job: Job, source: Source, dataset: Dataset) -> tuple[D
     `invalid` are this step's alone.
     """
     chain, before = job.items(source), set(runner.stages)
-    key = job.identity, dataset.key, job.tabular and source.table and source.table.identity
+    columns = job.tabular and source.table and source.table.identity
+    key = job.identity, job.way.roles, dataset.key, columns
     store = _signs if job.kind == "signs" else _vectors
     try:
         with readers(runner.cluster.client, chain, job.in_memory) as read:

@@ -122,8 +122,10 @@ class Outlook:
             )
 
     def plan(self) -> Plan:
-        (width, dtype, _), (search, clusters) = self.largest, self.search or (None, None)
-        plan = plain = estimate(self.source.rows, width, dtype, search, clusters, self.resources)
+        (width, dtype, kind), (search, clusters) = self.largest, self.search or (None, None)
+        plan = plain = estimate(
+            self.source.rows, width, dtype, search, clusters, self.resources, kind=kind
+        )
         for step in self.steps:
             plan = step.estimate(plan, plain)
         return plan
