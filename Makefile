@@ -43,6 +43,7 @@ lint: $(VENV)/test.stamp $(VENV)/lint.stamp
 	$(BIN)/lint-imports
 
 benchmark: $(VENV)/benchmark.stamp
-	status=0; for name in real_sets scale samplers ingest selection neighbors embedding report; do \
+	status=0; for name in real_sets scale samplers ingest selection neighbors embedding report \
+	  copies long_texts; do \
 	  $(BIN)/python recipes/benchmarks/$$name.py || status=1; \
 	done; exit $$status
