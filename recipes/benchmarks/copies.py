@@ -63,7 +63,7 @@ def ours(rows: int, scratch: Path, flags: tuple = ()) -> Entry:
     (path,), run, kept = copy_input(rows, scratch / "input"), scratch / "run", scratch / "kept.txt"
     command = [sys.executable, "-m", "daskdedup"]
     dedup = timing.run([*command, "dedup", path, "--ids", "id", "--copies", "--out", run, *flags])
-    export = timing.run([*command, "export", run, kept, *flags])
+    export = timing.run([*command, "export", run, kept])
     both = replace(
         dedup,
         seconds=dedup.seconds + export.seconds,
