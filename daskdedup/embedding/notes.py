@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskdedup.embedding.items import ItemPart, Row, Unreadable
+from daskdedup.embedding.items import ItemPart, Unreadable
 from daskdedup.formats.parts import Chain
 from daskdedup.kernels.arrays import Array
 
@@ -19,8 +19,8 @@ _COMMON_SHARE, _FEWEST_SHARING = 0.2, 3
 _MOST_NAMED = 10
 _BAD_VECTOR = "has a vector that is NaN, infinite or all zero"
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-#: A text's flags: it is longer than the model reads, or has a token that the model does not know.
-CUT, UNKNOWN = 1, 2
+#: An item's flags: the model saw it, it is longer than the model reads, it has an unknown token.
+EMBEDDED, CUT, UNKNOWN = 1, 2, 4
 
 
 @dataclass
@@ -37,8 +37,6 @@ class Notes:
     invalid: int = 0
     #: The first invalid rows, each with whether it held nothing to embed.
     faults: list[tuple[int, bool]] = field(default_factory=list)
-    #: The first rows that could not be read, each with why.
-    unreadable: list[tuple[int, str]] = field(default_factory=list)
     #: A column's number, an opening that is common in it, and how many distinct texts have that.
     openings: list[tuple[int, str, int]] = field(default_factory=list)
 
@@ -47,13 +45,8 @@ class Notes:
         room = _MOST_NAMED - len(self.faults)
         self.faults += zip(rows[:room].tolist(), blank[:room].tolist(), strict=True)
 
-    def note_unreadable(self, rows: Sequence[int] | Array, items: Sequence[Row]) -> None:
-        for at, item in enumerate(items):
-            if isinstance(item, Unreadable) and len(self.unreadable) < _MOST_NAMED:
-                self.unreadable.append((int(rows[at]), item.reason))
-
     def note_texts(self, flags: Array) -> None:
-        self.texts += len(flags)
+        self.texts += int(np.count_nonzero(flags))
         self.truncated += int(np.count_nonzero(flags & CUT))
         self.unknown += int(np.count_nonzero(flags & UNKNOWN))
 
@@ -67,13 +60,14 @@ class Notes:
             sharing = (text for text in distinct if text[:_OPENING] in common)
             self.openings += _grouped((column, text[:_LONGEST_OPENING], 1) for text in sharing)
 
-    def reasons(self, chain: Chain[ItemPart], textual: bool) -> list[str]:
-        """What is wrong with each of the first invalid rows."""
-        unreadable, found = dict(self.unreadable), []
+    def reasons(self, chain: Chain[ItemPart], tabular: bool) -> list[str]:
+        """What is wrong with each of the first invalid rows. An item is read again to tell."""
+        found = []
         for row, blank in self.faults:
             part, within = chain.locate(row)
-            fault = "has no text" if blank and textual else _BAD_VECTOR
-            found.append(unreadable.get(row) or f"{part.where(within)} {fault}")
+            item = next(part.items(np.array([within]))) if blank and not tabular else None
+            fault = f"{part.where(within)} {'has no text' if blank else _BAD_VECTOR}"
+            found.append(item.reason if isinstance(item, Unreadable) else fault)
         return found
 
 
@@ -104,7 +98,6 @@ def merged(facts: Iterable[Any]) -> Notes:
         **counts,
         limit=max((notes.limit for notes in each if notes.limit), default=None),
         faults=[fault for notes in each for fault in notes.faults][:_MOST_NAMED],
-        unreadable=[one for notes in each for one in notes.unreadable][:_MOST_NAMED],
         openings=_grouped(opening for notes in each for opening in notes.openings),
     )
 

@@ -17,9 +17,8 @@ from daskdedup.embedding.encoder import Encoder
 from daskdedup.embedding.items import ItemPart, Row, Unreadable
 from daskdedup.embedding.job import Job
 from daskdedup.embedding.models import inference, place
-from daskdedup.embedding.notes import CUT, Notes
+from daskdedup.embedding.notes import CUT, EMBEDDED, Notes
 from daskdedup.embedding.reading import Reader, Readers
-from daskdedup.embedding.texts import present
 from daskdedup.execute.parcels import Parcel, in_process, sent
 from daskdedup.execute.stage import Facts, Stage
 from daskdedup.formats.parts import Chain
@@ -143,20 +142,18 @@ def _items(job: Job, batcher: Batcher, cells: Array, rows: Iterable[Row], notes:
 
     def readable() -> Iterator[Any]:
         for cell, row in zip(cells.tolist(), rows, strict=True):
-            if isinstance(row, Unreadable):
-                notes.note_unreadable([cell], [row])
-            elif row[0] is not None:
+            if not isinstance(row, Unreadable) and row[0] is not None:
                 read.append(cell)
                 yield row[0]
 
     vectors = batcher.items(readable())
-    flags = np.zeros(len(read), np.uint8)
+    flags = np.full(len(read), EMBEDDED, np.uint8)
     return {"cell": np.array(read, np.int64), "vectors": vectors, "flags": flags}
 
 
 def _texts(job: Job, batcher: Batcher, cells: Array, rows: Iterable[Row], notes: Notes) -> Record:
     """Several columns are each made unit length, so that each has the same say."""
-    held = [present(row, job.columns) for row in rows]
+    held = [[None] * job.columns if isinstance(row, Unreadable) else row for row in rows]
     at, columns = np.unique(cells // job.columns, return_inverse=True)[1], cells % job.columns
     texts = [held[row][n] or "" for row, n in zip(at.tolist(), columns.tolist(), strict=True)]
     vectors, flags = batcher.texts(texts, job.whole, job.tried)
@@ -169,4 +166,4 @@ def _texts(job: Job, batcher: Batcher, cells: Array, rows: Iterable[Row], notes:
         norms = np.linalg.norm(vectors.astype(np.float64), axis=1, keepdims=True)
         with np.errstate(invalid="ignore"):
             vectors = (vectors / np.where(norms == 0, 1, norms)).astype(np.float32)
-    return {"cell": cells, "vectors": vectors, "flags": flags}
+    return {"cell": cells, "vectors": vectors, "flags": flags | EMBEDDED}

@@ -4,7 +4,7 @@ A *cell* is one row's text in one column. Cells are numbered row by row.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,12 +12,10 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from daskdedup.embedding.notes import Notes
 from daskdedup.embedding.pieces import Pieces, looked_up
 from daskdedup.embedding.reading import Reader, Readers
-from daskdedup.embedding.texts import batches, present
 from daskdedup.execute.shuffle import Shuffled, split
-from daskdedup.execute.stage import Facts, Runner
+from daskdedup.execute.stage import Runner
 from daskdedup.ingest.id_buckets import first_rows
 from daskdedup.kernels.arrays import Array
 from daskdedup.store.arrays import StoredArray
@@ -45,29 +43,33 @@ class Firsts:
 
 def find_firsts(
     runner: Runner, key: Any, dataset: Dataset, columns: int, read: Readers, spans: list[range]
-) -> tuple[Firsts, list[Facts]]:
-    """Read the living rows' texts, and match them by their hashes. The notes come second."""
+) -> Firsts:
+    """Read the living rows' texts, and match them by their hashes."""
     layout, work = dataset.layout, partial(_hash, dataset, columns)
     stage = runner.stage("text-hashes", key, scratch=True)
     done = stage.run([partial(work, read(*layout.bounds(span)), span) for span in spans])
     cells = Layout(layout.rows * columns, layout.block * columns)
     firsts, found = first_rows(runner, "text-firsts", Ids(done.folder, cells, done.digest))
-    return Firsts(firsts, columns, found.total("repeats")), done.facts
+    return Firsts(firsts, columns, found.total("repeats"))
 
 
-def _hash(dataset: Dataset, columns: int, reader: Reader, span: range, output: Output) -> Facts:
-    items, notes = reader.living(dataset), Notes()
-    for block in span:
-        start, stop = dataset.layout.bounds(block)
-        hashes = np.full((stop - start, columns), None)
-        for at, batch in batches(items, dataset.living(block)):
-            cells = (cell for row in batch for cell in present(row, columns))
-            own = [None if c is None else xxhash.xxh3_128_digest(c.encode()) for c in cells]
-            hashes[at] = np.array(own, object).reshape(-1, columns)
-            notes.note_unreadable(start + at, batch)
+def _hash(dataset: Dataset, columns: int, reader: Reader, span: range, output: Output) -> None:
+    for block, batches in reader.texts(dataset, span):
+        hashes = np.full((len(dataset.layout.numbers(block)), columns), None)
+        for at, texts in batches:
+            cells = np.stack([own.to_numpy(zero_copy_only=False) for own in texts], axis=1)
+            if columns > 1:
+                # A blank beside a text counts as nothing, or all blanks would look alike.
+                blank = np.vectorize(_is_blank, [bool])(cells)
+                cells[blank & ~blank.all(axis=1, keepdims=True)] = None
+            own = [None if cell is None else xxhash.xxh3_128_digest(cell) for cell in cells.flat]
+            hashes[at] = np.array(own, object).reshape(cells.shape)
         table = pa.table({"hash": pa.array(hashes.reshape(-1), pa.binary(16))})
         output.file(table_name(block), encode_table(table))
-    return asdict(notes)
+
+
+def _is_blank(cell: bytes | None) -> bool:
+    return not cell or cell.decode(errors="replace").isspace()
 
 
 def lend(runner: Runner, key: Any, layout: Layout, firsts: Firsts, pieces: Pieces) -> Shuffled:

@@ -6,7 +6,6 @@ import numpy as np
 
 from daskdedup.embedding.notes import Notes
 from daskdedup.embedding.reading import Reader
-from daskdedup.embedding.texts import batches, present
 from daskdedup.execute.stage import Facts
 from daskdedup.kernels.minhash import WIDTH, signs
 from daskdedup.store.arrays import StoredArray
@@ -23,18 +22,18 @@ def store_signs(
     output: Output,
 ) -> Facts:
     """Write a span's vectors and states. A row with no text in any column is invalid."""
-    items, notes = reader.living(dataset), Notes()
-    for block in span:
-        states, living = dataset.state.read(block).copy(), dataset.living(block)
+    notes = Notes()
+    for block, batches in reader.texts(dataset, span):
+        states = dataset.state.read(block).copy()
         values = np.zeros((len(states), vectors.shape[1]), np.int8)
-        first = dataset.layout.bounds(block)[0]
-        for at, batch in batches(items, living):
-            cells = [present(row, values.shape[1] // WIDTH) for row in batch]
-            values[at] = signs([cell or "" for row in cells for cell in row]).reshape(len(at), -1)
-            blank = at[[row.count(None) == len(row) for row in cells]]
-            values[blank], states[blank] = 0, State.INVALID
-            notes.note_unreadable(first + at, batch)
-            notes.note_invalid(first + blank, np.ones(len(blank), bool))
+        for at, columns in batches:
+            for number, texts in enumerate(columns):
+                values[at, number * WIDTH : (number + 1) * WIDTH] = signs(texts)
+            if all(texts.null_count for texts in columns):
+                blank = at[np.all([texts.is_null().tolist() for texts in columns], axis=0)]
+                values[blank], states[blank] = 0, State.INVALID
+                first = dataset.layout.bounds(block)[0]
+                notes.note_invalid(first + blank, np.ones(len(blank), bool))
         output.block(vectors, block, values)
         output.block(state, block, states)
     return {"notes": [asdict(notes)]}

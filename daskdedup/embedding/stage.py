@@ -55,7 +55,7 @@ def embed(runner: Runner, job: Job, source: Source, dataset: Dataset) -> tuple[D
         raise
     _discard(runner, before, lambda stage: stage.scratch)
     notes = merged(one for facts in done.facts for one in facts["notes"])
-    reasons = notes.reasons(chain, job.textual)
+    reasons = notes.reasons(chain, job.tabular)
     records = source.records and structs.replace(source.records, text=list(job.text))
     left = Dataset(
         dataset.layout, vectors, state, dataset.alive - notes.invalid, done.digest, job.kind
@@ -127,15 +127,15 @@ def _run_model(
     runner: Runner, job: Job, key: Any, dataset: Dataset, chain: Chain[ItemPart], read: Readers
 ) -> tuple[_Embedded, Notes]:
     layout, firsts = dataset.layout, None
-    noted: list[Facts] = []
     if job.textual:
         spans = reading_spans(chain, layout)
-        firsts, noted = repeats.find_firsts(runner, key, dataset, job.columns, read, spans)
+        firsts = repeats.find_firsts(runner, key, dataset, job.columns, read, spans)
     takes = firsts or partial(_living, dataset)
-    pieces, more = embed_pieces(runner.stage("embed", key, scratch=True), job, chain, read, takes)
-    lends = firsts is not None and firsts.repeats and layout.blocks > 1
-    lent = repeats.lend(runner, key, layout, firsts, pieces) if firsts and lends else None
-    return _Embedded(takes, pieces, lent), merged(noted + more)
+    pieces, noted = embed_pieces(runner.stage("embed", key, scratch=True), job, chain, read, takes)
+    lent = None
+    if firsts and firsts.repeats and layout.blocks > 1:
+        lent = repeats.lend(runner, key, layout, firsts, pieces)
+    return _Embedded(takes, pieces, lent), merged(noted)
 
 
 def _living(dataset: Dataset, start: int, stop: int) -> Array:
@@ -161,8 +161,8 @@ def _join(
         sound = np.isfinite(values).all(axis=1) & values.any(axis=1)
         bad = np.flatnonzero(~sound & (states == State.ALIVE))
         states[bad] = State.INVALID
-        notes.note_invalid(start + bad, cells[bad].max(axis=1) < 0)
-        notes.note_texts(own["flags"][own["cell"] >= 0])
+        notes.note_invalid(start + bad, own["flags"].reshape(cells.shape)[bad].max(axis=1) == 0)
+        notes.note_texts(own["flags"])
         output.block(vectors, block, values)
         output.block(state, block, states)
     return {"notes": [*earlier, asdict(notes)]}

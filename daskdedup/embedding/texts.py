@@ -1,4 +1,7 @@
-"""Reading the texts of chosen rows, from a table's columns or from a dataset's items."""
+"""Reading the texts of chosen rows, from a table's columns or from a dataset's items.
+
+Besides `items`, each part here has `tables`, which gives the same rows as Arrow tables of UTF-8.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,12 +20,7 @@ from daskdedup.formats.text_columns import as_texts
 from daskdedup.ingest.picks import where
 from daskdedup.kernels.arrays import Array
 
-# A batch of rows ends with the one that takes it past this many characters, of which a
-# text counts for some more than it has.
-_BATCH_CHARACTERS, _ROW_CHARACTERS = 1 << 21, 256
-
-#: A row's text in each column, None where it has none.
-Cells = Sequence[str | None]
+_BATCH_ITEMS = 256
 
 
 @dataclass(frozen=True)
@@ -53,18 +51,23 @@ class _Columns(_Over):
     table: TablePart
     columns: tuple[str, ...]
 
-    def items(self, rows: Array) -> Iterator[Row]:
+    def tables(self, rows: Array) -> Iterator[pa.Table]:
         at = int(rows[0])
+        # As bytes, since Parquet does not check that its strings are UTF-8.
+        schema = pa.schema(dict.fromkeys(self.columns, pa.large_binary()))
         for table in self.table.records(at, int(rows[-1]) + 1, self.columns):
             low, high = np.searchsorted(rows, [at, at + len(table)])
-            chosen = table if high - low == len(table) else table.take(rows[low:high] - at)
-            yield from zip(*(_strings(chosen[name]) for name in self.columns), strict=True)
+            own = table.select(self.columns).cast(schema)
+            yield own if high - low == len(table) else own.take(rows[low:high] - at)
             at += len(table)
+
+    def items(self, rows: Array) -> Iterator[Row]:
+        for table in self.tables(rows):
+            yield from zip(*map(_strings, table.columns), strict=True)
 
 
 def _strings(column: pa.ChunkedArray) -> list[str | None]:
-    # As bytes, since Parquet does not check that its strings are UTF-8.
-    cells = column.cast(pa.large_binary()).to_numpy().tolist()
+    cells = column.to_numpy().tolist()
     return [None if cell is None else cell.decode(errors="replace") for cell in cells]
 
 
@@ -90,6 +93,14 @@ class DatasetTexts(_Over):
                 cells = self._named(item[0], row) if self.keys else [first_field(item[0])]
                 yield list(map(_as_text, cells))
 
+    def tables(self, rows: Array) -> Iterator[pa.Table]:
+        items, nothing = self.items(rows), [None] * max(1, len(self.keys))
+        while batch := list(islice(items, _BATCH_ITEMS)):
+            cells = zip(*(nothing if isinstance(r, Unreadable) else r for r in batch), strict=True)
+            yield pa.table(
+                {str(n): pa.array(own, pa.large_binary()) for n, own in enumerate(cells)}
+            )
+
     def _named(self, item: Any, row: int) -> list[str | None]:
         if not isinstance(item, Mapping):
             raise InputError(
@@ -109,26 +120,3 @@ def _as_text(cell: Any) -> str | None:
         raise InputError(f"the dataset has a {type(cell).__name__} among its texts")
     # JSON can spell half a surrogate pair, which no tokenizer takes.
     return cell if not cell or cell.isascii() else cell.encode(errors="replace").decode()
-
-
-def present(row: Row, columns: int) -> Cells:
-    """A row's texts. A blank beside a text counts as nothing, or all blanks would look alike."""
-    if isinstance(row, Unreadable):
-        return [None] * columns
-    if columns == 1:
-        return row
-    filled = [cell if cell and not cell.isspace() else None for cell in row]
-    return filled if any(filled) else row
-
-
-def batches(rows: Iterator[Row], places: Array) -> Iterator[tuple[Array, list[Row]]]:
-    """The next rows with their `places`, so few at a time that long texts cannot fill memory."""
-    batch: list[Row] = []
-    size = 0
-    for row in islice(rows, len(places)):
-        batch.append(row)
-        for cell in () if isinstance(row, Unreadable) else row:
-            size += len(cell or "") + _ROW_CHARACTERS
-        if size > _BATCH_CHARACTERS or len(batch) == len(places):
-            yield places[: len(batch)], batch
-            places, batch, size = places[len(batch) :], [], 0

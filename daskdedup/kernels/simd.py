@@ -342,3 +342,28 @@ def bits_apart(builder: Any, left: Any, right: Any, words: Any) -> Any:
             a, b = (builder.load(_pointer(builder, row, _I64, word)) for row in (left, right))
             builder.store(builder.add(builder.load(total), builder.ctpop(builder.xor(a, b))), total)
     return builder.load(total)
+
+
+@_instruction(types.void, _INT, _INT, _INT, _INT, _INT)
+def extremes(builder: Any, words: Any, count: Any, factors: Any, least: Any, most: Any) -> None:
+    """For each of a panel of uint32 factors, its least and its largest product, modulo 2^32.
+
+    The products are with the upper halves of `count` 64-bit words.
+    """
+    vector, offsets = ir.VectorType(_I32, _LANES), range(0, PANEL, _LANES)
+    own = [_load(builder, factors, _I32, offset, _LANES) for offset in offsets]
+    held = {
+        (target, order): [cgutils.alloca_once_value(builder, vector([start] * _LANES)) for _ in own]
+        for target, order, start in ((least, "<", -1), (most, ">", 0))
+    }
+    with cgutils.for_range(builder, count) as loop:
+        word = builder.lshr(builder.load(_pointer(builder, words, _I64, loop.index)), _I64(32))
+        spread = _spread(builder, builder.trunc(word, _I32))
+        products = [builder.mul(spread, factor) for factor in own]
+        for (_, order), slots in held.items():
+            for product, slot in zip(products, slots, strict=True):
+                beats = builder.icmp_unsigned(order, product, so_far := builder.load(slot))
+                builder.store(builder.select(beats, product, so_far), slot)
+    for (target, _), slots in held.items():
+        for offset, slot in zip(offsets, slots, strict=True):
+            _store(builder, builder.load(slot), target, offset)

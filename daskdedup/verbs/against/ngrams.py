@@ -15,12 +15,10 @@ import numpy as np
 from daskdedup.dedup.search.merge import merge_spans, send_matches
 from daskdedup.embedding.items import ItemPart
 from daskdedup.embedding.reading import Reader, readers
-from daskdedup.embedding.texts import batches, present
 from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Done, Facts, Runner
 from daskdedup.formats.parts import Chain
 from daskdedup.ingest.vectors import reading_spans
-from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.words import grams, words
 from daskdedup.store.chunks import Record, join
 from daskdedup.store.dataset import Dataset
@@ -39,29 +37,27 @@ class Texts:
 
     dataset: Dataset
     chain: Chain[ItemPart]
-    columns: int
     in_memory: bool
     key: Any
 
 
 def _runs(
-    dataset: Dataset, columns: int, length: int, reader: Reader, span: range
-) -> Iterator[tuple[Array, Record]]:
-    """Batches of living rows, each with the `hash` and the `row` of every run in their texts."""
-    items = reader.living(dataset)
-    for block in span:
-        living = dataset.layout.bounds(block)[0] + dataset.living(block)
-        for rows, batch in batches(items, living):
-            cells = [cell or "" for row in batch for cell in present(row, columns)]
-            hashes, edges = grams(words(cells), length)
-            counts = np.diff(edges[::columns])
-            yield rows[counts == 0], {"hash": hashes, "row": np.repeat(rows, counts)}
+    dataset: Dataset, length: int, reader: Reader, span: range
+) -> Iterator[tuple[int, Record]]:
+    """For each batch of living rows: how many have no run, and the `hash` and `row` of each run."""
+    for block, batches in reader.texts(dataset, span):
+        for at, columns in batches:
+            rows, each = dataset.layout.bounds(block)[0] + at, []
+            for hashes, edges in (grams(words(texts), length) for texts in columns):
+                each.append({"hash": hashes, "row": np.repeat(rows, np.diff(edges))})
+            found = join(each)
+            yield len(rows) - int(np.count_nonzero(np.bincount(found["row"] - rows[0]))), found
 
 
 def index(runner: Runner, reference: Texts, length: int) -> Done:
     """Hash the reference. Each unit reports its pieces' `sizes`, and how many rows are `short`."""
     dataset, stage = reference.dataset, runner.stage("ngram-index", reference.key, length)
-    runs = partial(_runs, dataset, reference.columns, length)
+    runs = partial(_runs, dataset, length)
     with readers(runner.cluster.client, reference.chain, reference.in_memory) as read:
         spans = reading_spans(reference.chain, dataset.layout)
         return stage.run([partial(_index, runs, read(*dataset.layout.bounds(s)), s) for s in spans])
@@ -73,7 +69,7 @@ def _index(runs: Any, reader: Reader, span: range, output: Output) -> Facts:
     def pieces() -> Iterator[Record]:
         for without, found in runs(reader, span):
             sizes.append(len(found["hash"]))
-            short.append(len(without))
+            short.append(without)
             yield found
 
     output.pieces(pieces())
@@ -100,7 +96,7 @@ def _divided(indexed: Done) -> list[_Held]:
 
 def search(runner: Runner, key: str, own: Texts, indexed: Done, length: int) -> list[Shuffled]:
     dataset, layout = own.dataset, own.dataset.layout
-    work = partial(_compare, dataset, partial(_runs, dataset, own.columns, length), indexed.folder)
+    work = partial(_compare, dataset, partial(_runs, dataset, length), indexed.folder)
     with readers(runner.cluster.client, own.chain, own.in_memory) as read:
         units = [
             partial(work, held, read(*layout.bounds(span)), span)
@@ -115,8 +111,7 @@ class _Table:
     """Distinct runs, ascending, each with the first row that has it and how many rows do."""
 
     def __init__(self, runs: Record) -> None:
-        # The rows ascend, and so they do among equal hashes.
-        order = np.argsort(runs["hash"], kind="stable")
+        order = np.lexsort((runs["row"], runs["hash"]))
         hashes, rows = runs["hash"][order], runs["row"][order]
         new = np.append(True, hashes[1:] != hashes[:-1])
         starts, counted = np.flatnonzero(new), new | np.append(True, rows[1:] != rows[:-1])

@@ -39,7 +39,7 @@ class _Side:
             chain = Chain(tuple(DatasetTexts(part, self.text) for part in source.chain.parts))
             identity = source.identity or uuid.uuid4().hex
         key = dataset.key, identity, self.text, self.roles
-        return ngrams.Texts(dataset, chain, max(1, len(self.text)), not self.tabular, key)
+        return ngrams.Texts(dataset, chain, not self.tabular, key)
 
 
 @dataclass(frozen=True)
