@@ -2,7 +2,9 @@
 
 import json
 import string
+import threading
 import zlib
+from collections import Counter
 
 import numpy as np
 from PIL import Image
@@ -16,6 +18,18 @@ def hashed(texts):
     return np.stack([np.random.default_rng(seed).normal(size=WIDTH) for seed in seeds])
 
 
+class Counting:
+    """`hashed`, counting how often it is shown each text."""
+
+    def __init__(self):
+        self.seen, self._lock = Counter(), threading.Lock()
+
+    def __call__(self, texts):
+        with self._lock:
+            self.seen.update(texts)
+        return hashed(texts)
+
+
 def pixels(images):
     return np.stack([np.asarray(image.resize((4, 4))).reshape(-1) - 127.5 for image in images])
 
@@ -27,6 +41,13 @@ def sentences(count, seed=0):
         words = random.choice(list(string.ascii_lowercase), (random.integers(1, 6), 4))
         found[" ".join(map("".join, words))] = None
     return list(found)
+
+
+def prose(count, words=60, seed=0):
+    """Texts that have no run of words in common."""
+    letters = np.random.default_rng(seed).integers(97, 123, (count, words, 5), np.uint8)
+    letters[:, :, -1] = ord(" ")
+    return [text.tobytes().decode().strip() for text in letters]
 
 
 def write_jsonl(path, **columns):

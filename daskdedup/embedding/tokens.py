@@ -1,6 +1,9 @@
 """Measuring texts with a transformers tokenizer: their lengths, and what the model will miss."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from daskdedup.embedding.encoder import Measured
@@ -10,6 +13,8 @@ from daskdedup.embedding.unread import Unread
 _HEAD_CHARACTERS = 10
 # Cutting a text can change its last word's tokens, so the head must pass the limit by this many.
 _SPARE_TOKENS = 128
+# Words in the scripts from Devanagari to Sinhala, which write vowels as marks on the letters.
+_INDIC_WORD = re.compile("[\u0900-\u0dff]+")
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,17 @@ class Ruler:
     prompt: str
     limit: int
 
+    @cached_property
+    def _drops_vowels(self) -> bool:
+        """Whether it strips those marks as if they were accents, as uncased tokenizers do."""
+        bare, with_vowel = self._ids(["\u0915", "\u0915\u0941"])
+        return bare == with_vowel
+
+    def _stripped(self, text: str) -> tuple[str, ...]:
+        """The words that lose a vowel on the way to the model. They count as unknown."""
+        found = () if text.isascii() or not self._drops_vowels else _INDIC_WORD.findall(text)
+        return tuple(word for word in found if "Mn" in map(unicodedata.category, word))
+
     def __call__(self, texts: list[str]) -> Measured:
         enough = self.limit + _SPARE_TOKENS
         reach = enough * _HEAD_CHARACTERS if self.tokenizer.truncation_side == "right" else None
@@ -29,7 +45,7 @@ class Ruler:
             if len(heads[at]) < len(text) and len(ids) < enough:
                 heads[at], (ids,) = text, self._ids([text])
             lengths.append(len(ids))
-            if len(ids) > self.limit or unknown in ids:
+            if len(ids) > self.limit or unknown in ids or self._stripped(heads[at]):
                 unread[at] = self._missed(text, heads[at])
         return Measured(heads, lengths, unread)
 
@@ -48,9 +64,9 @@ class Ruler:
         unknown = self.tokenizer.unk_token_id
         pairs = zip(ids[read], spans[read], strict=True)
         pieces = tuple(text[slice(*span)] for token, span in pairs if token == unknown)
-        return Unread(
-            rest, len(rest) / max(len(text), 1), pieces, len(pieces) / max(len(ids[read]), 1)
-        )
+        share = len(pieces) / max(len(ids[read]), 1)
+        seen = text[: len(text) - len(rest)] if read.start is None else text[len(rest) :]
+        return Unread(rest, len(rest) / max(len(text), 1), pieces + self._stripped(seen), share)
 
     def _pieces(self, head: str) -> tuple[list[int], list[tuple[int, int]]]:
         """Each token, with where it starts and ends in the text."""

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import shutil
 import signal
 import subprocess
@@ -20,7 +21,7 @@ from daskdedup import cli
 from daskdedup.kernels.backend import gpu_count
 from tests import models
 from tests.cases import COMMAND, assert_same, command, decisions, snapshot
-from tests.models import LIMIT, sentences, write_images, write_jsonl
+from tests.models import LIMIT, prose, sentences, write_images, write_jsonl
 
 TEXTS = [*sentences(40), *sentences(10)]
 
@@ -84,21 +85,97 @@ def test_raw_input_and_its_store_give_one_result_and_name_the_same_records(call)
     assert decisions(daskdedup.open_run("three"))["id"].tolist() == list(range(50))
 
 
-def test_truncated_texts_are_counted_and_embedded_as_the_model_would(call):
+def test_with_long_head_texts_are_truncated_as_the_model_would_and_counted(call):
     from sentence_transformers import SentenceTransformer
 
     fits = "a " * (LIMIT - 2)
     texts = [fits, fits + "b", fits + "b", "c d " * 5000, " " * 5000 + "e " * 30, " " * 5000 + "f"]
     write_jsonl(Path("long.jsonl"), text=[*texts, "g\ud800"])
-    assert call("embed long.jsonl --model bert --out store.zarr")["truncated"] == 4
+    assert call("embed long.jsonl --model bert --long head --out store.zarr")["truncated"] == 4
     expected = SentenceTransformer("bert").encode(texts)
     np.testing.assert_allclose(array("store.zarr/vectors")[:-1], expected, atol=1e-4)
-    for given in ("store.zarr", "long.jsonl --model bert"):
+    for given in ("store.zarr", "long.jsonl --model bert --long head"):
         summary = call(f"dedup {given} --out run")
         assert summary["truncated"] == 4
-        assert summary["warnings"][0].startswith(
+        assert summary["warnings"][-1].startswith(
             f"4 of 7 texts were truncated to the model's {LIMIT} tokens"
         )
+
+
+def kept(run):
+    return list(daskdedup.open_run(run).select().stream())
+
+
+def test_what_a_model_cannot_read_counts_and_what_it_reads_in_full_keeps_its_vector(call):
+    from sentence_transformers import SentenceTransformer
+
+    head, (one, other) = "a " * LIMIT, prose(2, 400)
+    long = [head + one, head + other, head + one + " more", f"{head}{one} {other}"]
+    unknown = ["a 猫", "a 狗", "a 😀", "a", "b 猫", "a 猫"]
+    write_jsonl(Path("long.jsonl"), text=[*long, *unknown])
+    summary = call("dedup long.jsonl --model bert --keep first --eps 0.02 --out run")
+    assert (kept("run"), summary["truncated"]) == ([0, 1, 3, 4, 5, 6, 7, 8], 4)
+    (warning,) = summary["warnings"]
+    assert re.match("5 of 10 texts .* unknown .* kept apart.* multilingual", warning)
+    found = daskdedup.open_run("run").vectors.compute(scheduler="synchronous")
+    plain = SentenceTransformer("bert").encode(["a", "a 猫", "b 猫"])
+    np.testing.assert_allclose(found[7], plain[0], atol=1e-4)
+    assert found[4] @ found[8] == pytest.approx(plain[1] @ plain[2], rel=1e-3)
+    call("dedup long.jsonl --model bert --keep first --eps 0.0001 --long head --out run")
+    assert kept("run") == [0, 4, 7, 8]
+
+
+@pytest.mark.parametrize("long", ["whole", "head", "0.1.0"])
+def test_extend_and_against_read_long_texts_as_the_earlier_run_or_store_did(long, call):
+    head, (one, other) = "a " * LIMIT, prose(2, 400)
+    write_jsonl(Path("old.jsonl"), id=[0], body=[head + one])
+    write_jsonl(Path("new.jsonl"), id=[1, 2], body=[head + one, head + other], title=["a", "b"])
+    way, wrong = ("whole", "head") if long == "whole" else ("head", "whole")
+    call(f"embed old.jsonl --model bert --long {way} --out old.zarr")
+    if long == "0.1.0":
+        attributes = zarr.open_group("old.zarr").attrs
+        del attributes["way"], attributes["kind"]
+    call("dedup old.zarr --eps 0.02 --out old")
+    for flag in "--extend old", "--against old", "--against old.zarr":
+        summary = call(f"dedup new.jsonl --text body --eps 0.02 {flag} --out new")
+        assert summary["removed"] == (1 if long == "whole" else 2)
+        error = call(f"dedup new.jsonl --text body --long {wrong} {flag} --out new", 2)
+        assert f'was embedded with "{way}"' in error
+    call(f"embed new.jsonl --text body --model bert --long {wrong} --out new.zarr")
+    assert "in one way" in call("dedup new.zarr --against old --out new")["warnings"][-1]
+
+
+def test_copies_sets_the_model_the_eps_and_the_priority_unless_flags_do(call):
+    texts = prose(2)
+    write_jsonl(Path("in.jsonl"), text=[*texts, texts[0] + " and so on"], n=range(3))
+    summary = call("dedup in.jsonl --copies --out run")
+    assert (summary["eps"], summary["keep"], source("run")["model"]) == (0.2, "first", "minhash")
+    assert kept("run") == [0, 1]
+    assert call("dedup in.jsonl --copies --eps 0.001 --out run")["kept"] == 3
+    assert call("dedup in.jsonl --copies --count 2 --out run")["kept"] == 2
+    assert "minhash" not in call("dedup run --copies --keep n:desc --out again")["seconds"]
+    assert kept("again") == [1, 2]
+    call("embed in.jsonl --model minhash --out store.zarr")
+    assert call("dedup store.zarr --eps 0.2 --search bands --out run")["kept"] == 2
+    write_jsonl(Path("test.jsonl"), q=[" ".join(texts[1].split()[20:33])], a=["x"])
+    call(
+        "dedup in.jsonl --copies --against test.jsonl --against-text q --against-ngram 13 --out run"
+    )
+    assert kept("run") == [0]
+    assert "give that too" in call("dedup in.jsonl --copies --against-ngram 13 --out run", 2)
+    assert "holds images" in call("dedup images --copies --out run", 2)
+
+
+def test_a_chat_is_its_turns_without_the_systems_unless_roles_say(call):
+    system = {"role": "system", "content": prose(1, 900)[0]}
+    asks = [{"role": "user", "content": text} for text in prose(2, seed=1)]
+    answers = [{"role": "assistant", "content": text} for text in prose(2, seed=2)]
+    chats = [[system, asks[ask], answers[answer]] for ask, answer in ((0, 0), (1, 1), (0, 1))]
+    write_jsonl(Path("in.jsonl"), messages=chats)
+    for flags, rows in ("", [0, 1, 2]), ("--roles user", [0, 1]), ("--roles system,user", [0]):
+        call(f"dedup in.jsonl --copies {flags} --out run")
+        assert kept("run") == rows
+    assert "leave it out" in call("dedup in.jsonl --roles user --extend run --out new", 2)
 
 
 def test_images_are_embedded_without_a_random_pooler_and_keep_their_labels(call):

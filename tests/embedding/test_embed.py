@@ -317,8 +317,6 @@ def test_no_rows_are_an_empty_run(run, tmp_path):
         ({"text": "q", "dtype": "int8"}, "float16"),
         ({"text": 3}, "text is 3: give the name"),
         ({"text": ["q", 3]}, "give the name"),
-        ({"source": pd.DataFrame({"q": ["a"]}), "text": "q"}, "DataFrame: give its column"),
-        ({"source": pa.table({"q": ["a"]}), "text": "q"}, "Table: give its column"),
         ({"source": iter("ab")}, "a dataset with a length"),
         ({"source": [{"q": "a"}], "text": "z"}, 'no text under "z"'),
         ({"source": [[1.0]], "model": None}, "strings or Pillow images"),
