@@ -20,6 +20,7 @@ from daskdedup.formats.text.spelling import json_objects
 _SCALARS = {NoneType: pa.null(), bool: pa.bool_(), int: pa.int64(), float: pa.float64()}
 # Objects that lie deeper in a record are text, with no fields of their own.
 _DEEPEST = 8
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class JsonObjects(Syntax):
                 typed = self.tolerantly(batch[at], parse_float=str, parse_int=str)
                 (values[at],) = self._values([typed], name)
             if type(values[at]) not in (str, NoneType):
-                values[at] = json.dumps(value, ensure_ascii=False)
+                values[at] = _ENCODER.encode(value)
         try:
             return pa.array(values, cells.TEXT)
         except UnicodeError:
