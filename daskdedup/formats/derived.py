@@ -13,7 +13,7 @@ _BATCH_ROWS = 1 << 13
 
 @dataclass(frozen=True)
 class Derived(View):
-    """`make` gives the column `field` from a table that has the columns `needs`."""
+    """A part with the column `field`, which `make` gives from a table of the columns `needs`."""
 
     part: TablePart
     field: pa.Field
