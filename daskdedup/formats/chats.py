@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -43,12 +44,15 @@ def parsed(cell: str | None) -> list[Any] | None:
     return None
 
 
+@lru_cache(maxsize=256)
 def _role(name: str) -> str:
     return _ROLES.get(name := folded(name), name)
 
 
 def _words(content: Any) -> str:
     """What a turn says: a text, or the texts among its parts."""
+    if isinstance(content, str):
+        return content
     if isinstance(content, list):
         return "\n".join(filter(None, map(_words, content)))
     if isinstance(content, dict):

@@ -21,11 +21,12 @@ class _Nesting(Protocol):
 _Part = TypeVar("_Part", bound=_Nesting)
 
 
-def _walk(fields: Iterable[pa.Field], above: Keys = ()) -> Iterator[tuple[Keys, pa.DataType]]:
+def walk(fields: Iterable[pa.Field], above: Keys = ()) -> Iterator[tuple[Keys, pa.DataType]]:
+    """The keys and the type of every field, at any depth."""
     for field in fields:
         yield (keys := (*above, field.name)), field.type
         if pa.types.is_struct(field.type):
-            yield from _walk(field.type, keys)
+            yield from walk(field.type, keys)
 
 
 def paths(schema: pa.Schema) -> dict[str, tuple[Keys, pa.DataType]]:
@@ -35,7 +36,7 @@ def paths(schema: pa.Schema) -> dict[str, tuple[Keys, pa.DataType]]:
     ['meta', 'id', 'meta.score']
     """
     found: dict[str, tuple[Keys, pa.DataType]] = {}
-    for keys, kind in sorted(_walk(schema), key=lambda pair: len(pair[0])):
+    for keys, kind in sorted(walk(schema), key=lambda pair: len(pair[0])):
         found.setdefault(".".join(keys), (keys, kind))
     return found
 

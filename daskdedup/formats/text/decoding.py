@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import IO, Any, NamedTuple
 
-import numpy as np
-
 from daskdedup.errors import InputError
 from daskdedup.formats.compression import codec_of, decompressed
 from daskdedup.formats.files import open_file
@@ -116,8 +114,11 @@ class Text:
                 offset -= passed
             yield file
 
-    def blocks(self, number: int = 1, offset: int = 0) -> Iterator[Block]:
-        """The file from the line at `offset`, in blocks of bytes as far as LF ends its lines."""
+    def blocks(self, offset: int) -> Iterator[tuple[int, bytes | None]]:
+        """The offset and data of each `Block` from the line at `offset`.
+
+        There is data as far as LF ends the lines, and ASCII stands for itself.
+        """
         offset, size = max(offset, len(self.encode(self.mark))), _SHORT_BYTES
         with self._at(offset) as file:
             while not self.wide:
@@ -125,11 +126,9 @@ class Text:
                     return
                 if not data.endswith(b"\n") and file.read(1):
                     break
-                yield Block(number, offset, data)
-                number += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
-                number += data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0
+                yield offset, data
                 offset, size = offset + len(data), _BLOCK_BYTES
-        yield Block(number, offset)
+        yield offset, None
 
     def _decoded(self, block: Block) -> Iterator[str]:
         """Lines in which undecodable bytes are surrogates, so that their line is known."""

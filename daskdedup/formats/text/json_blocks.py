@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice, starmap
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -27,6 +28,8 @@ _VALUES: dict[pa.DataType, Any] = {
 _REFUSALS = ValueError, RecursionError, msgspec.MsgspecError, pa.ArrowException
 # Columns that take less than this share of a block are few enough to make Python objects of.
 _NARROW = 0.125
+# msgspec takes longer to make a type with more fields than this than a block takes line by line.
+_MOST_FIELDS = 1024
 
 
 def _record(kinds: pa.StructType, whole: bool, inner: bool = False) -> Any:
@@ -54,6 +57,8 @@ def _decoder(kinds: pa.StructType, whole: bool) -> "msgspec.json.Decoder[Any]":
 def count(block: bytes, types: Mapping[str, pa.DataType]) -> int | None:
     """The lines of a block, if each is one object that has only those columns and fits them."""
     if b"\r" in block and block.count(b"\r") != block.count(b"\r\n"):
+        return None
+    if any(islice(nesting.walk(starmap(pa.field, types.items())), _MOST_FIELDS, None)):
         return None
     with suppress(*_REFUSALS):
         # msgspec does not check that the strings which it passes over are UTF-8.

@@ -2,9 +2,8 @@
 
 import bisect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import chain, islice
@@ -33,7 +32,8 @@ _BATCH_ROWS = 1 << 13
 _MOST_CUTS = 1024
 # Fewer rows or columns than this could hold whole numbers by chance.
 _TELLING = 8
-_Whole = TypeVar("_Whole")
+_Item = TypeVar("_Item")
+_Whole = TypeVar("_Whole", bound=Sized)
 
 
 class QuoteError(InputError):
@@ -143,8 +143,8 @@ class TextPart:
             return
         schema = pa.schema([self.schema.field(name) for name in columns])
         at = bisect.bisect_right(self.cuts, start) - 1
-        row, blocks = self.cuts[at], _blocks(self.text, self.syntax, self.places[at])
-        for _, batch in _taken(self.text, self.syntax, blocks, self.syntax.reader(schema)):
+        row, read = self.cuts[at], self.syntax.reader(schema)
+        for _, batch in _taken(self.text, self.syntax, self.places[at], read):
             wanted = batch[max(start - row, 0) : stop - row] if row + len(batch) > start else []
             if isinstance(wanted, pa.Table):
                 yield wanted
@@ -173,30 +173,34 @@ def batches(records: Iterable[Record]) -> Iterator[list[Record]]:
         yield batch
 
 
-def _blocks(text: Text, syntax: Syntax, place: tuple[int, int]) -> Iterator[Block]:
-    return text.blocks(*place) if syntax.by_block else iter([Block(*place)])
-
-
-def _read_ahead(blocks: Iterator[Block]) -> Generator[Block]:
+def _read_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
     """The same blocks, each read and decompressed while the one before it is parsed."""
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, blocks, None)
-        while (block := coming.result()) is not None:
-            coming = pool.submit(next, blocks, None)
-            yield block
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 def _taken(
-    text: Text, syntax: Syntax, blocks: Iterable[Block], take: Callable[[bytes], _Whole | None]
+    text: Text,
+    syntax: Syntax,
+    place: tuple[int, int],
+    take: Callable[[bytes], _Whole | None],
+    ahead: bool = False,
 ) -> Iterator[tuple[tuple[int, int], _Whole | list[Record]]]:
     """What `take` makes of each block, or else the block's records in batches; and their places."""
-    for block in blocks:
-        data = block.data
+    number, start = place
+    blocks = text.blocks(start) if syntax.by_block else iter([(start, None)])
+    for offset, data in _read_ahead(blocks) if ahead else blocks:
         whole = take(data) if data and (data.isascii() or text.encoding == "utf-8") else None
         if whole is not None:
-            yield block[:2], whole
+            yield (number, offset), whole
+            number += len(whole)
         else:
-            yield from ((batch[0][:2], batch) for batch in batches(syntax.records(text, block)))
+            records = syntax.records(text, Block(number, offset, data))
+            yield from ((batch[0][:2], batch) for batch in batches(records))
+            number += len((data or b"").splitlines())
 
 
 @dataclass(frozen=True)
@@ -225,22 +229,23 @@ def scan(opened: Opened, skipped: Iterable[str] = (), typed: bool = True) -> Tex
     marks: list[tuple[int, tuple[int, int]]] = []
     rows, step = 0, 1
 
-    def counted(block: bytes) -> int | None:
-        return syntax.count(block, types | left_out) if typed else None
+    def counted(block: bytes) -> range | None:
+        count = syntax.count(block, types | left_out) if typed else None
+        return None if count is None else range(count)
 
-    with closing(_read_ahead(_blocks(text, syntax, start))) as blocks:
-        for number, (place, batch) in enumerate(_taken(text, syntax, blocks, counted)):
-            if number == 0 or (number % step == 0 and text.compression is None):
-                marks.append((rows, place if number else start))
-                if len(marks) > _MOST_CUTS:
-                    marks, step = marks[::2], 2 * step
-            rows += batch if isinstance(batch, int) else len(batch)
-            if typed and not isinstance(batch, int):
-                settled = [name for name, kind in (types | left_out).items() if kind == cells.TEXT]
-                for name, kind in syntax.types(batch, frozenset(settled)).items():
-                    types[name] = cells.widen(types.get(name, pa.null()), kind)
-            if len(types) > MOST_COLUMNS:
-                raise InputError(f"{text.name} has over {MOST_COLUMNS:,} columns")
+    ahead = text.compression is not None  # Plain reading costs less than handing blocks over.
+    for number, (place, batch) in enumerate(_taken(text, syntax, start, counted, ahead)):
+        if number == 0 or (number % step == 0 and text.compression is None):
+            marks.append((rows, place if number else start))
+            if len(marks) > _MOST_CUTS:
+                marks, step = marks[::2], 2 * step
+        if typed and isinstance(batch, list):
+            settled = [name for name, kind in (types | left_out).items() if kind == cells.TEXT]
+            for name, kind in syntax.types(batch, frozenset(settled)).items():
+                types[name] = cells.widen(types.get(name, pa.null()), kind)
+        if len(types) > MOST_COLUMNS:
+            raise InputError(f"{text.name} has over {MOST_COLUMNS:,} columns")
+        rows += len(batch)
     cuts, places = tuple(row for row, _ in marks), tuple(place for _, place in marks)
     schema = pa.schema({name: cells.as_read(kind) for name, kind in types.items()})
     objects = tuple(pa.field(*pair) for pair in types.items() if pa.types.is_struct(pair[1]))
