@@ -3,6 +3,7 @@
 Besides `items`, each part here has `tables`, which gives the same rows as Arrow tables of UTF-8.
 """
 
+from daskdedup.formats.parts import Over
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -17,37 +18,15 @@ from daskdedup.errors import InputError
 from daskdedup.formats import naming
 from daskdedup.formats.parts import Chain, Columns, Part, TablePart
 from daskdedup.formats.text_columns import as_texts
-from daskdedup.ingest.picks import where
 from daskdedup.kernels.arrays import Array
 
 _BATCH_ITEMS = 256
 
 
-@dataclass(frozen=True)
-class _Over:
-    """The rows of another part."""
-
-    part: Any
-
-    @property
-    def name(self) -> str:
-        return str(self.part.name)
-
-    @property
-    def rows(self) -> int:
-        return int(self.part.rows)
-
-    @property
-    def cuts(self) -> Sequence[int] | None:
-        part: Part = self.part
-        return part.cuts
-
-    def where(self, row: int) -> str:
-        return where(self.part, row)
 
 
 @dataclass(frozen=True)
-class _Columns(_Over):
+class _Columns(Over):
     table: TablePart
     columns: tuple[str, ...]
 
@@ -80,7 +59,7 @@ def column_texts(
 
 
 @dataclass(frozen=True)
-class DatasetTexts(_Over):
+class DatasetTexts(Over):
     """A dataset's texts: those under `keys` in each of its dicts, or else the items themselves."""
 
     keys: tuple[str, ...]

@@ -55,6 +55,8 @@ def recorded(result: Result) -> Records | None:
     """Where the run's own records are: those that it embedded, or else the tables that it read."""
     source = result.manifest.source
     found = [one for one in source.files if format_of(one.path)]
+    if source.records and source.records.kind == "frame":
+        return None
     return source.records or (Records("table", found, None, []) if found else None)
 
 
@@ -63,6 +65,11 @@ def find_originals(result: Result, named: Any = None) -> Originals:
     record = recorded(result)
     if named is not None:
         originals = named_originals(named)
+    elif record is None and result.manifest.source.records:
+        raise InputError(
+            f"the run in {result.root.path} was made from a frame: give that to Selection.apply, "
+            "or name a file of its records, as in --dataset SOURCE (dataset=SOURCE)"
+        )
     elif record is None:
         raise InputError(
             f"the run in {result.root.path} was made from vectors alone: name the records that "

@@ -60,6 +60,14 @@ def _words(content: Any) -> str:
     return "" if content is None else str(content)
 
 
+def _calls(turn: dict[str, Any]) -> Iterator[str]:
+    """The name and the arguments of each tool that a turn calls, without the call's own id."""
+    calls = turn.get("tool_calls")
+    for call in [*(calls if type(calls) is list else ()), turn.get("function_call")]:
+        if type(call) is dict and type(tool := call.get("function") or call) is dict:
+            yield f"{tool.get('name') or ''} {tool.get('arguments') or ''}".strip()
+
+
 def _turns(chat: list[Any], roles: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     """The role and the words of each turn that counts and says something."""
     wanted = set(map(_role, roles))
@@ -67,7 +75,8 @@ def _turns(chat: list[Any], roles: tuple[str, ...]) -> Iterator[tuple[str, str]]
         if type(turn) is dict:
             role = _role(str(turn.get("role") or turn.get("from") or ""))
             counts = role in wanted if wanted else role not in _INSTRUCTING
-            if counts and (words := _words(turn.get("content")) or _words(turn.get("value"))):
+            said = _words(turn.get("content")) or _words(turn.get("value"))
+            if counts and (words := "\n".join(filter(None, [said, *_calls(turn)]))):
                 yield role, words
 
 

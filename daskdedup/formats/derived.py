@@ -1,5 +1,6 @@
 """A table part with one column more, or one changed, which is made as it is read."""
 
+from daskdedup.formats.parts import Over
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,29 +13,16 @@ _BATCH_ROWS = 1 << 13
 
 
 @dataclass(frozen=True)
-class Derived(View):
+class Derived(Over, View):
     """A part with the column `field`, which `make` gives from a table of the columns `needs`."""
 
-    part: TablePart
     field: pa.Field
     needs: tuple[str, ...]
     make: Callable[[pa.Table], pa.Array | pa.ChunkedArray]
 
-    @property
-    def name(self) -> str:
-        return self.part.name
 
-    @property
-    def rows(self) -> int:
-        return self.part.rows
 
-    @property
-    def cuts(self) -> Sequence[int] | None:
-        return self.part.cuts
 
-    @property
-    def legacy_encoding(self) -> str | None:
-        return getattr(self.part, "legacy_encoding", None)
 
     @cached_property
     def schema(self) -> pa.Schema:

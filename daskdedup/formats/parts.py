@@ -59,6 +59,38 @@ class TablePart(Part, Protocol):
         """Those rows of those columns, in tables of bounded size."""
 
 
+@dataclass(frozen=True)
+class Over:
+    """A part that has the very rows of another."""
+
+    part: Any
+
+    @property
+    def name(self) -> str:
+        return str(self.part.name)
+
+    @property
+    def rows(self) -> int:
+        return int(self.part.rows)
+
+    @property
+    def cuts(self) -> Sequence[int] | None:
+        inner: Part = self.part
+        return inner.cuts
+
+    @property
+    def legacy_encoding(self) -> str | None:
+        return getattr(self.part, "legacy_encoding", None)
+
+    def where(self, row: int) -> str:
+        return where(self.part, row)
+
+
+def where(part: Any, row: int) -> str:
+    """A part's row, for messages. A part that numbers or names its rows otherwise says so."""
+    return str(part.where(row)) if hasattr(part, "where") else f"{part.name}: row {row}"
+
+
 class View(ABC):
     """A table part that shows the columns of others: fewer of their rows, or more columns."""
 

@@ -11,7 +11,10 @@ class Stamped(Struct, frozen=True):
 
 
 class Records(Struct, frozen=True):
-    """The files of a "table" with the columns that were embedded, or the root of "images"."""
+    """The files of a "table" with the columns that were embedded, or the root of "images".
+
+    A "frame" has those columns too, but no files.
+    """
 
     kind: str
     files: list[Stamped]

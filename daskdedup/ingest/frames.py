@@ -4,6 +4,7 @@ A frame is copied into the run folder first. Workers then read it as they would 
 copy's checksums tell whether it is the frame that an earlier attempt embedded.
 """
 
+from daskdedup.formats.records import Records
 import contextlib
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -86,7 +87,8 @@ def open_frame(frame: Any) -> Source:
     if parts and not table.column_names:
         raise InputError(f"{parts[0].name} has no columns")
     chain: Chain[Any] = Chain(tuple(parts))
-    return Source(chain, "frame", table=Columns(chain, "frame", here=True))
+    table, records = Columns(chain, "frame", here=True), Records("frame", [], None, [])
+    return Source(chain, "frame", table=table, records=records)
 
 
 def _undecoded(dataset: Any) -> Any:

@@ -1,5 +1,6 @@
 """Reading only some of a source's rows, as if the others were not there."""
 
+from daskdedup.formats.parts import where
 import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -63,9 +64,6 @@ class Picks:
         )
 
 
-def where(part: Any, row: int) -> str:
-    """A part's row, for messages. Parts that number or name their rows otherwise say so."""
-    return str(part.where(row)) if hasattr(part, "where") else f"{part.name}: row {row}"
 
 
 def narrowed(source: Source, picks: Picks) -> Source:

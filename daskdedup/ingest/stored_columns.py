@@ -1,5 +1,6 @@
 """Columns that a run holds itself, since no file has them: a frame's, and those of `assign`."""
 
+from daskdedup.formats.parts import Over
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
@@ -7,7 +8,6 @@ from itertools import accumulate, pairwise
 import pyarrow as pa
 
 from daskdedup.formats.parts import Chain, Columns, TablePart, View
-from daskdedup.ingest.picks import where
 from daskdedup.store.folder import Folder
 from daskdedup.store.records import TableEntry, read_table
 
@@ -33,6 +33,13 @@ def common_schema(texts: Iterable[str]) -> tuple[pa.Schema, dict[str, list[str]]
         except (pa.ArrowException, KeyError):
             mixed[name] = sorted({str(s.field(name).type) for s in schemas if name in s.names})
     return pa.schema(fields), mixed
+
+
+def with_all_stored(base: Columns | None, root: Folder, entries: Sequence[TableEntry]) -> Columns | None:
+    """A table with the columns that a finished run holds."""
+    for entry in entries:
+        base = with_stored(base, root, entry, entry.path, root.path)
+    return base
 
 
 def with_stored(
@@ -63,7 +70,10 @@ class _Stored:
     origin: int
     first: int
     rows: int
-    cuts: None = None
+
+    @property
+    def cuts(self) -> Sequence[int]:
+        return [0, *range(self.step - (self.first - self.origin) % self.step, self.rows, self.step)]
 
     def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
         start, stop = self.first + start, self.first + stop
@@ -78,21 +88,11 @@ class _Stored:
 
 
 @dataclass(frozen=True)
-class _Overlaid(View):
-    part: TablePart
+class _Overlaid(Over, View):
     added: TablePart
 
-    @property
-    def name(self) -> str:
-        return self.part.name
 
-    @property
-    def rows(self) -> int:
-        return self.part.rows
 
-    @property
-    def cuts(self) -> Sequence[int] | None:
-        return self.part.cuts
 
     @property
     def schema(self) -> pa.Schema:
@@ -101,8 +101,6 @@ class _Overlaid(View):
             [*(one for one in self.part.schema if one.name not in added.names), *added]
         )
 
-    def where(self, row: int) -> str:
-        return where(self.part, row)
 
     def through(self, column: str, change: Callable[[TablePart], TablePart]) -> TablePart:
         nested = column not in self.part.schema.names and column.partition(".")[0]

@@ -1,5 +1,9 @@
 """What rows look like: their ids, their texts and where their images are."""
 
+from daskdedup.formats import chats
+from daskdedup.formats.tables.picks import pick_rows
+from daskdedup.formats.named_columns import with_column
+from daskdedup.ingest.stored_columns import with_all_stored
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -56,6 +60,8 @@ def find_items(
     rows, record = np.array(sorted(wanted), np.int64), recorded(result)
     ids, notes = _ids(result, rows), []
     items = [Item(row, own) for row, own in zip(rows.tolist(), ids, strict=True)]
+    if named is None and (held := _with_stored_cells(result, items, show)):
+        return Items({item.row: item for item in held}, notes)
     originals = None
     try:
         if named is not None or show or (record and record.kind == "table"):
@@ -100,6 +106,28 @@ def listed_item(item: Item, listing: Listing, place: int, show: Sequence[str]) -
         known |= {"label": listing.classes[target], "target": str(target)}
     names = [naming.find_column(list(known), name, listing.root) for name in show]
     return Item(item.row, item.id or known["id"], {n: known[n] for n in names}, listing.path(place))
+
+
+def _with_stored_cells(result: Result, items: list[Item], show: Sequence[str]) -> list[Item]:
+    """The items with their cells, if the run itself holds all the columns that are to be shown."""
+    manifest, way = result.manifest, result.manifest.source.way
+    if not items or (table := with_all_stored(None, result.root, manifest.columns)) is None:
+        return []
+    names, records = table.chain.parts[0].schema.names, manifest.source.records
+    shown = show or (records and records.text) or usual_columns(names)
+    if not shown or not all(name in names or name.partition(".")[0] in names for name in shown):
+        return []
+    rows, found = np.array([item.row for item in items]), []
+    for part in table.chain.parts:
+        for name in shown:
+            part, _ = with_column(part, name)
+        found += pick_rows(part, rows[rows >= 0], shown)[0]
+        rows = rows - part.rows
+    roles = (way and way.roles) or ()
+    return [
+        replace(item, cells={name: chats.shown(cell, roles) for name, cell in cells.items()})
+        for item, cells in zip(items, found, strict=True)
+    ]
 
 
 def _with_cells(

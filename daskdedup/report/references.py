@@ -20,9 +20,11 @@ def reference_items(
 ) -> dict[int, Item]:
     """A reference's rows, with those `columns`. A row out of reach has only its number."""
     found: dict[int, Item] = {}
+    # Its own columns of text stand for the input's.
+    own = reference.text if columns and not set(reference.text) <= set(columns) else ()
     if rows and reference.paths:
         with contextlib.suppress(DaskdedupError, OSError):
-            found = _found(result, reference.paths, sorted(rows), columns)
+            found = _found(result, reference.paths, sorted(rows), own or columns)
     return {row: found.get(row, Item(row)) for row in rows}
 
 
@@ -52,7 +54,7 @@ def _in_files(
     if originals.kind != "table" or modified_since(result, originals.paths):
         return {}
     names = table_files.column_names(originals.paths)
-    shown = [column for column in wanted if column in names] or usual_columns(names)
+    shown = [one for one in wanted if one in names or one.partition(".")[0] in names] or usual_columns(names)
     if not shown or not wanted:
         return {}
     records, _ = table_files.pick(originals.paths, np.array(rows), shown)

@@ -68,7 +68,7 @@ def open_earlier(result: Result) -> Earlier:
 def _columns(result: Result) -> Chain[TablePart]:
     """Its records' columns, with those that it holds itself."""
     from daskdedup.export.originals import find_originals, image_places, recorded
-    from daskdedup.ingest.stored_columns import with_stored
+    from daskdedup.ingest.stored_columns import with_all_stored
 
     table, path, rows = None, result.root.path, result.layout.rows
     if record := recorded(result):
@@ -92,8 +92,7 @@ def _columns(result: Result) -> Chain[TablePart]:
                 f"the records of the run in {path} do not match it row for row, so their columns "
                 "cannot be used: give the records as the input"
             )
-    for entry in result.manifest.columns:
-        table = with_stored(table, result.root, entry, entry.path, path)
+    table = with_all_stored(table, result.root, result.manifest.columns)
     return table.chain if table else Chain((_NoColumns(path, rows),))
 
 

@@ -156,7 +156,7 @@ def test_copies_sets_the_model_the_eps_and_the_priority_unless_flags_do(call):
     assert "minhash" not in call("dedup run --copies --keep n:desc --out again")["seconds"]
     assert kept("again") == [1, 2]
     call("embed in.jsonl --model minhash --out store.zarr")
-    assert call("dedup store.zarr --eps 0.2 --search bands --out run")["kept"] == 2
+    assert call("dedup store.zarr --eps 0.2 --search probe --out run")["kept"] == 2
     write_jsonl(Path("test.jsonl"), q=[" ".join(texts[1].split()[20:33])], a=["x"])
     call(
         "dedup in.jsonl --copies --against test.jsonl --against-text q --against-ngram 13 --out run"

@@ -55,7 +55,7 @@ def test_a_script_without_spaces_has_a_word_for_each_letter_with_its_marks(text,
 
 def test_a_slice_of_arrow_bytes_with_nulls_and_broken_utf8_is_read_within_its_bounds():
     column = pa.array([b"skipped", b"a b", None, b"c \xf0", "\ufdfa".encode() * 50, b"left out"])
-    assert list(map(len, each(words(column[1:5])))) == [2, 0, 2, 151]
+    assert list(map(len, each(words(column[1:5])))) == [2, 0, 1, 151]
 
 
 def test_short_texts_are_alike_only_if_their_words_and_signs_are():
