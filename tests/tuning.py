@@ -49,6 +49,8 @@ KNOBS = {
     "most_null_records": "daskdedup.formats.text.delimited.MOST_NULL_RECORDS",
     "most_visits": "daskdedup.kernels.pairs._MOST_VISITS",
     "picking_chunk_bytes": "daskdedup.formats.text.format._CHUNK_BYTES",
+    "preview_nanoseconds": "daskdedup.dedup.recall.wider._NEGLIGIBLE",
+    "preview_run_cost": "daskdedup.dedup.recall.wider._RUN_A_VALUE",
     "ranking_counters": "daskdedup.kernels.ranking._COUNTERS",
     "ranking_held": "daskdedup.kernels.ranking._HELD",
     "reference_bands": "daskdedup.dedup.signs.reference.choose_bands",

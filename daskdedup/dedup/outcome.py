@@ -5,6 +5,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from daskdedup.dedup.options import Options
+from daskdedup.dedup.preview import preview
 from daskdedup.dedup.search.compare import Search
 from daskdedup.dedup.search.merge import Scores, curve_points
 from daskdedup.dedup.signs.search import BitSearch, audit
@@ -43,11 +44,13 @@ def outcome(
 ) -> tuple[Dataset, Deduplication]:
     """Describe a search by its scores before the rule was applied, and after."""
     corpus, dataset, model = task.corpus, task.corpus.dataset, task.corpus.clustering.model
-    recall, aimed = _CERTAIN, task.name in ("probe", "bands")
+    recall, wider, aimed = _CERTAIN, None, task.name in ("probe", "bands")
     if isinstance(task, BitSearch) and aimed:
-        recall = _recall(**audit(runner, task, searched, options.recall), target=options.recall)
+        seen = audit(runner, task, searched, options.recall)
+        recall = _recall(seen["sampled"], seen["found"], seen["census"], options.recall)
+        wider = seen["wider"]
     elif isinstance(task, Search) and (known := task.calibration) is not None:
-        found = searched.done.total("audited")
+        found, wider = searched.done.total("audited"), known.wider
         recall = _recall(known.duplicates, found, known.census, options.recall)
     removed = map(sum, zip(*(facts["removed"] for facts in ruled.done.facts), strict=True))
     curve = list(zip(curve_points(options.eps), removed, strict=True))
@@ -73,6 +76,7 @@ def outcome(
         start=model.start.path.removeprefix(runner.root.path + "/"),
         label_words=corpus.label_words,
         calibrated=corpus.keys,
+        wider=preview(runner, corpus, options, wider),
         arrays=entries(runner.root, arrays),
     )
     key = fingerprint(dataset.key, ruled.done.digest)

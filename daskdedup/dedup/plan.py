@@ -33,8 +33,8 @@ _FILES_A_BLOCK = 9
 # Stages with a unit for each span: ingest, ids, sample, assign and priority; then a survey's two.
 _ROW_STAGES, _SURVEY_STAGES = 5, 2
 _SINGLE_UNITS = 5
-# For signs: ingest, ids, bits, sample and the preview's two; then centre, pack and the preview.
-_BIT_STAGES, _SINGLE_BIT_UNITS = 6, 3
+# For signs: ingest, ids, bits and sample; then centre, pack, and the audit or the preview.
+_BIT_STAGES, _SINGLE_BIT_UNITS = 4, 3
 _USUAL_RANK = 128
 
 
@@ -161,7 +161,7 @@ def _estimate_signs(rows: int, width: int, search: str | None, resources: Resour
         held, parts, slices = divide([(layout, rows)], bands, capacity, resources.slots)
         search, scratch = "bands" if bands else "exact", rows * _RESULT_BYTES
         units = spans * _BIT_STAGES + 2 * len(light_spans(layout)) + len(merge_spans(layout))
-        units += _SINGLE_BIT_UNITS + parts * slices + bool(bands) * (spans * _SURVEY_STAGES + 1)
+        units += _SINGLE_BIT_UNITS + parts * slices + bool(bands) * spans * _SURVEY_STAGES
         if bands and parts > 1:
             wave = min(slices, wave_bands(rows, shape))
             units += -(-slices // wave) * len(sending_spans(layout, held))

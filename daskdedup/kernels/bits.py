@@ -91,21 +91,23 @@ def most_differing(eps: float, width: int) -> int:
     return int(np.count_nonzero(cosines(np.arange(width), width) > threshold(eps))) - 1
 
 
-def nearest(rows: Rows, limit: int, masks: Array | None = None) -> Nearest:
+def nearest(rows: Rows, limit: int | Array, masks: Array | None = None) -> Nearest:
     """The queries that are within `limit` bits of an earlier key, each with its nearest.
 
     With `masks`, a query meets an identical key, and those that share one of its buckets. In a
     flood it meets only the first of them, so its match is true but may not be its nearest.
+    Without them, each row may have a limit of its own.
     """
     items, bits, labels, tags = _ranked(rows)
     first, best = _label_starts(labels), np.full(len(items), _NO_MATCH)
     tags = _without_copies(bits, labels, first, tags, best)
-    if masks is None and limit:
+    if masks is None and np.any(limit):
         keys, queries = (tags[tags & role > 0] >> 2 for role in (_KEY, _QUERY))
         low, high = np.searchsorted(keys, first[queries]), np.searchsorted(keys, queries)
-        _scan(bits, keys, queries, low, high, limit, _panels(_TILE, bits), best)
+        limits = np.broadcast_to(np.int64(limit), len(items))[items[queries]]
+        _scan(bits, keys, queries, low, high, limits, _panels(_TILE, bits), best)
     for mask in () if masks is None else masks:
-        _search_band(bits, labels, first, tags, mask, limit, best)
+        _search_band(bits, labels, first, tags, mask, int(limit), best)
     found = np.flatnonzero((best < _NO_MATCH) & rows.queries[items])
     return Nearest(items[found], items[best[found] & 0xFFFFFFFF], best[found] >> 32)
 
@@ -229,7 +231,7 @@ def _scan(
     queries: Array,
     low: Array,
     high: Array,
-    limit: int,
+    limits: Array,
     panels: Array,
     best: Array,
 ) -> None:
@@ -246,7 +248,7 @@ def _scan(
             if low[at] >= stop:
                 break
             q, begin, end = queries[at], max(low[at], start), min(high[at], stop)
-            row, bar = base + 8 * words * q, min(limit, (best[q] >> 32) - 1)
+            row, bar = base + 8 * words * q, min(limits[at], (best[q] >> 32) - 1)
             prefetch(base + 8 * words * queries[min(at + 2, len(queries) - 1)])
             for panel in range(begin // BIT_PANEL * BIT_PANEL, end, BIT_PANEL):
                 near = maybe_near(row, panels.ctypes.data + 8 * words * (panel - start), words, bar)

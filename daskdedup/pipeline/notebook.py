@@ -5,7 +5,7 @@ from html import escape
 
 from daskdedup.results.result import Result
 from daskdedup.results.selected import Selected
-from daskdedup.results.summary import counted, headlines, summarise
+from daskdedup.results.summary import counted, headlines, previews, summarise
 
 # Styles are inline, since notebooks strip style sheets; text takes the theme's own colour.
 _CELL = "text-align:left;padding:2px 16px 2px 0;background:none"
@@ -17,6 +17,13 @@ def run_html(result: Result) -> str:
     facts = headlines(summary)
     for point in summary["curve"][1:]:
         facts.append((f"at eps {point['eps']:g}", f"keeps {rows - point['removed']:,}"))
+    for title, points in previews(summary):
+        facts.append(
+            (
+                "wider",
+                f"{title}: " + "; ".join(f"{eps:g} would remove {more}" for eps, more in points),
+            )
+        )
     return _card(f"Run {result.root.path}", summary["kept"], rows, facts)
 
 

@@ -25,6 +25,7 @@ from daskdedup.report.items import find_items
 from daskdedup.report.references import reference_items
 from daskdedup.report.thresholds import KEPT_SHOWN, REMOVED_SHOWN, sweep
 from daskdedup.report.views import ROOM, Viewer
+from daskdedup.results import summary
 from daskdedup.results.result import Result
 from daskdedup.results.selected import select
 
@@ -101,6 +102,8 @@ def _gather(run: Run, show: Sequence[str], dataset: Any) -> dict[str, Any]:
     found = find_items(result, rows, show, dataset)
     shown = next((list(item.cells) for item in found.by_row.values()), [])
     sizes = tallies.cluster_sizes(selection)
+    if result.manifest.kind == "signs" and len(sizes) == 1:
+        sizes = sizes[:0]
     return thresholds | {
         "path": result.root.path,
         "manifest": result.manifest,
@@ -157,6 +160,9 @@ def _render(facts: dict[str, Any]) -> bytes:
     environment.filters |= {"count": "{:,}".format, "decimal": charts.decimal, "here": _from_here}
     environment.globals |= {
         "measure": "Jaccard" if facts["manifest"].kind == "signs" else "cosine",
+        "basis": summary.basis,
+        "more_rows": summary.more_rows,
+        "by_words_only": summary.by_words_only,
         "size": (charts.WIDTH, charts.HEIGHT),
         "shown": (REMOVED_SHOWN, KEPT_SHOWN),
         "style": Markup(style),

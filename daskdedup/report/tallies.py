@@ -83,20 +83,27 @@ def largest_groups(selected: Selected) -> tuple[list[Group], int]:
 
 
 def reference_matches(selected: Selected) -> list[list[Pair]]:
-    """For each reference, its closest and its loosest matches. A partner is one of its rows."""
+    """For each reference, its closest and its loosest matches, then its first matches by words.
+
+    A partner is one of its rows, and a match by words has a NaN score.
+    """
     result = selected.result
     found: list[list[Pair]] = [[] for _ in result.manifest.references]
+    worded: list[list[Pair]] = [[] for _ in found]
     for block in range(result.layout.blocks) if found else ():
         which, partners, scores = (
             result.column(name, block) for name in ("reference", "reference_row", "reference_score")
         )
+        columns = result.layout.numbers(block), partners, scores
         for number, pairs in enumerate(found):
-            at = np.flatnonzero(which == number)
+            at = np.flatnonzero((which == number) & ~np.isnan(scores))
             at = at[_ends(np.argsort(-scores[at], kind="stable").tolist())]
-            rows = at + result.layout.bounds(block)[0]
-            pairs += map(Pair, rows.tolist(), partners[at].tolist(), scores[at].tolist())
+            pairs += map(Pair, *(column[at].tolist() for column in columns))
             found[number] = _ends(sorted(pairs, key=lambda pair: -pair.score))
-    return found
+            at = np.flatnonzero((which == number) & np.isnan(scores))
+            at = at[: _MATCHES_SHOWN - len(worded[number])]
+            worded[number] += map(Pair, *(column[at].tolist() for column in columns))
+    return [scored + others for scored, others in zip(found, worded, strict=True)]
 
 
 def _ends(ordered: list[_Entry]) -> list[_Entry]:

@@ -56,6 +56,8 @@ class Reference(_Part, frozen=True):
     #: The length of the runs of words that were sought, and how many of the rows only they removed.
     ngram: int | None = None
     by_ngram: int = 0
+    #: Where the search was by bands, the chance that it found a match right at eps.
+    recall: float | None = None
 
     @property
     def paths(self) -> list[str]:

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 from msgspec import to_builtins
 
-from daskdedup.results.manifest import Manifest, Recall
+from daskdedup.results.manifest import Manifest, Recall, Wider
 from daskdedup.wording import clusters_text
 
 _DEDUP_FACTS = (
@@ -19,6 +20,7 @@ _DEDUP_FACTS = (
     "margin",
     "recall",
 )
+_REFERENCE_FACTS = ("name", "eps", "removed", "ngram", "by_ngram", "recall")
 _REASONS = ("filtered", "invalid", "pruned")
 
 
@@ -35,15 +37,25 @@ def summarise(manifest: Manifest) -> dict[str, Any]:
         "duplicates": sum(step.duplicates for step in manifest.dedups),
         "truncated": manifest.truncated,
         **{name: facts.get(name) for name in _DEDUP_FACTS},
+        "kind": manifest.kind,
         "references": [
-            {"name": one.name, "eps": one.eps, "removed": one.removed}
+            {**{name: getattr(one, name) for name in _REFERENCE_FACTS}, "wider": _wider(one.wider)}
             for one in manifest.references
         ],
         "extends": to_builtins(manifest.extends),
         "curve": curve,
+        "wider": _wider(dedup.wider, dedup.rule == "greedy") if dedup else None,
         "seconds": seconds,
         "warnings": manifest.warnings + (_audit_warnings(dedup.recall) if dedup else []),
     }
+
+
+def _wider(wider: Wider | None, greedy: bool = False) -> dict[str, Any] | None:
+    """The preview counts by the rule "earlier", which only approximates the greedy rule."""
+    if wider is None:
+        return None
+    more = [{"eps": eps, "rows": rows} for eps, rows in wider.more]
+    return {"rate": wider.rate, "estimated": wider.rate < 1 or greedy, "more": more}
 
 
 def _audit_warnings(recall: Recall) -> list[str]:
@@ -74,8 +86,59 @@ def _recall(summary: dict[str, Any]) -> str:
         f"{recall['high']:.2%}, from {recall['sampled']:,} audited)"
     )
     if recall.get("inherited"):
-        found += ", in the earlier run, whose margin the new rows used"
+        found += ", in the earlier run"
+        found += ", whose margin the new rows used" * (summary["search"] != "bands")
     return found if recall["enough"] else f"{found}; too few duplicates to tell more closely"
+
+
+def by_words_only(reference: dict[str, Any]) -> bool:
+    """Whether a reference's eps played no part."""
+    only = reference["removed"] == reference["by_ngram"]
+    return bool(reference["ngram"] and not reference["eps"] and only)
+
+
+def _against(reference: dict[str, Any], rows: int) -> str:
+    matched, name = counted(reference["removed"], rows), reference["name"]
+    words = f"{reference['ngram']} consecutive words"
+    if by_words_only(reference):
+        return f"{matched} with {words} of {name}"
+    text = f"{matched} within eps {reference['eps']:g} of {name}"
+    if reference["ngram"]:
+        text += f", or with {words} of it ({reference['by_ngram']:,} by words alone)"
+    if reference["recall"]:
+        text += f"; bands find {reference['recall']:.2%} of the matches at that eps"
+    return text
+
+
+def more_rows(wider: dict[str, Any], rows: int) -> list[tuple[float, str]]:
+    """Each wider eps with what it would remove. An estimate is given to two digits."""
+
+    def text(count: int) -> str:
+        if not count:
+            return "no more of the sample" if wider["rate"] < 1 else "no more"
+        if wider["estimated"]:
+            count = round(count, 2 - len(str(count)))
+        return f"{'about ' * wider['estimated']}{count:,} more ({count / max(rows, 1):.1%})"
+
+    return [(point["eps"], text(point["rows"])) for point in wider["more"]]
+
+
+def basis(wider: dict[str, Any]) -> str:
+    """What follows "at a wider eps", to say how far the counts can be trusted."""
+    if wider["rate"] == 1:
+        return ", estimated" if wider["estimated"] else ""
+    share = np.format_float_positional(100 * wider["rate"], 2, fractional=False, trim="-")
+    return f", estimated from a sample of {share}% of the rows"
+
+
+def previews(summary: dict[str, Any]) -> list[tuple[str, list[tuple[float, str]]]]:
+    """The previews of the references and of the last dedup, each with its title."""
+    named = [(f"Against {one['name']} at", one["wider"]) for one in summary["references"]]
+    return [
+        (f"{start} a wider eps{basis(wider)}", more_rows(wider, summary["rows"]))
+        for start, wider in (*named, ("At", summary["wider"]))
+        if wider
+    ]
 
 
 def headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
@@ -87,9 +150,7 @@ def headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
         ("removed", counted(summary["removed"], rows)),
         *((name, counted(summary[name], rows)) for name in _REASONS if summary[name]),
     ]
-    for one in summary["references"]:
-        matched = counted(one["removed"], rows)
-        lines += [("against", f"{matched} within eps {one['eps']:g} of {one['name']}")]
+    lines += [("against", _against(one, rows)) for one in summary["references"]]
     if extends := summary["extends"]:
         counts = f"{extends['added']:,} rows added, {extends['skipped']:,} seen before"
         lines += [("extends", f"{extends['run']}: {counts}")]
@@ -99,9 +160,14 @@ def headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
         eps = f"{summary['eps']:g}"
         if summary["size"]:
             eps = f"{summary['size']['eps']:.4g} for this size (scored up to {eps})"
+        search = f"{summary['search']}, {clusters_text(summary['clusters'])}"
+        if summary["kind"] == "signs":
+            least = 1 - (summary["size"] or summary)["eps"]
+            eps += f" (Jaccard {'over ' * (least < 1)}{least:.4g})"
+            search = summary["search"]
         lines += [
             ("eps", f"{eps}, keep {summary['keep']}{rule}{within}"),
-            ("search", f"{summary['search']}, {clusters_text(summary['clusters'])}"),
+            ("search", search),
             ("recall", _recall(summary)),
         ]
     lines += [("seconds", f"{summary['seconds']['total']:.1f}")]
@@ -114,4 +180,6 @@ def describe(summary: dict[str, Any]) -> str:
     if smaller := summary["curve"][1:]:
         text += ["", "At a smaller eps, with no new search:"]
         text += [f"  {p['eps']:<7g}removes {counted(p['removed'], rows)}" for p in smaller]
+    for title, points in previews(summary):
+        text += ["", f"{title}:", *(f"  {eps:<7g}would remove {more}" for eps, more in points)]
     return "\n".join(text)

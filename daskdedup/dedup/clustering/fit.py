@@ -1,6 +1,6 @@
 """Fit: principal axes and spherical k-means, from a seeded sample."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -22,7 +22,7 @@ from daskdedup.kernels.hashing import uniform
 from daskdedup.kernels.products import norms, pack, project, unit_rows
 from daskdedup.kernels.sketch import COUNTED_ROWS, principal_axes
 from daskdedup.store.arrays import StoredArray, whole
-from daskdedup.store.chunks import join
+from daskdedup.store.chunks import join, take
 from daskdedup.store.dataset import Dataset
 from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_record
@@ -109,7 +109,7 @@ def _points(vectors: Array, axes: Array, rank: int) -> Array:
 def _start(sample: Sample, alive: int, k: int, seed: int, output: Output) -> Facts:
     """The axes and the first means, from the sample's rows with the lowest hashes."""
     lowest = Picked(max(costs.AXES_ROWS, 1.25 * k + 256) / alive, seed, "training")
-    rows = join(replace(sample, only=lowest).records())
+    rows = join(take(r, np.flatnonzero(lowest(r["row"]))) for r in sample.records())
     vectors = rows["vectors"][np.argsort(uniform(rows["row"], seed, "training"), kind="stable")]
     # BLAS rounds differently on different numbers of threads.
     with threadpool_limits(1):

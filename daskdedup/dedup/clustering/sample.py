@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from daskdedup.execute.stage import Facts, Stage
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import uniform
 from daskdedup.store.arrays import StoredArray
-from daskdedup.store.chunks import Record, join, take
+from daskdedup.store.chunks import Record, join
 from daskdedup.store.dataset import Dataset
 from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_record
@@ -37,13 +35,10 @@ class Sample:
     folder: Folder
     sizes: tuple[int, ...]
     digest: str
-    #: Narrows the records to some of the rows that were drawn.
-    only: Picked | None = None
 
     def records(self, units: range | None = None) -> Iterator[Record]:
         for unit in range(len(self.sizes)) if units is None else units:
-            record = read_record(self.folder, unit)
-            yield take(record, np.flatnonzero(self.only(record["row"]))) if self.only else record
+            yield read_record(self.folder, unit)
 
 
 def draw(

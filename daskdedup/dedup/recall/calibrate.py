@@ -1,6 +1,6 @@
 """Calibrate: the margin that reaches the recall asked for, and the work that it implies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -38,6 +38,8 @@ class Calibration:
     duplicates: int
     census: bool
     digest: str
+    #: What the survey counted for the preview of a wider eps.
+    wider: Facts | None = field(default=None, compare=False)
 
     def audited(self) -> Array:
         """The duplicates in the audit's sample, ascending."""
@@ -91,7 +93,8 @@ def _calibrate(
         record = join(surveyed.samples[0].records())
         margin = _margin(corpus.clustering.model, surveyed, record, eps, recall)
     audited = np.sort(surveyed.rows[surveyed.duplicates(AUDIT)])
-    return {**_workload(corpus, record, margin, audited, output), "census": surveyed.rate == 1}
+    facts = _workload(corpus, record, margin, audited, output)
+    return {**facts, "census": surveyed.rate == 1, "wider": surveyed.wider}
 
 
 def _inherit(corpus: Corpus, margin: float | None, output: Output) -> Facts:

@@ -13,14 +13,15 @@ import numpy as np
 
 from daskdedup.dedup.clustering.fit import Model
 from daskdedup.dedup.clustering.priority import KEY, Corpus, acting
-from daskdedup.dedup.clustering.sample import Sample, draw
+from daskdedup.dedup.clustering.sample import Picked, Sample, draw
 from daskdedup.dedup.estimate import costs
 from daskdedup.dedup.options import Options
-from daskdedup.execute.stage import Runner
-from daskdedup.kernels.arrays import Array
+from daskdedup.dedup.recall.wider import count_more, riding, widest
+from daskdedup.execute.stage import Facts, Runner
+from daskdedup.kernels.arrays import Array, threshold
 from daskdedup.kernels.backend import backend
 from daskdedup.kernels.hashing import uniform
-from daskdedup.kernels.pairs import arrange, home_pairs, place
+from daskdedup.kernels.pairs import Places, arrange, home_pairs, place
 from daskdedup.kernels.products import unit_rows
 from daskdedup.kernels.search import Matches, match
 from daskdedup.kernels.sketch import Sketched, sketch
@@ -61,6 +62,8 @@ class Survey:
     seed: int
     rows: Array
     needs: Array
+    #: The `rate` and the `counts` of the preview, which the first round scores on its way.
+    wider: Facts | None = None
 
     def duplicates(self, purpose: str) -> Array:
         """Which surveyed rows are duplicates, and in that purpose's sample."""
@@ -72,7 +75,7 @@ class Survey:
 
 def survey(runner: Runner, corpus: Corpus, options: Options, width: int) -> Survey:
     """Survey in rounds, until there are enough duplicates to go by or the cost is too high."""
-    dataset, seed = corpus.dataset, options.seed
+    dataset, seed, eps = corpus.dataset, options.seed, options.eps
     wanted = _EXPECTED_MISSES / max(1 - options.recall, 1e-9)
     result = Survey((), 0.0, seed, np.empty(0, np.int64), np.empty(0, np.float32))
     more, first = costs.SURVEY_ROWS // 2, 0 if corpus.roles is None else corpus.roles.first
@@ -80,15 +83,14 @@ def survey(runner: Runner, corpus: Corpus, options: Options, width: int) -> Surv
         this = Round(result.rate, min(1.0, result.rate + more / corpus.queries), seed, first)
         key = corpus.key, this.low, this.high, seed
         sample = draw(runner.stage("draw", *key, scratch=True), dataset, corpus.arrays, this)
-        stage, spans = (
-            runner.stage("survey", *key, options.eps, scratch=True),
-            dataset.layout.spans(),
-        )
-        work = partial(_survey, corpus, sample, options.eps, width, runner.cluster.device)
+        stage, spans = runner.stage("survey", *key, eps, scratch=True), dataset.layout.spans()
+        wide = None if this.low else riding(corpus, eps, Picked(this.high, seed, AUDIT))
+        work = partial(_survey, corpus, sample, eps, wide, width, runner.cluster.device)
         stage.run([partial(work, span) for span in spans])
-        rows, needs = _least_needs(stage.folder, len(spans))
+        rows, needs, scores = _combined(stage.folder, len(spans))
+        wider = {"rate": wide.rate, "counts": count_more(scores, eps)} if wide else result.wider
         rows, needs = np.append(result.rows, rows), np.append(result.needs, needs)
-        result = Survey((*result.samples, sample), this.high, seed, rows, needs)
+        result = Survey((*result.samples, sample), this.high, seed, rows, needs, wider)
         found = int(result.duplicates(CALIBRATION).sum())
         if found >= wanted or result.rate == 1:
             break
@@ -97,12 +99,14 @@ def survey(runner: Runner, corpus: Corpus, options: Options, width: int) -> Surv
     return result
 
 
-def _least_needs(folder: Folder, units: int) -> tuple[Array, Array]:
+def _combined(folder: Folder, units: int) -> tuple[Array, Array, Array]:
+    """The sampled rows, each with its least need and its best score."""
     first = read_record(folder)
-    needs = first["needs"].copy()
-    for unit in range(1, units):
-        np.minimum(needs, read_record(folder, unit)["needs"], out=needs)
-    return first["row"], needs
+    needs, scores = first["needs"].copy(), first["scores"].copy()
+    for record in (read_record(folder, unit) for unit in range(1, units)):
+        np.minimum(needs, record["needs"], out=needs)
+        np.maximum(scores, record["scores"], out=scores)
+    return first["row"], needs, scores
 
 
 @lru_cache(maxsize=1)
@@ -112,33 +116,58 @@ def _queries(sample: Sample, model: Model, width: int) -> tuple[Record, Sketched
 
 
 def block_matches(
-    corpus: Corpus, sample: Sample, eps: float, width: int, device: str, span: range
+    corpus: Corpus,
+    sample: Sample,
+    eps: float,
+    width: int,
+    device: str,
+    span: range,
+    wide: Picked | None = None,
 ) -> Iterator[tuple[Matches, Array]]:
-    """Compare a sample with each block. Gives its duplicates, and their partners' clusters."""
+    """Compare a sample with each block. Gives its duplicates, and their partners' clusters.
+
+    The rows that `wide` picks are compared at the preview's widest eps.
+    """
     model = corpus.clustering.model
     record, queries = _queries(sample, model, width)
+    picked = wide(record["row"]) if wide else np.zeros(len(queries), bool)
     for rows in map(corpus.read, span):
         living = np.flatnonzero(acting(rows, KEY))
         sketches = sketch(rows["vectors"], model.load()[0], width, living)
         keys = arrange(sketches, rows["order"][living], label_words=corpus.label_words)
-        pairs = home_pairs(keys, place(keys, record["order"]))
-        found = match(keys, queries, [pairs], eps, backend(device))
-        yield found, rows["cluster"][keys.index[found.ranks]]
+        places = place(keys, record["order"])
+        for own, chosen in ((eps, ~picked), (widest(eps), picked)):
+            if chosen.any():
+                pairs = home_pairs(keys, Places(*(a[chosen[places.queries]] for a in places)))
+                found = match(keys, queries, [pairs], own, backend(device))
+                yield found, rows["cluster"][keys.index[found.ranks]]
 
 
 def _survey(
-    corpus: Corpus, sample: Sample, eps: float, width: int, device: str, span: range, output: Output
+    corpus: Corpus,
+    sample: Sample,
+    eps: float,
+    wide: Picked | None,
+    width: int,
+    device: str,
+    span: range,
+    output: Output,
 ) -> None:
     model = corpus.clustering.model
     centroids, record = model.load()[1], _queries(sample, model, width)[0]
     needs = np.full(len(record["row"]), np.inf, np.float32)
+    scores = np.zeros_like(needs)
     # Only each block's nearest row counts, which can overstate a need and never understates it.
-    for found, clusters in block_matches(corpus, sample, eps, width, device, span):
-        asked = found.queries
+    for found, clusters in block_matches(corpus, sample, eps, width, device, span, wide):
+        scores[found.queries] = np.maximum(scores[found.queries], found.scores)
+        duplicates = found.scores > threshold(eps)
+        asked, clusters = found.queries[duplicates], clusters[duplicates]
         abroad = clusters != record["cluster"][asked]
         needs[asked[~abroad]] = 0
         asked, clusters = asked[abroad], clusters[abroad]
         units = unit_rows(record["vectors"], asked), unit_rows(centroids.vectors, clusters)
         gaps = 1 - record["distance"][asked] - np.einsum("ij,ij->i", *units)
         needs[asked] = np.minimum(needs[asked], np.maximum(gaps, 0))
-    output.record({"needs": needs} | ({"row": record["row"]} if output.unit == 0 else {}))
+    output.record(
+        {"needs": needs, "scores": scores} | ({"row": record["row"]} if output.unit == 0 else {})
+    )

@@ -53,21 +53,31 @@ def curve_points(eps: float) -> list[float]:
     return [eps, *smaller, *[0.0] * (eps > 0)]
 
 
-def send_matches(matches: Record, layout: Layout, output: Output) -> None:
-    """Send each of a search unit's matches to the merge unit that has its row."""
+def send_matches(
+    matches: Record, layout: Layout, output: Output, aside: Array | None = None
+) -> None:
+    """Send each of a search unit's matches to the merge unit that has its row.
+
+    Those that are flagged `aside` go into a second set of pieces, after the first.
+    """
     spans = merge_spans(layout)
-    targets = matches["row"] // (len(spans[0]) * layout.block)
-    output.pieces(take(matches, index) for index in split(targets, len(spans)))
+    targets, pieces = matches["row"] // (len(spans[0]) * layout.block), len(spans)
+    if aside is not None:
+        targets, pieces = targets + aside * pieces, 2 * pieces
+    output.pieces(take(matches, index) for index in split(targets, pieces))
 
 
 def best_matches(
-    found: Sequence[Shuffled], layout: Layout, words: int, unit: int
+    found: Sequence[Shuffled], layout: Layout, words: int, unit: int, first: int = 0
 ) -> tuple[Array, Array]:
-    """The score and the partner of each row of a merge unit. Ties go to the earlier partner."""
+    """The score and the partner of each row of a merge unit. Ties go to the earlier partner.
+
+    The senders' pieces are counted from `first`.
+    """
     start, stop = layout.bounds(merge_spans(layout)[unit])
     score, partner = np.full(stop - start, np.nan, np.float32), np.full(stop - start, -1)
     order = np.zeros((stop - start, words), np.uint64)
-    for piece in (piece for matches in found for piece in matches.receive(unit)):
+    for piece in (piece for matches in found for piece in matches.receive(first + unit)):
         rows = piece["row"] - start
         better = ~(piece["score"] <= score[rows])
         tied = np.flatnonzero(piece["score"] == score[rows])

@@ -9,6 +9,7 @@ from daskdedup.dedup.clustering.priority import KEY, QUERY
 from daskdedup.dedup.clustering.sample import Picked
 from daskdedup.dedup.estimate.bits import Bands, Load, choose_bands
 from daskdedup.dedup.estimate.budget import BitShape
+from daskdedup.dedup.recall.wider import affordable
 from daskdedup.dedup.signs.packed import store_bits
 from daskdedup.dedup.signs.units import Comparison, Side
 from daskdedup.execute.stage import Runner
@@ -21,19 +22,25 @@ from daskdedup.store.dataset import Dataset
 _RECALL = 0.9999
 
 
-def reference_load(dataset: Dataset, reference: Dataset, eps: float) -> Load:
+def _load(dataset: Dataset, reference: Dataset, eps: float) -> Load:
     rows, keys, width = dataset.alive, reference.alive, dataset.width
     return Load(rows + keys, keys, rows * keys, width, most_differing(eps, width))
 
 
 def _bands(dataset: Dataset, reference: Dataset, eps: float) -> Bands | None:
-    return choose_bands(reference_load(dataset, reference, eps), "auto", _RECALL)
+    return choose_bands(_load(dataset, reference, eps), "auto", _RECALL)
 
 
 def least_recall(dataset: Dataset, reference: Dataset, eps: float) -> float | None:
     """The chance that a match right at eps is found, or None if every pair is covered."""
     bands = dataset.kind == reference.kind == "signs" and _bands(dataset, reference, eps)
     return _RECALL if bands and bands.number else None
+
+
+def preview_rate(dataset: Dataset, reference: Dataset, eps: float) -> float:
+    """The share of the rows that can be compared with the reference at the wider `eps`."""
+    row_cost = reference.alive * _load(dataset, reference, eps).pair_cost()
+    return affordable(dataset, row_cost, row_cost)
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,13 @@ from daskdedup.dedup.estimate.budget import BitShape
 from daskdedup.dedup.options import Options
 from daskdedup.dedup.recall.scoring import best_scores
 from daskdedup.dedup.recall.survey import AUDIT
+from daskdedup.dedup.recall.wider import count_more, riding
 from daskdedup.dedup.search.merge import Merge, Prior, Scores
 from daskdedup.dedup.signs.packed import Packed
 from daskdedup.dedup.signs.units import Comparison, Side, compare
 from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Facts, Runner
+from daskdedup.kernels.arrays import threshold
 from daskdedup.kernels.bits import most_differing
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.dataset import State
@@ -85,7 +87,10 @@ def choose_bit_search(corpus: Corpus, packed: Packed, options: Options) -> BitSe
 
 
 def audit(runner: Runner, task: BitSearch, searched: Scores, recall: float) -> Facts:
-    """Score a sample against all rows: how many duplicates it held, and how many were `found`."""
+    """Score a sample against all rows: how many duplicates it held, and how many were `found`.
+
+    The fact `wider` is what it counted for the preview.
+    """
     corpus = task.corpus
     stage = runner.stage("audit", task.key, searched.done.digest, recall)
     if (done := stage.reuse(1)) is not None:
@@ -95,6 +100,11 @@ def audit(runner: Runner, task: BitSearch, searched: Scores, recall: float) -> F
     pick = Picked(rate, task.seed, AUDIT, 0 if corpus.roles is None else corpus.roles.first)
     drawing = runner.stage("draw", stage.path, scratch=True)
     sample = draw(drawing, corpus.dataset, {**corpus.arrays, "state": searched.state}, pick)
-    duplicates = best_scores(runner, "survey", corpus, sample, task.eps) > 0
+    wide = riding(corpus, task.eps, pick)
+    scores = best_scores(runner, "survey", corpus, sample, task.eps, wide=wide)
+    duplicates = scores > threshold(task.eps)
     found = duplicates & (join(sample.records())["state"] == State.DUPLICATE)
-    return stage.note(sampled=int(duplicates.sum()), found=int(found.sum()), census=rate == 1)
+    wider = wide and {"rate": wide.rate, "counts": count_more(scores, task.eps)}
+    return stage.note(
+        sampled=int(duplicates.sum()), found=int(found.sum()), census=rate == 1, wider=wider
+    )
