@@ -11,6 +11,7 @@ from daskdedup.dedup.clustering.priority import Corpus
 from daskdedup.dedup.estimate import costs
 from daskdedup.dedup.options import Options
 from daskdedup.dedup.recall.calibrate import Calibration, calibrate
+from daskdedup.dedup.recall.wider import sample_rate, widest
 from daskdedup.dedup.search.compare import Search
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.sketch import cheapest_width, pass_rates
@@ -32,16 +33,23 @@ def choose_search(
         return exact
     if name == "auto" and costs.exact_is_cheap(rows, width, model.clusters, pair_cost):
         return exact
-    survey_width, _ = cheapest_width(rates, width, partners=costs.SURVEY_ROWS / 2)
-    calibration = calibration or calibrate(
-        runner, corpus, options, survey_width, probing=name != "cluster"
-    )
+    if calibration is None:
+        survey_width = _survey_width(runner, corpus, options.eps, rates)
+        calibration = calibrate(runner, corpus, options, survey_width, probing=name != "cluster")
     if name == "auto" and calibration.share > _NEARLY_ALL:
         return exact
     partners = calibration.share * corpus.queries / 2 / math.sqrt(calibration.visits)
     sketch_width, _ = cheapest_width(rates, width, calibration.share, partners)
     name = "cluster" if name == "cluster" else "probe"
     return replace(exact, name=name, calibration=calibration, width=sketch_width)
+
+
+def _survey_width(runner: Runner, corpus: Corpus, eps: float, rates: dict[int, float]) -> int:
+    """The sketch width for a survey, a few of whose rows are scored at the preview's eps."""
+    wide = tune(runner, corpus.clustering.model, widest(eps))
+    share = min(1.0, sample_rate(corpus, eps) * corpus.queries / costs.SURVEY_ROWS)
+    mixed = {width: rate + share * (wide[width] - rate) for width, rate in rates.items()}
+    return cheapest_width(mixed, corpus.dataset.width, partners=costs.SURVEY_ROWS / 2)[0]
 
 
 def tune(runner: Runner, model: Model, eps: float) -> dict[int, float]:
