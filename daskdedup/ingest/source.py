@@ -25,7 +25,7 @@ from daskdedup.formats.parts import (
 )
 from daskdedup.formats.records import Records, Stamped, Way
 from daskdedup.formats.shards import Hints, list_shards, open_shards
-from daskdedup.paths import absolute
+from daskdedup.paths import absolute, lies_in
 from daskdedup.store.dataset import Kind
 
 
@@ -60,8 +60,10 @@ class Source:
     #: How many rows embedding left invalid, and what is wrong with the first.
     invalid: int = 0
     fault: str | None = None
-    #: The rows in a block, where that does not follow from its own width.
-    block: int | None = None
+    #: Whether its parts hold images or a dataset's items, and not vectors or a table's rows.
+    itemised: bool = False
+    #: The bytes in the widest vector that a model will give a row, which its blocks allow for.
+    room: int = 0
 
     @property
     def rows(self) -> int:
@@ -79,6 +81,12 @@ class Source:
             name = self.chain.parts[0].name
             raise InputError(f"{name} has {self.width} values a row, and dim is {dim}")
         return self
+
+    def require_outside(self, out: str) -> None:
+        """Refuse an output folder inside an image folder, where it would count as a class."""
+        root = self.records and self.records.root
+        if root and lies_in(out, root):
+            raise InputError(f"{out} would be a class of the image folder {root}: put it outside")
 
     def require_unchanged(self) -> None:
         stamps = files.each(files.digest, self.found)
@@ -159,11 +167,12 @@ def _with_id_column(source: _Source, wanted: str | None) -> _Source:
                 f'the input has no columns, so none is "{wanted}": give the ids in a file'
             )
         return source
+    from daskdedup.formats.partitions import stored_fields
     from daskdedup.formats.tables import arrow
 
     for part in source.table.chain.parts:
         if wanted is None:
-            usable = [field.name for field in part.schema if arrow.could_be_id(field.type)]
+            usable = [f.name for f in stored_fields(part.schema) if arrow.could_be_id(f.type)]
             wanted = naming.id_column(usable, part.name)
     if wanted is None:
         return source
@@ -171,9 +180,10 @@ def _with_id_column(source: _Source, wanted: str | None) -> _Source:
 
 
 def _as_typed(columns: Columns, name: str) -> Columns:
+    from daskdedup.formats.named_columns import with_column
     from daskdedup.formats.text.scanning import with_typed_ids
 
-    parts = [with_typed_ids(part, name) for part in columns.chain.parts]
+    parts = [with_typed_ids(*with_column(p, name)) if p.rows else p for p in columns.chain.parts]
     return Columns(Chain(tuple(parts)), columns.identity, columns.here)
 
 
@@ -191,9 +201,9 @@ def _open_files(paths: Sequence[str], hints: Hints, ids_file: str | None = None)
     tables = [table for part, table in pairs if part.rows]
     if not tables or any(table is None for table in tables):
         return source
-    from daskdedup.formats.text.scanning import harmonised
+    from daskdedup.formats.table_files import as_one
 
-    return replace(source, table=Columns(Chain(harmonised(list(filter(None, tables)))), identity))
+    return replace(source, table=Columns(as_one(list(filter(None, tables))), identity))
 
 
 def _join(parts: Sequence[VectorPart], identity: Any) -> Source:

@@ -26,6 +26,7 @@ from daskdedup.dedup.signs.packed import assign_bits, packed, store_bits
 from daskdedup.dedup.signs.search import BitSearch, choose_bit_search
 from daskdedup.errors import InputError
 from daskdedup.execute.stage import Done, Runner
+from daskdedup.ingest.append import Joined, Side, append_arrays, union_layout
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.manifest import Arrays, Deduplication
 from daskdedup.results.result import Result
@@ -34,7 +35,6 @@ from daskdedup.store.dataset import DEDUP_BLANKS, REFERENCE_BLANKS, Dataset, Sta
 from daskdedup.store.folder import Folder
 from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
-from daskdedup.verbs.extend.append import Joined, Side, append_arrays, union_layout
 
 # The margin is calibrated and audited afresh once the rows have multiplied by this much.
 _RECALIBRATE = 2
