@@ -3,7 +3,6 @@
 Besides `items`, each part here has `tables`, which gives the same rows as Arrow tables of UTF-8.
 """
 
-from daskdedup.formats.parts import Over
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -16,13 +15,11 @@ from daskdedup.embedding.encoder import first_field
 from daskdedup.embedding.items import ItemPart, Row, Unreadable
 from daskdedup.errors import InputError
 from daskdedup.formats import naming
-from daskdedup.formats.parts import Chain, Columns, Part, TablePart
+from daskdedup.formats.parts import Chain, Columns, Over, TablePart
 from daskdedup.formats.text_columns import as_texts
 from daskdedup.kernels.arrays import Array
 
 _BATCH_ITEMS = 256
-
-
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,12 @@
 """A table part with one column more, or one changed, which is made as it is read."""
 
-from daskdedup.formats.parts import Over
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
 
-from daskdedup.formats.parts import TablePart, View, reading
+from daskdedup.formats.parts import Over, TablePart, View, reading
 
 _BATCH_ROWS = 1 << 13
 
@@ -19,10 +18,6 @@ class Derived(Over, View):
     field: pa.Field
     needs: tuple[str, ...]
     make: Callable[[pa.Table], pa.Array | pa.ChunkedArray]
-
-
-
-
 
     @cached_property
     def schema(self) -> pa.Schema:

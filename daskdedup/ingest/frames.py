@@ -4,7 +4,6 @@ A frame is copied into the run folder first. Workers then read it as they would 
 copy's checksums tell whether it is the frame that an earlier attempt embedded.
 """
 
-from daskdedup.formats.records import Records
 import contextlib
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ from daskdedup.errors import InputError
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.formats import naming
 from daskdedup.formats.parts import Chain, Columns
+from daskdedup.formats.records import Records
 from daskdedup.ingest.source import Source
 from daskdedup.ingest.stored_columns import common_schema, schema_text, with_stored
 from daskdedup.store.records import TableEntry, encode_table, table_name

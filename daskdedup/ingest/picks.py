@@ -1,6 +1,5 @@
 """Reading only some of a source's rows, as if the others were not there."""
 
-from daskdedup.formats.parts import where
 import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from daskdedup.execute.stage import Done
-from daskdedup.formats.parts import Chain, Columns, LazyColumns, TablePart, View
+from daskdedup.formats.parts import Chain, Columns, LazyColumns, TablePart, View, where
 from daskdedup.ingest.source import Source
 from daskdedup.kernels.arrays import Array
 from daskdedup.store.folder import Folder
@@ -62,8 +61,6 @@ class Picks:
                 if size
             )
         )
-
-
 
 
 def narrowed(source: Source, picks: Picks) -> Source:

@@ -1,13 +1,12 @@
 """Columns that a run holds itself, since no file has them: a frame's, and those of `assign`."""
 
-from daskdedup.formats.parts import Over
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import pyarrow as pa
 
-from daskdedup.formats.parts import Chain, Columns, TablePart, View
+from daskdedup.formats.parts import Chain, Columns, Over, TablePart, View
 from daskdedup.store.folder import Folder
 from daskdedup.store.records import TableEntry, read_table
 
@@ -35,7 +34,9 @@ def common_schema(texts: Iterable[str]) -> tuple[pa.Schema, dict[str, list[str]]
     return pa.schema(fields), mixed
 
 
-def with_all_stored(base: Columns | None, root: Folder, entries: Sequence[TableEntry]) -> Columns | None:
+def with_all_stored(
+    base: Columns | None, root: Folder, entries: Sequence[TableEntry]
+) -> Columns | None:
     """A table with the columns that a finished run holds."""
     for entry in entries:
         base = with_stored(base, root, entry, entry.path, root.path)
@@ -91,16 +92,12 @@ class _Stored:
 class _Overlaid(Over, View):
     added: TablePart
 
-
-
-
     @property
     def schema(self) -> pa.Schema:
         added = self.added.schema
         return pa.schema(
             [*(one for one in self.part.schema if one.name not in added.names), *added]
         )
-
 
     def through(self, column: str, change: Callable[[TablePart], TablePart]) -> TablePart:
         nested = column not in self.part.schema.names and column.partition(".")[0]

@@ -1,9 +1,5 @@
 """What rows look like: their ids, their texts and where their images are."""
 
-from daskdedup.formats import chats
-from daskdedup.formats.tables.picks import pick_rows
-from daskdedup.formats.named_columns import with_column
-from daskdedup.ingest.stored_columns import with_all_stored
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,8 +13,10 @@ from daskdedup.export.originals import Originals, find_originals, image_places, 
 from daskdedup.formats import chats, naming, table_files
 from daskdedup.formats.images import SUFFIXES
 from daskdedup.formats.images.listing import Listing
+from daskdedup.formats.named_columns import with_column
 from daskdedup.formats.records import Records
-from daskdedup.formats.tables.picks import Cells
+from daskdedup.formats.tables.picks import Cells, pick_rows
+from daskdedup.ingest.stored_columns import with_all_stored
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
 

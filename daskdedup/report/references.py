@@ -54,7 +54,9 @@ def _in_files(
     if originals.kind != "table" or modified_since(result, originals.paths):
         return {}
     names = table_files.column_names(originals.paths)
-    shown = [one for one in wanted if one in names or one.partition(".")[0] in names] or usual_columns(names)
+    shown = [
+        one for one in wanted if one in names or one.partition(".")[0] in names
+    ] or usual_columns(names)
     if not shown or not wanted:
         return {}
     records, _ = table_files.pick(originals.paths, np.array(rows), shown)

@@ -13,7 +13,7 @@ import zarr
 
 import daskdedup
 from tests.cases import embeddings, write_parquet
-from tests.models import pixels, sentences, write_images, write_jsonl
+from tests.models import pixels, prose, sentences, write_images, write_jsonl
 
 ROWS = 300
 VECTORS = embeddings(ROWS)
@@ -114,6 +114,7 @@ _MAKERS = {
     "web.jsonl": lambda path: write_jsonl(path, id=IDS, embedding=VECTORS.tolist()),
     "weights.zarr": lambda path: zarr.save_array(path, np.arange(100.0)),
     "posts.jsonl": _posts,
+    "questions.jsonl": lambda path: write_jsonl(path, question=prose(3, 20)),
     "embeddings/": _shards,
     "train/": lambda folder: _shards(folder, vectors=embeddings(ROWS, seed=1)),
     "data/": lambda folder: _shards(folder, ("january", "february")),
