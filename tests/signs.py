@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from daskdedup.verbs import read
 
@@ -27,15 +28,21 @@ def near_copies(rows, width=512, seed=0):
 
 def sharing(vectors, masks):
     """`meets(row, rows)`: which of `rows` agree with the row on all the bits of some mask."""
-    chosen = np.unpackbits(masks.view(np.uint8), axis=1, count=vectors.shape[1]).astype("f4")
-    return lambda row, rows: ((vectors[rows] != vectors[row]) @ chosen.T == 0).any(axis=1)
+    chosen = np.unpackbits(masks.view(np.uint8), axis=1, count=vectors.shape[1]).astype(bool)
+    bands = np.array([[hash(row[mask].tobytes()) for mask in chosen] for row in vectors])
+    return lambda row, rows: (bands[rows] == bands[row]).any(axis=1)
+
+
+def slow(*values):
+    """A case of a test that only the whole suite runs."""
+    return pytest.param(*values, marks=pytest.mark.system)
 
 
 def read_int8_as_signs(monkeypatch):
-    ingest = read.ingest
+    open_source = read.open_source
 
     def as_signs(*arguments, **keywords):
-        dataset = ingest(*arguments, **keywords)
-        return replace(dataset, kind="signs") if dataset.vectors.dtype == "int8" else dataset
+        source = open_source(*arguments, **keywords)
+        return replace(source, kind="signs") if source.dtype == "int8" else source
 
-    monkeypatch.setattr(read, "ingest", as_signs)
+    monkeypatch.setattr(read, "open_source", as_signs)

@@ -18,7 +18,7 @@ from daskdedup.kernels.simd import (
     BIT_STEP,
     bits_apart,
     lowest_bit,
-    maybe_near,
+    near_lanes,
     prefetch,
 )
 
@@ -105,7 +105,7 @@ def nearest(rows: Rows, limit: int | Array, masks: Array | None = None) -> Neare
         keys, queries = (tags[tags & role > 0] >> 2 for role in (_KEY, _QUERY))
         low, high = np.searchsorted(keys, first[queries]), np.searchsorted(keys, queries)
         limits = np.broadcast_to(np.int64(limit), len(items))[items[queries]]
-        _scan(bits, keys, queries, low, high, limits, _panels(_TILE, bits), best)
+        _scan(bits, keys, queries, low, high, limits, *_panels(_TILE, bits), best)
     for mask in () if masks is None else masks:
         _search_band(bits, labels, first, tags, mask, int(limit), best)
     found = np.flatnonzero((best < _NO_MATCH) & rows.queries[items])
@@ -186,10 +186,10 @@ def _without_copies(bits: Array, labels: Array, first: Array, tags: Array, best:
     return others
 
 
-def _panels(keys: int, bits: Array) -> Array:
-    """Room for that many keys, word by word."""
+def _panels(keys: int, bits: Array) -> tuple[Array, Array]:
+    """Room for that many keys, word by word, and for one panel's counts."""
     shape = -(-keys // BIT_PANEL), bits.shape[1], BIT_PANEL
-    return aligned(*shape, 2).view(np.uint64)[..., 0]
+    return aligned(*shape, 2).view(np.uint64)[..., 0], np.empty(BIT_PANEL, np.int64)
 
 
 def _entries(bits: Array, labels: Array, tags: Array, mask: Array) -> Array:
@@ -207,7 +207,7 @@ def _search_band(
     held = np.empty(min(MOST_KEYS, len(tags)), np.int64)
     # Without labels the starts are all 0, and looking each up would miss the cache.
     starts = first if labels.shape[1] else first[:0]
-    _buckets(bits, entries, starts, limit, _PATIENCE, held, _panels(len(held), bits), best)
+    _buckets(bits, entries, starts, limit, _PATIENCE, held, *_panels(len(held), bits), best)
 
 
 @compiled
@@ -233,6 +233,7 @@ def _scan(
     high: Array,
     limits: Array,
     panels: Array,
+    counts: Array,
     best: Array,
 ) -> None:
     """Compare each query with `keys[low:high]`. Both ends ascend."""
@@ -251,14 +252,14 @@ def _scan(
             row, bar = base + 8 * words * q, min(limits[at], (best[q] >> 32) - 1)
             prefetch(base + 8 * words * queries[min(at + 2, len(queries) - 1)])
             for panel in range(begin // BIT_PANEL * BIT_PANEL, end, BIT_PANEL):
-                near = maybe_near(row, panels.ctypes.data + 8 * words * (panel - start), words, bar)
+                laid = panels.ctypes.data + 8 * words * (panel - start)
+                near = near_lanes(row, laid, words, bar, counts.ctypes.data)
                 while near:
                     k = panel + lowest_bit(near)
                     near &= near - 1
-                    if begin <= k < end:
-                        differing = bits_apart(row, base + 8 * words * keys[k], words)
-                        if differing <= bar:
-                            best[q], bar = differing << 32 | keys[k], differing - 1
+                    differing = counts[k - panel]
+                    if begin <= k < end and differing <= bar:
+                        best[q], bar = differing << 32 | keys[k], differing - 1
 
 
 @compiled
@@ -270,6 +271,7 @@ def _buckets(
     patience: int,
     held: Array,
     panels: Array,
+    counts: Array,
     best: Array,
 ) -> None:
     """Compare each query with the earlier keys of its bucket. Sorted `entries` are used up."""
@@ -298,17 +300,20 @@ def _buckets(
             laid += 1
         panel = low // BIT_PANEL * BIT_PANEL
         while panel < end and bar >= 0:
-            near = (1 << count) - 1
             if count > _FEW:
-                near = maybe_near(row, panels.ctypes.data + 8 * words * panel, words, bar)
+                address = panels.ctypes.data + 8 * words * panel
+                near = near_lanes(row, address, words, bar, counts.ctypes.data)
+            else:
+                near = (1 << count) - 1
+                for k in range(count):
+                    counts[k] = bits_apart(row, base + 8 * words * held[k], words)
             while near:
                 k = panel + lowest_bit(near)
                 near &= near - 1
-                if low <= k < end:
-                    differing = bits_apart(row, base + 8 * words * held[k], words)
-                    if differing <= bar:
-                        best[q] = min(best[q], differing << 32 | held[k])
-                        bar, end = differing - 1, min(end, k + 1 + patience)
+                differing = counts[k - panel]
+                if low <= k < end and differing <= bar:
+                    best[q] = min(best[q], differing << 32 | held[k])
+                    bar, end = differing - 1, min(end, k + 1 + patience)
             panel += BIT_PANEL
         # The bar is negative after an identical key.
         if entries[at] & _KEY and count < len(held) and bar >= 0:

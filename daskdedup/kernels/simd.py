@@ -29,6 +29,8 @@ ROWS = 6
 PANEL = _LANES * _VECTORS
 #: Packed rows in a panel of bits, and the words of each that are tested at once.
 BIT_PANEL, BIT_STEP = 32, 4
+#: What a step adds to the bound on the bits in which unrelated rows differ, nearly always.
+BIT_BOUND = 57
 # The float64 dot product keeps 32 running sums on every machine, so all round alike.
 _SUMS, _SUM_LANES = 4, 8
 # By lanes, where the machine has one; LLVM does not find these from plain arithmetic.
@@ -299,12 +301,13 @@ def prefetch(builder: Any, address: Any) -> None:
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _I32(0), _I32(3), _I32(1))
 
 
-@_instruction(_INT, _INT, _INT, _INT, _INT)
-def maybe_near(builder: Any, row: Any, panel: Any, words: Any, bar: Any) -> Any:
-    """One bit for each row of a (words, BIT_PANEL) panel: whether it may be within `bar` bits.
+@_instruction(_INT, _INT, _INT, _INT, _INT, _INT)
+def near_lanes(builder: Any, row: Any, panel: Any, words: Any, bar: Any, out: Any) -> Any:
+    """One bit for each row of a (words, BIT_PANEL) panel: whether it is within `bar` bits of `row`.
 
-    The differences in BIT_STEP words are ORed before they are counted, which can only lower the
-    count. Unrelated rows still come to 60 of 64, so one count usually rules a whole panel out.
+    The counts of differing bits are written to `out`, unless a bound rules the whole panel out.
+    For that bound the differences in BIT_STEP words are ORed before they are counted, which can
+    only lower the count. Unrelated rows still come to 60 of 64, so one step is usually enough.
     """
     lanes = ir.VectorType(_I64, BIT_PANEL)
 
@@ -312,23 +315,34 @@ def maybe_near(builder: Any, row: Any, panel: Any, words: Any, bar: Any) -> Any:
         first = builder.insert_element(lanes(ir.Undefined), value, _I32(0))
         return builder.shuffle_vector(first, first, ir.VectorType(_I32, BIT_PANEL)(None))
 
-    def differences(start: Any, step: int) -> Any:
-        word = builder.add(start, _I64(step))
+    def differences(word: Any) -> Any:
         own = spread(builder.load(_pointer(builder, row, _I64, word)))
         line = builder.mul(word, _I64(BIT_PANEL))
         return builder.xor(own, _load(builder, panel, _I64, line, BIT_PANEL))
 
-    left = cgutils.alloca_once_value(builder, spread(bar))
-    near = cgutils.alloca_once_value(builder, _I64(0))
-    with cgutils.for_range(builder, builder.udiv(words, _I64(BIT_STEP))) as loop:
+    def count(total: Any, bits: Any) -> None:
+        ones = _call(builder, f"llvm.ctpop.v{BIT_PANEL}i64", lanes, bits)
+        builder.store(builder.add(builder.load(total), ones), total)
+
+    def within(total: Any) -> Any:
+        flags = builder.icmp_signed("<=", builder.load(total), spread(bar))
+        return builder.zext(builder.bitcast(flags, ir.IntType(BIT_PANEL)), _I64)
+
+    bound, exact = (cgutils.alloca_once_value(builder, lanes(None)) for _ in range(2))
+    near, steps = cgutils.alloca_once_value(builder, _I64(1)), builder.udiv(words, _I64(BIT_STEP))
+    hopeless = builder.icmp_signed(">", bar, builder.mul(steps, _I64(BIT_BOUND)))
+    with cgutils.for_range(builder, builder.select(hopeless, _I64(0), steps)) as loop:
         start = builder.mul(loop.index, _I64(BIT_STEP))
-        ored = functools.reduce(builder.or_, [differences(start, s) for s in range(BIT_STEP)])
-        counts = _call(builder, f"llvm.ctpop.v{BIT_PANEL}i64", lanes, ored)
-        builder.store(rest := builder.sub(builder.load(left), counts), left)
-        flags = builder.bitcast(builder.icmp_signed(">=", rest, lanes(None)), ir.IntType(BIT_PANEL))
-        builder.store(bits := builder.zext(flags, _I64), near)
+        some = [differences(builder.add(start, _I64(step))) for step in range(BIT_STEP)]
+        count(bound, functools.reduce(builder.or_, some))
+        builder.store(bits := within(bound), near)
         with builder.if_then(builder.icmp_signed("==", bits, _I64(0)), likely=True):
             loop.do_break()
+    with builder.if_then(builder.icmp_signed("!=", builder.load(near), _I64(0))):
+        with cgutils.for_range(builder, words) as loop:
+            count(exact, differences(loop.index))
+        _store(builder, builder.load(exact), out, 0)
+        builder.store(within(exact), near)
     return builder.load(near)
 
 

@@ -163,7 +163,7 @@ def headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
         search = f"{summary['search']}, {clusters_text(summary['clusters'])}"
         if summary["kind"] == "signs":
             least = 1 - (summary["size"] or summary)["eps"]
-            eps += f" (Jaccard {'over ' * (least < 1)}{least:.4g})"
+            eps += f", Jaccard {'over ' * (least < 1)}{least:.4g}"
             search = summary["search"]
         lines += [
             ("eps", f"{eps}, keep {summary['keep']}{rule}{within}"),

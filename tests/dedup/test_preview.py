@@ -10,7 +10,7 @@ from daskdedup.kernels.hashing import uniform
 from daskdedup.results.summary import describe
 from tests.cases import brute_force, decisions, embeddings
 from tests.dedup.loops import cosines
-from tests.signs import near_copies, read_int8_as_signs
+from tests.signs import near_copies, read_int8_as_signs, slow
 
 KINDS = {"dense": (embeddings(700), 0.1, [0.15, 0.2]), "signs": (near_copies(700), 0.2, [0.3, 0.4])}
 
@@ -42,7 +42,7 @@ def test_a_small_run_counts_what_a_wider_eps_removes(run, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("search", "purpose"), [("exact", "wider"), ("probe", "audit")])
+@pytest.mark.parametrize(("search", "purpose"), [slow("exact", "wider"), ("probe", "audit")])
 def test_a_large_run_estimates_it_from_a_sample(run, tune, kind, search, purpose):
     tune(preview_nanoseconds=0)
     vectors, eps, points = KINDS[kind]
@@ -56,7 +56,7 @@ def test_a_large_run_estimates_it_from_a_sample(run, tune, kind, search, purpose
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("sampled", [False, True])
+@pytest.mark.parametrize("sampled", [slow(False), True])
 def test_a_reference_counts_the_rows_that_it_nearly_removes(run, tune, tmp_path, kind, sampled):
     vectors, eps, points = KINDS[kind]
     ours, theirs = vectors[:400], vectors[400:]

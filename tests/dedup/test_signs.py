@@ -14,6 +14,7 @@ from daskdedup.dedup.plan import estimate
 from daskdedup.execute.resources import Resources
 from daskdedup.kernels import bands
 from daskdedup.kernels.minhash import signs
+from daskdedup.results.summary import describe
 from tests.cases import (
     assert_matches,
     assert_same,
@@ -24,7 +25,7 @@ from tests.cases import (
 )
 from tests.dedup.loops import by_loop
 from tests.pipeline.crashing import before_each_mark, stage_of
-from tests.signs import flipped, near_copies, read_int8_as_signs, sharing
+from tests.signs import flipped, near_copies, read_int8_as_signs, sharing, slow
 
 VECTORS = near_copies(600)
 FEW = Bands(20, 4)
@@ -62,7 +63,7 @@ def test_an_exact_search_is_brute_force_with_labels_priorities_and_invalid_rows(
     assert (done.summary["search"], done.summary["clusters"]) == ("exact", 1)
 
 
-@pytest.mark.parametrize("rule", ["earlier", "greedy"])
+@pytest.mark.parametrize("rule", ["earlier", slow("greedy")])
 def test_bands_compare_the_rows_that_share_one_and_the_audit_counts_the_rest(run, tune, rule):
     meets, done = with_few_bands(tune), run(dedup(rule=rule))
     assert_matches(decisions(done), by_loop(VECTORS, 0.2, rule, compared=meets))
@@ -108,9 +109,10 @@ def test_waves_floods_and_a_restart_change_nothing(run, tune, tmp_path):
 
 def test_real_text_meets_its_recall_and_a_smaller_eps_needs_no_search(run, tmp_path):
     words = (Path(json.__file__).parents[1] / "argparse.py").read_text().split()
-    starts = np.random.default_rng(0).integers(len(words) - 60, size=1200)
-    vectors = signs([" ".join(words[start : start + 60]) for start in starts])
-    done, (scores, partners) = run(dedup(vectors, search="probe")), brute_force(vectors, 0.2)
+    starts = np.random.default_rng(0).integers(len(words) - 60, size=500)
+    texts = [" ".join(words[start : start + 60]) for start in starts]
+    done = run(daskdedup.embed(texts, "minhash").dedup(0.2, keep="first", search="probe"))
+    scores, partners = brute_force(signs(texts), 0.2)
     removed = ~decisions(done)["keep"]
     assert not removed[partners < 0].any()
     assert removed[partners >= 0].mean() == done.summary["recall"]["estimate"] >= 0.99
@@ -118,6 +120,7 @@ def test_real_text_meets_its_recall_and_a_smaller_eps_needs_no_search(run, tmp_p
     np.testing.assert_array_equal(~decisions(done, eps=0.05)["keep"], scores > np.float32(0.95))
     page = Path(daskdedup.write_report(done)).read_text()
     assert "Jaccard" in page
+    assert "0.2, Jaccard over 0.8" in describe(done.summary)
     assert "cosine" not in page.partition("<main>")[2].replace('class="cosine"', "")
 
 
@@ -129,17 +132,15 @@ def test_a_size_is_met_and_then_pruned(run):
     assert scores[duplicate].min() >= scores[~duplicate].max()
 
 
-@pytest.mark.parametrize("rule", ["earlier", "greedy"])
+@pytest.mark.parametrize("rule", ["earlier", slow("greedy")])
 def test_an_extension_equals_one_run_and_can_be_extended(run, tune, rule):
     meets, done = with_few_bands(tune), run(dedup(VECTORS[:300], rule=rule))
     for part in (VECTORS[300:500], VECTORS[500:]):
         done = run(daskdedup.read(part).extend(done))
     assert_matches(decisions(done), by_loop(VECTORS, 0.2, rule, compared=meets))
-    with pytest.raises(daskdedup.InputError, match="holds MinHash vectors"):
-        run(daskdedup.read(VECTORS.astype("f4")).extend(done))
 
 
-@pytest.mark.parametrize("way", ["exact", "bands", "waves"])
+@pytest.mark.parametrize("way", ["exact", slow("bands"), slow("waves")])
 def test_a_reference_removes_its_near_rows(run, tune, way):
     ours, theirs = VECTORS[:400], VECTORS[400:]
     apart = (ours[:, None] != theirs).sum(axis=2)

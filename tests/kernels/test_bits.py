@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from daskdedup.dedup.estimate.bits import Load, choose_bands
 from daskdedup.kernels import bands, bits
 from daskdedup.kernels.reference import triangular_max
-from tests.signs import flipped, near_copies, sharing
+from tests.signs import flipped, near_copies, sharing, slow
 
 
 def in_order(vectors):
@@ -55,7 +55,7 @@ def test_scores_are_the_cosines_of_the_dense_search(width, eps):
     np.testing.assert_array_equal(bits.cosines(found.differing, width), scores[found.queries])
 
 
-@pytest.mark.parametrize(("length", "differing", "recall"), [(20, 51, 0.9), (9, 100, 0.6)])
+@pytest.mark.parametrize(("length", "differing", "recall"), [(20, 51, 0.9), slow(9, 100, 0.6)])
 def test_the_bands_counted_are_the_fewest_that_find_the_share_asked_for(length, differing, recall):
     random, count = np.random.default_rng(0), bands.band_count(512, length, differing, recall)
     differences = bits.pack(-flipped(np.ones((20_000, 512), np.int8), differing, random))

@@ -9,7 +9,7 @@ import numpy as np
 from daskdedup.kernels import bits
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.bands import agreeing, band_count
-from daskdedup.kernels.simd import BIT_STEP
+from daskdedup.kernels.simd import BIT_BOUND, BIT_STEP
 
 #: The fewest and the most rows of an audit.
 AUDIT_ROWS = 2048, 8192
@@ -20,7 +20,7 @@ _ROW = 35
 # Unrelated rows that share a bucket are fetched one by one; alike ones are many, and in panels.
 _SCATTERED_PAIR, _PANELLED_PAIR = 15, 2
 # In a panel: a step of the bound, and a word of a pair that the bound does not rule out.
-_STEP, _WORD = 0.45, 1
+_STEP, _WORD = 0.45, 0.3
 # Any search that costs less is exact.
 _NEGLIGIBLE = 3e8
 _LONGEST, _MOST_BANDS = 64, 4096
@@ -55,8 +55,8 @@ class Load:
     def pair_cost(self) -> float:
         """What a pair costs in an exact search."""
         words, apart = bits.word_count(self.width), np.arange(self.width + 1) / self.width
-        # What one step adds to the bound, less its usual spread.
-        step = np.maximum(64 * (1 - (1 - apart) ** BIT_STEP) - 3, 1e-9)
+        # What one step adds to the bound. Unrelated rows differ in 15 of 16 of its places.
+        step = np.maximum(BIT_BOUND * 16 / 15 * (1 - (1 - apart) ** BIT_STEP), 1e-9)
         steps, most = np.ceil((self.limit + 1) / step), words // BIT_STEP
         costs = _STEP * np.minimum(steps, most) + _WORD * words * (steps > most)
         return float(self._shares @ costs)

@@ -24,7 +24,6 @@ from daskdedup.dedup.search.merge import Prior
 from daskdedup.dedup.search.roles import cast
 from daskdedup.dedup.signs.packed import assign_bits, packed, store_bits
 from daskdedup.dedup.signs.search import BitSearch, choose_bit_search
-from daskdedup.errors import InputError
 from daskdedup.execute.stage import Done, Runner
 from daskdedup.ingest.append import Joined, Side, append_arrays, union_layout
 from daskdedup.kernels.arrays import Array
@@ -75,11 +74,6 @@ def unite(
 def _assign(runner: Runner, earlier: Result, new: Dataset, model: Model) -> Clustering:
     if earlier.manifest.kind != "signs":
         return assign(runner, new, model)
-    if new.alive and new.kind != "signs":
-        raise InputError(
-            f"the run in {earlier.root.path} holds MinHash vectors, and the input does not: "
-            "give the texts, and the model minhash"
-        )
     return assign_bits(runner, new, store_bits(runner, new, scratch=True), model)
 
 
