@@ -7,13 +7,13 @@ unit takes the earliest open rows, as many as it can hold, and settles them in s
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from daskdedup.dedup.clustering.priority import KEY, QUERY, Corpus
-from daskdedup.dedup.recall.calibrate import all_visits
+from daskdedup.dedup.probe.search import Probe
 from daskdedup.dedup.search.compare import Search, capacity_for, hold, sketched
 from daskdedup.dedup.search.merge import Merge, Prior, Scores
 from daskdedup.dedup.search.roles import Casting, cast
@@ -52,7 +52,7 @@ class _Open:
 
 
 def only_kept_remove(
-    runner: Runner, task: Search | BitSearch, searched: Scores, prior: Prior = None
+    runner: Runner, task: Search | BitSearch | Probe, searched: Scores, prior: Prior = None
 ) -> Scores:
     """The scores under the greedy rule, from those of a search under the rule "earlier"."""
     key = searched.done.digest
@@ -61,21 +61,23 @@ def only_kept_remove(
 
 
 def _against_survivors(
-    runner: Runner, task: Search | BitSearch, state: StoredArray, key: str
+    runner: Runner, task: Search | BitSearch | Probe, state: StoredArray, key: str
 ) -> list[Shuffled]:
     """The matches of removed rows with kept ones."""
     pairs = task.pairing
+    settling = task.exact if isinstance(task, Probe) else task
+    assert settling is not None
 
     def compare(corpus: Corpus) -> list[Shuffled]:
-        return replace(task, corpus=corpus).run(runner)
+        return task.over(corpus).run(runner)
 
     def merged(corpus: Corpus, found: list[Shuffled]) -> tuple[_Open, int, str]:
         merge = Merge(runner.stage("round", corpus.key, key, pairs, scratch=True), corpus, task.eps)
         scores = merge.finished() or merge.run(found)
         return _Open(corpus, scores.state), corpus.queries - scores.found, scores.done.digest
 
-    # In a flood, bands' matches depend on which keys meet in a round, so memory must have no say.
-    room = _FEW_ROWS if isinstance(task, BitSearch) else max(1, capacity_for(runner, task) // 2)
+    # What bands and cuts match depends on which keys meet in a round, so memory must have no say.
+    room = max(1, capacity_for(runner, task) // 2) if isinstance(task, Search) else _FEW_ROWS
     before = np.inf
     corpus = cast(runner, task.corpus, partial(_first_roles, _Open(task.corpus, state)), key)
     found = compare(corpus)
@@ -91,7 +93,7 @@ def _against_survivors(
         else:
             held = min(room, count)
             stage = runner.stage("settle", corpus.key, digest, pairs, held, scratch=True)
-            digest = stage.run([partial(_settle, task, still, held)]).digest
+            digest = stage.run([partial(_settle, settling, still, held)]).digest
             casting = partial(_settled_roles, corpus, stage.folder)
         corpus = cast(runner, corpus, casting, digest)
         found = found + compare(corpus)
@@ -157,7 +159,7 @@ def _surviving(task: Search | BitSearch, record: Record, index: Array) -> Array:
 def _matched(task: Search | BitSearch, record: Record, keys: Array, queries: Array) -> Array:
     """The numbers of the rows `queries` that match any of the rows `keys`."""
     if isinstance(task, Search):
-        rows = sketched(task, record, keys, visiting=False)
+        rows = sketched(task, record, keys)
         resident = hold(task, record, rows, np.unique(record["cluster"][keys]))
         return resident.compare(sketched(task, record, queries), record)["row"]
     how, both = task.comparison, take(record, np.concatenate([keys, queries]))
@@ -169,9 +171,6 @@ def _compared(task: Search, record: Record, index: Array) -> Array:
     """Whether the search compares each of those rows, as a query, with each as a key."""
     labels, cluster = record["order"][index, : task.corpus.label_words], record["cluster"][index]
     pairs: Array = (labels[:, None] == labels).all(axis=2)
-    if task.margin is not None:
-        flags = all_visits(task.corpus.clustering.model, record, index, task.margin).view(np.uint8)
-        pairs &= (flags[:, cluster // 8] >> (cluster % 8).astype(np.uint8)) & 1 > 0
-    elif not task.exact:
+    if task.name == "cluster":
         pairs &= cluster[:, None] == cluster
     return pairs

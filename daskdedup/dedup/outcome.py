@@ -6,6 +6,7 @@ from msgspec import structs
 
 from daskdedup.dedup.options import Options
 from daskdedup.dedup.preview import preview
+from daskdedup.dedup.probe.search import Probe
 from daskdedup.dedup.search.compare import Search
 from daskdedup.dedup.search.merge import Scores, curve_points
 from daskdedup.dedup.signs.search import BitSearch, audit
@@ -40,7 +41,11 @@ def nothing_compared(options: Options) -> Deduplication:
 
 
 def outcome(
-    runner: Runner, options: Options, task: Search | BitSearch, searched: Scores, ruled: Scores
+    runner: Runner,
+    options: Options,
+    task: Search | BitSearch | Probe,
+    searched: Scores,
+    ruled: Scores,
 ) -> tuple[Dataset, Deduplication]:
     """Describe a search by its scores before the rule was applied, and after."""
     corpus, dataset, model = task.corpus, task.corpus.dataset, task.corpus.clustering.model
@@ -49,7 +54,7 @@ def outcome(
         seen = audit(runner, task, searched, options.recall)
         recall = _recall(seen["sampled"], seen["found"], seen["census"], options.recall)
         wider = seen["wider"]
-    elif isinstance(task, Search) and (known := task.calibration) is not None:
+    elif not isinstance(task, BitSearch) and (known := task.audit) is not None:
         found, wider = searched.done.total("audited"), known.wider
         recall = _recall(known.duplicates, found, known.census, options.recall)
     removed = map(sum, zip(*(facts["removed"] for facts in ruled.done.facts), strict=True))
@@ -67,7 +72,7 @@ def outcome(
         nothing_compared(options),
         search=task.name,
         clusters=model.clusters,
-        margin=task.margin if isinstance(task, Search) else None,
+        cuts=max(task.rounds, default=None) if isinstance(task, Probe) else None,
         duplicates=ruled.found,
         recall=structs.replace(recall, target=options.recall if aimed else None),
         # The greedy rule's survivors hold for its own eps only.

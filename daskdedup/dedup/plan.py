@@ -6,13 +6,13 @@ import numpy as np
 
 from daskdedup.dedup.estimate import costs
 from daskdedup.dedup.estimate.bits import USUAL_EPS, Load, choose_bands
-from daskdedup.dedup.estimate.budget import BitShape, Shape
+from daskdedup.dedup.estimate.budget import BitShape, CodeShape, Shape
 from daskdedup.dedup.options import Options, require_search
+from daskdedup.dedup.probe import nominate, recheck
 from daskdedup.dedup.search.buckets import (
     MOST_DIRECT,
     part_count,
     slice_count,
-    wave_count,
 )
 from daskdedup.dedup.search.merge import merge_spans
 from daskdedup.dedup.search.regroup import regroup_bytes, regroup_spans
@@ -36,6 +36,8 @@ _SINGLE_UNITS = 5
 # For signs: ingest, ids, bits and sample; then centre, pack, and the audit or the preview.
 _BIT_STAGES, _SINGLE_BIT_UNITS = 4, 3
 _USUAL_RANK = 128
+# For `probe`: its light stages; a row's cell and candidates in a cut; the vectors that it lends.
+_PROBE_ROUNDS, _CUT_BYTES, _LENT_SHARE = 5, 12, 0.5
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ def estimate(
     layout = choose_layout(rows, row_bytes)
     k = min(rows, clusters or costs.cluster_count(rows)) if search else 0
     if search == "auto":
-        search = "exact" if costs.exact_is_cheap(rows, width, k) else "probe"
+        search = "exact" if costs.exact_is_cheap(rows, rows, width) else "probe"
     worst = Shape(layout, width, row_bytes, k)
     worst.capacity(resources)
     shape = Shape(layout, width, row_bytes, k, 2, costs.USUAL_WIDTH, min(width, _USUAL_RANK))
@@ -120,18 +122,19 @@ def estimate(
     units = spans * _ROW_STAGES + len(merge_spans(layout)) + _SINGLE_UNITS
     units += costs.ROUNDS * (training // costs.GROUP_ROWS + 2) * (training > costs.GROUP_ROWS)
     scratch = training * row_bytes + rows * _RESULT_BYTES
+    memory = shape.worker_bytes(resources.threads, -(-rows // parts))
     if search == "exact":
         units += parts * slice_count(rows, rows * rows / parts / 2, capacity)
-    elif search:
-        visits = costs.usual_visits(k) if search == "probe" else 1
-        pairs = rows * rows / 2 * costs.compared_share(k, visits) / parts
-        units += spans * _SURVEY_STAGES + parts * slice_count(
-            rows * visits / parts, pairs, capacity
-        )
+    elif search == "cluster":
+        pairs = rows * rows / 2 / max(k, 1) / parts
+        units += spans * _SURVEY_STAGES + parts * slice_count(rows / parts, pairs, capacity)
         if parts > MOST_DIRECT:
-            waves = wave_count(rows * row_bytes, parts, visits, resources.slots)
-            units += waves * len(regroup_spans(layout, rows // parts))
-            scratch += regroup_bytes(rows, shape, parts, visits) // waves
+            units += len(regroup_spans(layout, rows // parts))
+            scratch += regroup_bytes(rows, shape)
+    elif search:
+        probing = probe_cost(CodeShape(layout, width, row_bytes, rows), resources)
+        units, scratch = units + spans * _SURVEY_STAGES + probing[0], scratch + probing[1]
+        memory = max(shape.worker_bytes(resources.threads, layout.block), probing[2])
     return Plan(
         rows=rows,
         width=width,
@@ -142,11 +145,26 @@ def estimate(
         files=layout.blocks * _FILES_A_BLOCK + 2 * units,
         workers=resources.workers,
         threads=resources.threads,
-        memory=min(resources.memory, shape.worker_bytes(resources.threads, -(-rows // parts))),
+        memory=min(resources.memory, memory),
         memory_limit=resources.memory,
         disk=layout.blocks * layout.block * (row_bytes + _RESULT_BYTES),
         scratch=scratch,
     )
+
+
+def probe_cost(shape: CodeShape, resources: Resources) -> tuple[int, int, int]:
+    """The units, the scratch bytes and a worker's memory that `probe` usually takes."""
+    layout, rows, cuts = shape.layout, shape.rows, costs.usual_cuts(shape.rows)
+    capacity, held = shape.capacity(resources), shape.held_vectors(resources)
+    parts = nominate.part_count(rows, capacity, resources.slots, cuts)
+    senders = len(nominate.sending_spans(layout, capacity)) * (parts > nominate.MOST_DIRECT)
+    units = (
+        len(layout.spans()) + _PROBE_ROUNDS * len(light_spans(layout)) + cuts * (parts + senders)
+    )
+    units += len(merge_spans(layout)) + 2 * len(recheck.spans(layout, held, resources.slots))
+    moved = max(_LENT_SHARE * shape.row_bytes, bool(senders) * shape.record_bytes)
+    scratch = int(rows * (shape.record_bytes + cuts * _CUT_BYTES + moved))
+    return units, scratch, shape.worker_bytes(resources.threads, min(capacity, -(-rows // parts)))
 
 
 def _estimate_signs(rows: int, width: int, search: str | None, resources: Resources) -> Plan:

@@ -7,8 +7,7 @@ from daskdedup.dedup.clustering.priority import Corpus
 from daskdedup.dedup.clustering.sample import Picked, draw
 from daskdedup.dedup.options import Options
 from daskdedup.dedup.recall import wider
-from daskdedup.dedup.recall.scoring import all_scores, best_scores
-from daskdedup.dedup.search.choice import tune
+from daskdedup.dedup.recall.scoring import all_scores, best_scores, tune
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.sketch import cheapest_width
 from daskdedup.results.manifest import Wider

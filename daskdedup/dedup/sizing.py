@@ -9,8 +9,7 @@ import numpy as np
 from daskdedup.dedup.clustering.priority import Corpus
 from daskdedup.dedup.clustering.sample import Picked, draw
 from daskdedup.dedup.options import Options
-from daskdedup.dedup.recall.scoring import best_scores
-from daskdedup.dedup.search.choice import tune
+from daskdedup.dedup.recall.scoring import best_scores, tune
 from daskdedup.errors import InputError
 from daskdedup.execute.restate import restate
 from daskdedup.execute.stage import Facts, Runner

@@ -7,6 +7,7 @@ from functools import partial
 from msgspec import structs
 
 from daskdedup.dedup import sizing
+from daskdedup.dedup.choice import choose_search
 from daskdedup.dedup.clustering.assign import assign
 from daskdedup.dedup.clustering.fit import fit
 from daskdedup.dedup.clustering.priority import order_words, prioritise
@@ -15,7 +16,7 @@ from daskdedup.dedup.estimate.budget import BitShape, Shape
 from daskdedup.dedup.greedy import only_kept_remove
 from daskdedup.dedup.options import Options, require_search
 from daskdedup.dedup.outcome import nothing_compared, outcome
-from daskdedup.dedup.search.choice import choose_search
+from daskdedup.dedup.probe.search import Probe
 from daskdedup.dedup.search.compare import Search
 from daskdedup.dedup.signs.packed import assign_bits, packed
 from daskdedup.dedup.signs.search import BitSearch, choose_bit_search
@@ -35,7 +36,7 @@ def deduplicate(
     if not dataset.alive:
         return dataset, nothing_compared(options)
     _require_memory(runner, dataset, options, columns)
-    choose: Callable[[Options], Search | BitSearch]
+    choose: Callable[[Options], Search | BitSearch | Probe]
     if dataset.kind == "signs":
         _refuse_clusters(runner, options)
         signs = packed(runner, dataset, options.seed)

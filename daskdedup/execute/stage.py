@@ -46,6 +46,8 @@ class Runner:
     seconds: dict[str, float] = field(default_factory=dict)
     #: The results that an earlier attempt began.
     inherited: set[str] = field(default_factory=set)
+    #: By path, the stages that this attempt has finished. They are not checked a second time.
+    finished: dict[str, Done] = field(default_factory=dict)
 
     def stage(self, name: str, *key: Any, scratch: bool = False) -> "Stage":
         """A stage of this attempt. `key` holds everything on which its output depends."""
@@ -81,6 +83,8 @@ class Stage:
 
     def run(self, works: Sequence[Work], here: bool = False, needs: Iterable[Any] = ()) -> Done:
         """Do each unit that is missing or damaged. `needs` gives each one a Dask collection."""
+        if self.path in self.runner.finished:
+            return self.runner.finished[self.path]
         needed = list(needs) or [None] * len(works)
         calls = [partial(_ensure, self.folder, n, work) for n, work in enumerate(works)]
         done = self._finish(list(map(Unit, range(len(works)), calls, needed)), here)
@@ -93,6 +97,8 @@ class Stage:
 
     def reuse(self, count: int) -> Done | None:
         """The stage, if all its `count` units are whole: what fed it is then not needed."""
+        if self.path in self.runner.finished:
+            return self.runner.finished[self.path]
         if not units.marked(self.folder) >= set(range(count)):
             return None
         checks = [Unit(n, partial(_checked, self.folder, n)) for n in range(count)]
@@ -101,6 +107,7 @@ class Stage:
     def discard(self) -> None:
         """Delete scratch, or a result that this attempt began. An earlier one may be in use."""
         self.runner.stages.pop(self.path, None)
+        self.runner.finished.pop(self.path, None)
         if self.path not in self.runner.inherited:
             self.runner.root.remove(self.path)
 
@@ -138,7 +145,8 @@ class Stage:
         # Not by unit: how files are shared among units may depend on how the input is split.
         files = sorted(entry for mark in whole for entry in mark["files"].items())
         digest = fingerprint(files, self._metadata)
-        return Done(self.folder, [mark["facts"] for mark in whole], digest)
+        done = Done(self.folder, [mark["facts"] for mark in whole], digest)
+        return runner.finished.setdefault(self.path, done)
 
 
 def _checked(folder: Folder, unit: int) -> Mark | None:

@@ -1,4 +1,4 @@
-"""Rows against centroids: the nearest one, and all that are nearly as near."""
+"""Each row's nearest centroid."""
 
 from dataclasses import dataclass
 
@@ -52,7 +52,6 @@ def _operand(rows: Sketched, rank: int, part: slice) -> tuple[Array, int]:
 
 
 def _scratch(panels: Array) -> tuple[Array, Array]:
-    # Whole words of visit bits must not straddle chunks.
     words = max(1, _CHUNK_BYTES // (4 * 64 * panels.shape[1]))
     return np.empty(ROWS, np.int64), aligned(ROWS, 64 * words)
 
@@ -152,64 +151,3 @@ def _nearest(
                             cosine /= length * lengths[label]
                         if cosine > cosines[i]:
                             labels[i], cosines[i] = label, cosine
-
-
-def visits(
-    rows: Sketched, rank: int, panels: Array, count: int, floors: Array, homes: Array
-) -> Array:
-    """Mark the clusters that each row must visit: its home, and each as similar as its floor.
-
-    `panels` hold the coordinates of `count` centroids, and `homes` are positions among those. A
-    mark is a bit in the row's int64 words, and does not depend on the other rows or centroids.
-    """
-    bits = np.zeros((len(rows), -(-count // 64)), np.int64)
-    for part in _slices(rows, rank):
-        limits = floors[part].astype(np.float32), homes[part].astype(np.int64)
-        _visits(*_operand(rows, rank, part), panels, count, *limits, bits[part], *_scratch(panels))
-    return bits
-
-
-@compiled
-def _visits(
-    matrix: Array,
-    column: int,
-    panels: Array,
-    count: int,
-    floors: Array,
-    homes: Array,
-    bits: Array,
-    starts: Array,
-    products: Array,
-) -> None:
-    chunk = products.shape[1] // PANEL
-    for start in range(0, len(panels), chunk):
-        stop = min(start + chunk, len(panels))
-        for first in range(0, len(matrix), ROWS):
-            multiply(matrix, first, column, panels, start, stop, starts, products)
-            for r in range(min(ROWS, len(matrix) - first)):
-                values = products.ctypes.data + 4 * r * products.shape[1]
-                for p in range(start, stop):
-                    found = at_least(values + 4 * (p - start) * PANEL, floors[first + r])
-                    bits[first + r, p * PANEL // 64] |= found << (p * PANEL % 64)
-    for i in range(len(matrix)):
-        if count % 64:
-            bits[i, -1] &= (1 << (count % 64)) - 1
-        if 0 <= homes[i] < count:
-            bits[i, homes[i] // 64] |= 1 << (homes[i] % 64)
-
-
-def gather_visits(bits: Array, groups: Array, count: int) -> Array:
-    """Turn visits to centroids into visits to their `groups`, as flags of shape (count, rows)."""
-    flags = np.zeros((count, len(bits)), np.bool_)
-    _gather_visits(bits, groups, flags)
-    return flags
-
-
-@compiled
-def _gather_visits(bits: Array, groups: Array, flags: Array) -> None:
-    for i in range(len(bits)):
-        for word in range(bits.shape[1]):
-            left = bits[i, word]
-            while left:
-                flags[groups[64 * word + lowest_bit(left)], i] = True
-                left &= left - 1

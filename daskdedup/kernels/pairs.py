@@ -5,7 +5,6 @@ is earlier. The first `label_words` of them are its `within=` label. A *cell* is
 that a query visits as a whole, usually a cluster.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,11 +13,8 @@ import numpy as np
 from daskdedup.kernels.arrays import Array, raw
 from daskdedup.kernels.compiling import compiled
 from daskdedup.kernels.products import pack
-from daskdedup.kernels.simd import PANEL, lowest_bit
+from daskdedup.kernels.simd import PANEL
 from daskdedup.kernels.sketch import Sketched
-
-# Visits listed at once. A flood of near-identical rows may visit hundreds of cells each.
-_MOST_VISITS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -171,59 +167,21 @@ def _count_earlier(keys: Array, queries: Array, ascending: Array, words: int) ->
 def home_pairs(keys: Keys, places: Places, cell: Array | None = None) -> Pairs:
     """Pair each query with the keys of its own cell. A query whose cell is -1 meets none."""
     if cell is None:
-        return _pairs(keys, places, np.arange(len(places.low)), np.array([0, len(places.low)]), 0)
+        return _pairs(keys, places, np.arange(len(places.low)), np.array([0, len(places.low)]))
     cell = cell[places.queries]
     visitors = np.argsort(cell, kind="stable")
     starts = np.searchsorted(cell[visitors], np.arange(len(keys.cell_stops) + 1))
-    return _pairs(keys, places, visitors, starts, 0)
+    return _pairs(keys, places, visitors, starts)
 
 
-def visit_pairs(keys: Keys, places: Places, visits: Array, first: int) -> Iterator[Pairs]:
-    """Pair each query with the keys of the cells that it visits.
-
-    Query `q` visits cell `first + c` where bit `c` of the words `visits[q]` is set.
-    """
-    for word, bits in enumerate(visits.take(places.queries, axis=0).T.copy()):
-        counts = np.zeros(64, np.int64)
-        _list_visits(bits, -1, counts, counts[:0])
-        start = 0
-        while start < 64:
-            stop = start + max(1, int(np.searchsorted(np.cumsum(counts[start:]), _MOST_VISITS)))
-            starts = np.zeros(65, np.int64)
-            starts[start + 1 : stop + 1] = counts[start:stop]
-            starts = np.cumsum(starts)
-            if starts[-1]:
-                visitors = np.empty(starts[-1], np.int64)
-                cells = (1 << stop) - (1 << start) - (1 << 64) * (stop == 64)
-                _list_visits(bits, cells, starts.copy(), visitors)
-                yield _pairs(keys, places, visitors, starts, first + 64 * word)
-            start = stop
-
-
-@compiled
-def _list_visits(bits: Array, cells: int, cursors: Array, visitors: Array) -> None:
-    """Advance the cursor of each of `cells` that is visited, and write the visitor there unless
-    only counting.
-    """
-    for q in range(len(bits)):
-        left = bits[q] & cells
-        while left:
-            cell = lowest_bit(left)
-            left &= left - 1
-            if len(visitors):
-                visitors[cursors[cell]] = q
-            cursors[cell] += 1
-
-
-def _pairs(keys: Keys, places: Places, visitors: Array, starts: Array, first: int) -> Pairs:
+def _pairs(keys: Keys, places: Places, visitors: Array, starts: Array) -> Pairs:
     """Find the range of keys that each visitor meets in its cell.
 
     `visitors` are positions in `places`, cell by cell from `starts`.
     """
     kept, low, high = np.empty((3, len(visitors)), np.int64)
     pairs = Pairs(kept, low, high, np.zeros(len(starts), np.int64))
-    slots = keys.cell_starts[first:], keys.cell_stops[first:]
-    _find_ranges(keys.ranks, *slots, places, visitors, starts, pairs)
+    _find_ranges(keys.ranks, keys.cell_starts, keys.cell_stops, places, visitors, starts, pairs)
     count = pairs.cells[-1]
     return Pairs(pairs.visitors[:count], pairs.low[:count], pairs.high[:count], pairs.cells)
 

@@ -72,6 +72,34 @@ def load_row(stored: Array, kind: int, row: int, wide: Array) -> float:
     return length
 
 
+def cosines(left: Array, lefts: Array, right: Array, rights: Array) -> Array:
+    """The score of each pair `left[lefts[i]]`, `right[rights[i]]`, as every search rounds it."""
+    scores, wide = np.empty(len(lefts), np.float32), np.empty((2, left.shape[1]))
+    a, b = (np.require(index, np.int64, ["C", "W"]) for index in (lefts, rights))
+    _cosines(raw(left), left.itemsize, a, raw(right), right.itemsize, b, wide, scores)
+    return scores
+
+
+@compiled
+def _cosines(
+    left: Array,
+    left_kind: int,
+    lefts: Array,
+    right: Array,
+    right_kind: int,
+    rights: Array,
+    wide: Array,
+    scores: Array,
+) -> None:
+    for i in range(len(scores)):
+        ahead = min(i + 2, len(scores) - 1)
+        fetch(left.ctypes.data + lefts[ahead] * left.shape[1], left.shape[1])
+        fetch(right.ctypes.data + rights[ahead] * right.shape[1], right.shape[1])
+        lengths = load_row(left, left_kind, lefts[i], wide[0])
+        lengths *= load_row(right, right_kind, rights[i], wide[1])
+        scores[i] = dot(wide[0].ctypes.data, wide[1].ctypes.data, 8, wide.shape[1]) / lengths
+
+
 def project(vectors: Array, index: Array, panels: Array, out: Array, column: int = 0) -> Array:
     """Write the unit rows of `vectors[index]` times packed axes to `out[:, column:]`.
 

@@ -34,14 +34,17 @@ BIT_BOUND = 57
 # The float64 dot product keeps 32 running sums on every machine, so all round alike.
 _SUMS, _SUM_LANES = 4, 8
 # By lanes, where the machine has one; LLVM does not find these from plain arithmetic.
-_PAIR_INSTRUCTIONS = {
-    lanes: f"llvm.x86.{name}"
-    for lanes, feature, name in (
-        (8, "+avx2", "avx2.pmadd.wd"),
-        (16, "+avx512bw", "avx512.pmaddw.d.512"),
+_PAIR_INSTRUCTIONS, _BYTE_INSTRUCTIONS = (
+    {
+        lanes: f"llvm.x86.{name}"
+        for lanes, feature, name in zip((8, 16), ("+avx2", "+avx512bw"), names, strict=True)
+        if feature in _FEATURES
+    }
+    for names in (
+        ("avx2.pmadd.wd", "avx512.pmaddw.d.512"),
+        ("avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"),
     )
-    if feature in _FEATURES
-}
+)
 
 _I32, _I64, _F32, _F64 = ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
 _INT = types.int64
@@ -111,12 +114,22 @@ def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
 
 
 def _sum_tile(
-    builder: Any, rows: Any, panel: Any, depth: Any, item: Any, add: Callable[[Any, Any, Any], Any]
+    builder: Any,
+    rows: Any,
+    panel: Any,
+    depth: Any,
+    item: Any,
+    add: Callable[[Any, Any, Any], Any],
+    biases: Any = None,
 ) -> list[list[Any]]:
     """The tile's sums by row and vector, where `add(factor, column, sum)` makes one step."""
     starts = [builder.load(_pointer(builder, rows, _I64, r)) for r in range(ROWS)]
     zeros = ir.VectorType(item, _LANES)(None)
-    sums = [[cgutils.alloca_once_value(builder, zeros) for _ in range(_VECTORS)] for _ in starts]
+    firsts = [
+        zeros if biases is None else _load(builder, biases, item, v * _LANES, _LANES)
+        for v in range(_VECTORS)
+    ]
+    sums = [[cgutils.alloca_once_value(builder, first) for first in firsts] for _ in starts]
     with cgutils.for_range(builder, depth) as loop:
         line = builder.mul(loop.index, _I64(PANEL))
         columns = [
@@ -193,6 +206,59 @@ def _add_pairs(builder: Any, left: Any, right: Any, total: Any) -> Any:
         lanes = total.type(list(range(first, 2 * _LANES, 2)))
         total = builder.add(total, builder.shuffle_vector(products, products, lanes))
     return total
+
+
+def _add_fours(builder: Any, left: Any, right: Any, total: Any) -> Any:
+    """Add to each int32 lane the dot product of four bytes. Those on the left are 0 to 127."""
+    if _LANES == 16 and "+avx512vnni" in _FEATURES:
+        return _call(builder, "llvm.x86.avx512.vpdpbusd.512", total.type, total, left, right)
+    octets = ir.VectorType(ir.IntType(8), 4 * _LANES)
+    halves = ir.VectorType(ir.IntType(16), 2 * _LANES)
+    if name := _BYTE_INSTRUCTIONS.get(_LANES):
+        operands = builder.bitcast(left, octets), builder.bitcast(right, octets)
+        pairs = _call(builder, name, halves, *operands)
+    else:
+        a, b, eight = (
+            builder.bitcast(left, halves),
+            builder.bitcast(right, halves),
+            halves([8] * 2 * _LANES),
+        )
+        lows = (builder.ashr(builder.shl(side, eight), eight) for side in (a, b))
+        highs = (builder.ashr(side, eight) for side in (a, b))
+        pairs = builder.add(builder.mul(*lows), builder.mul(*highs))
+    ones = total.type([0x10001] * _LANES)
+    return _add_pairs(builder, builder.bitcast(pairs, total.type), ones, total)
+
+
+@_instruction(types.boolean, _INT, _INT, _INT, _INT, _INT, _INT)
+def byte_tile(
+    builder: Any, rows: Any, panel: Any, depth: Any, biases: Any, out: Any, floors: Any
+) -> Any:
+    """Multiply as `code_tile` does, on fours of bytes, adding each column's int32 bias.
+
+    `out` has PANEL floats a row. They are exact while the sums stay under 2^24.
+    """
+    add = functools.partial(_add_fours, builder)
+    sums = _sum_tile(builder, rows, panel, depth, _I32, add, biases)
+    reached = _reaches(builder, sums, floors)
+    with builder.if_then(reached, likely=False):
+        _store_tile(builder, sums, out, _I64(PANEL))
+    return reached
+
+
+@_instruction(types.void, _INT, _INT, _INT, _INT, _INT)
+def byte_tops(builder: Any, rows: Any, panel: Any, depth: Any, biases: Any, out: Any) -> None:
+    """Multiply as `byte_tile` does, and write one int32 a row for its first largest sum.
+
+    That is the sum times 64, plus 63 less its column.
+    """
+    add, larger = functools.partial(_add_fours, builder), functools.partial(_larger, builder)
+    words = ir.VectorType(_I32, _LANES)
+    columns = [words([63 - v * _LANES - lane for lane in range(_LANES)]) for v in range(_VECTORS)]
+    for r, row in enumerate(_sum_tile(builder, rows, panel, depth, _I32, add, biases)):
+        marked = map(builder.or_, (builder.shl(part, words([6] * _LANES)) for part in row), columns)
+        top = _fold(builder, functools.reduce(larger, marked), larger)
+        builder.store(top, _pointer(builder, out, _I32, r))
 
 
 @_instruction(_INT, _INT, types.float32)

@@ -82,6 +82,7 @@ class Recall(_Part, frozen=True):
     sampled: int | None
     enough: bool
     target: float | None
+    #: After an extension, whether the figure is the earlier run's, or that of the new rows.
     inherited: bool | None = None
 
 
@@ -102,6 +103,7 @@ class Deduplication(_Part, frozen=True, kw_only=True):
     asked: Asked
     search: str
     clusters: int
+    #: How far the `probe` of release 0.1.0 looked into nearby clusters.
     margin: float | None
     duplicates: int
     recall: Recall
@@ -113,6 +115,7 @@ class Deduplication(_Part, frozen=True, kw_only=True):
     calibrated: int | None = None
     size: Reached | None = None
     generation: int = 0
+    cuts: int | None = None
     wider: Wider | None = None
     label: str | None
     arrays: Arrays

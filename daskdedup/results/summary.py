@@ -18,6 +18,7 @@ _DEDUP_FACTS = (
     "search",
     "clusters",
     "margin",
+    "cuts",
     "recall",
 )
 _REFERENCE_FACTS = ("name", "eps", "removed", "ngram", "by_ngram", "recall")
@@ -80,14 +81,13 @@ def _recall(summary: dict[str, Any]) -> str:
     if summary["search"] == "exact":
         return "100%: every pair was covered"
     if recall["estimate"] is None:
-        return "unknown: the audit's sample held no duplicate, too few to tell"
+        return "unknown: the audit's sample held no near duplicate, too few to tell"
     found = (
-        f"{recall['estimate']:.2%} of duplicates found (95% interval {recall['low']:.2%} to "
+        f"{recall['estimate']:.2%} of near duplicates found (95% interval {recall['low']:.2%} to "
         f"{recall['high']:.2%}, from {recall['sampled']:,} audited)"
     )
-    if recall.get("inherited"):
-        found += ", in the earlier run"
-        found += ", whose margin the new rows used" * (summary["search"] != "bands")
+    if "inherited" in recall:
+        found += ", in the earlier run" if recall["inherited"] else ", among the new rows"
     return found if recall["enough"] else f"{found}; too few duplicates to tell more closely"
 
 
@@ -161,6 +161,7 @@ def headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
         if summary["size"]:
             eps = f"{summary['size']['eps']:.4g} for this size (scored up to {eps})"
         search = f"{summary['search']}, {clusters_text(summary['clusters'])}"
+        search += f", {summary['cuts']} cuts" * bool(summary["cuts"])
         if summary["kind"] == "signs":
             least = 1 - (summary["size"] or summary)["eps"]
             eps += f", Jaccard {'over ' * (least < 1)}{least:.4g}"

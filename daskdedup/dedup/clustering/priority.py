@@ -27,14 +27,14 @@ KEY, QUERY = 1, 2
 
 @dataclass(frozen=True)
 class Roles:
-    """Each row's roles, and how many rows have each. No query comes before the row `first`."""
+    """Each row's roles, and how many rows have each."""
 
     role: StoredArray
     keys: int
     queries: int
     #: How many have either.
     acting: int
-    first: int
+    #: How many units have recorded their rows by cluster.
     units: int
 
 
@@ -73,6 +73,10 @@ class Corpus:
     @property
     def queries(self) -> int:
         return self.dataset.alive if self.roles is None else self.roles.queries
+
+    @property
+    def acting(self) -> int:
+        return self.dataset.alive if self.roles is None else self.roles.acting
 
     def sizes(self, role: int) -> Array:
         """By cluster, the rows that have a role."""

@@ -4,27 +4,30 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from daskdedup.execute.stage import Facts, Stage
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import uniform
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record, join
-from daskdedup.store.dataset import Dataset
+from daskdedup.store.dataset import Dataset, light_spans
 from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_record
 
 
 @dataclass(frozen=True)
 class Picked:
-    """The share `rate` of the rows from `first` on, by their hash for a purpose."""
+    """The share `rate` of the rows by their hash for a purpose, less the share `after`."""
 
     rate: float
     seed: int
     purpose: str
-    first: int = 0
+    after: float = 0
 
     def __call__(self, rows: Array) -> Array:
-        picked: Array = (uniform(rows, self.seed, self.purpose) < self.rate) & (rows >= self.first)
+        draws = uniform(rows, self.seed, self.purpose)
+        picked: Array = (self.after <= draws) & (draws < self.rate)
         return picked
 
 
@@ -42,22 +45,31 @@ class Sample:
 
 
 def draw(
-    stage: Stage, dataset: Dataset, arrays: dict[str, StoredArray], pick: Callable[[Array], Array]
+    stage: Stage,
+    dataset: Dataset,
+    arrays: dict[str, StoredArray],
+    pick: Picked,
+    among: Callable[[int], Array] | None = None,
 ) -> Sample:
-    """Store a sample of the living rows: those that `pick` chooses by their numbers."""
-    done = stage.run([partial(_draw, dataset, arrays, pick, s) for s in dataset.layout.spans()])
+    """Store a sample of the living rows, or of those that `among` flags in each block."""
+    work = partial(_draw, dataset, arrays, pick, among)
+    # A unit's share of a sample of vectors must stay small.
+    spans = dataset.layout.spans() if "vectors" in arrays else light_spans(dataset.layout)
+    done = stage.run([partial(work, span) for span in spans])
     return Sample(stage.folder, tuple(facts["rows"] for facts in done.facts), done.digest)
 
 
 def _draw(
     dataset: Dataset,
     arrays: dict[str, StoredArray],
-    pick: Callable[[Array], Array],
+    pick: Picked,
+    among: Callable[[int], Array] | None,
     span: range,
     output: Output,
 ) -> Facts:
     def picked(block: int) -> Record:
-        start, living = dataset.layout.bounds(block)[0], dataset.living(block)
+        start = dataset.layout.bounds(block)[0]
+        living = np.flatnonzero(among(block)) if among else dataset.living(block)
         taken = living[pick(start + living)]
         return {"row": start + taken, **{name: a.read(block)[taken] for name, a in arrays.items()}}
 

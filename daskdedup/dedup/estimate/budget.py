@@ -8,6 +8,7 @@ from daskdedup.dedup.estimate import costs
 from daskdedup.errors import InputError
 from daskdedup.execute.resources import Resources
 from daskdedup.kernels import bits
+from daskdedup.kernels.codes import code_bytes
 from daskdedup.kernels.sketch import MOST_AXES
 from daskdedup.store.folder import size_text
 from daskdedup.store.layout import Layout
@@ -16,12 +17,14 @@ from daskdedup.store.layout import Layout
 _IDLE_BYTES = 260_000_000
 # Dask's nanny ends a worker at 95% of its limit; the allocator holds some freed memory.
 _USABLE = 0.85
-# Lists of visits, kernel scratch and a Parquet reader's pages.
+# Lists of pairs, kernel scratch and a Parquet reader's pages.
 _SCRATCH_BYTES = 40_000_000
-# A searched row's ranks, places, visit bits and the like.
+# A searched row's ranks, places and the like.
 _BOOKKEEPING_BYTES = 200
 # The same for a row of bits, and how many full buckets a unit has room for beside its share.
 _ENTRY_BYTES, _FLOODS = 100, 4
+# Four candidates of a row, and a copy of some.
+_CANDIDATE_BYTES = 96
 # Larger units gain nothing and lose more to a crash.
 _LARGEST_UNIT_BYTES = 4_000_000_000
 
@@ -54,6 +57,11 @@ class _Budget(ABC):
     @abstractmethod
     def fitting_bytes(self, threads: int) -> float: ...
 
+    @property
+    def least_rows(self) -> int:
+        """The fewest keys that a search unit must be able to hold."""
+        return self.layout.block
+
     def worker_bytes(self, threads: int, keys: int) -> int:
         """The limit that a worker needs if each of its threads holds `keys` keys."""
         search = self.streaming_bytes + keys * self.key_bytes
@@ -63,7 +71,7 @@ class _Budget(ABC):
 
     def capacity(self, resources: Resources) -> int:
         """The most keys that a search unit may hold. Raises if the limit cannot work."""
-        if resources.memory < (needed := self.worker_bytes(resources.threads, self.layout.block)):
+        if resources.memory < (needed := self.worker_bytes(resources.threads, self.least_rows)):
             raise InputError(
                 f"a memory limit of {size_text(resources.memory)} is too small for a worker "
                 f"with {resources.threads} thread{'s' * (resources.threads > 1)} on this input: "
@@ -71,7 +79,7 @@ class _Budget(ABC):
             )
         free = (_USABLE * resources.memory - self.shared_bytes) / resources.threads
         free = min(free - self.streaming_bytes, _LARGEST_UNIT_BYTES)
-        return max(self.layout.block, int(free / self.key_bytes))
+        return max(self.least_rows, int(free / self.key_bytes))
 
 
 @dataclass(frozen=True)
@@ -108,7 +116,7 @@ class Shape(_Budget):
     def shared_bytes(self) -> int:
         """What a worker loads once: the centroids in three forms, and a survey's sample."""
         centroids = 4 * self.clusters * (self.width + 2 * (self.rank or self.width))
-        sample = min(self.layout.rows, 2 * costs.ROUND_ROWS) * (self.row_bytes + 4 * MOST_AXES)
+        sample = min(self.layout.rows, costs.ROUND_ROWS) * (self.row_bytes + 4 * MOST_AXES)
         return _IDLE_BYTES + centroids + sample
 
     def fitting_bytes(self, threads: int) -> float:
@@ -119,6 +127,49 @@ class Shape(_Budget):
         )
         whole = max(3 * group + 16 * self.clusters * self.width, seeds) + _SCRATCH_BYTES
         return whole / (1 if self.clusters > 2048 else threads)
+
+
+@dataclass(frozen=True)
+class CodeShape(_Budget):
+    """What the memory of a `probe` search of that many `rows` depends on."""
+
+    layout: Layout
+    width: int
+    row_bytes: int
+    rows: int
+    words: int = 2
+
+    @property
+    def record_bytes(self) -> int:
+        """A row's code, order, number, role and bin."""
+        return code_bytes(self.width) + 8 * self.words + 11
+
+    @property
+    def key_bytes(self) -> float:
+        """The memory that one row takes, with its candidates as they are listed and sent."""
+        return self.record_bytes + _CANDIDATE_BYTES
+
+    @property
+    def streaming_bytes(self) -> int:
+        """The bin that is being searched."""
+        rows = min(self.rows, costs.most_in_bin(self.rows))
+        return rows * (self.record_bytes + 8 * self.words + _ENTRY_BYTES)
+
+    @property
+    def least_rows(self) -> int:
+        return min(self.rows, costs.most_in_bin(self.rows))
+
+    @property
+    def shared_bytes(self) -> int:
+        return _IDLE_BYTES
+
+    def fitting_bytes(self, threads: int) -> float:
+        return 0
+
+    def held_vectors(self, resources: Resources) -> int:
+        """How many rows a unit of the recheck may take. It can hold each vector twice."""
+        room = self.capacity(resources) * self.key_bytes
+        return int(room / (2 * self.row_bytes + _BOOKKEEPING_BYTES))
 
 
 @dataclass(frozen=True)

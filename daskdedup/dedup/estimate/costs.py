@@ -6,11 +6,11 @@ import numpy as np
 
 from daskdedup.kernels.arrays import Array
 
-#: Rows that a survey first scores against all rows: half to calibrate, half to audit.
-SURVEY_ROWS = 8192
+#: Rows that an audit first scores against all rows.
+SURVEY_ROWS = 4096
 #: A usual sketch width, for estimates made before the data is seen.
 USUAL_WIDTH = 48
-#: Rows of each of a survey's samples in one round, which a worker holds at once.
+#: The most that it adds in a later round, which a worker holds at once.
 ROUND_ROWS = 8192
 #: Rows that give the principal axes, and rounds of k-means.
 AXES_ROWS, ROUNDS = 4096, 8
@@ -25,17 +25,18 @@ _CHEAP = 2e10
 # Centroids keep to the first axes that hold this share of the variance.
 _VARIANCE_KEPT = 0.5
 _RANKS = (64, 128, 256)
-# Reading, sketching and moving a row, in all the passes of `probe`, by value in the row.
-_HANDLING = 700
+# What `probe` spends on a row: by value for reading and projecting it, and then for all its cuts.
+_HANDLING, _CUTTING = 300, 250_000
+# A bin holds this many times the rows of a usual cell, or else this many rows.
+_UNEVEN, _BIN_ROWS = 4, 1 << 18
 # About a second of one core; any search that costs less is exact.
 _NEGLIGIBLE = 1e11
 
 
 def cluster_count(rows: int) -> int:
-    """A k near the least work a row: 2k products with centroids, visits * rows / 2k with rows.
+    """A k at which assigning a row costs about as much as comparing it within its cluster.
 
-    Uneven clusters are cheaper to merge than to split, which the factor below the optimum's 1.5
-    allows for. It does not depend on eps or the search, so every run of an input shares it.
+    It does not depend on eps or the search, so every run of an input shares it.
     """
     return max(1, min(round(math.sqrt(rows)), rows // _FEWEST_ROWS_A_CLUSTER, MOST_CHOSEN_CLUSTERS))
 
@@ -55,19 +56,28 @@ def centroid_rank(rows: int, width: int, clusters: int, energy: Array) -> int:
     return 0
 
 
-def usual_visits(clusters: int) -> float:
-    """The clusters that a row visits, for estimates: fitted to text at eps 0.1, k up to 3,000."""
-    return float(min(clusters, 2 * clusters**0.27))
+def cell_count(rows: int) -> int:
+    """The cells of a cut. More are smaller and quicker to search, but take longer to route to."""
+    return 1 if rows < 1 << 14 else round(math.sqrt(rows) / 16)
 
 
-def compared_share(clusters: int, visits: float | None = None) -> float:
-    """The share of all pairs that a search compares if each row visits that many clusters."""
-    return min(1.0, (visits or usual_visits(clusters)) / max(clusters, 1))
+def most_in_bin(rows: int) -> int:
+    return max(_BIN_ROWS, _UNEVEN * rows // cell_count(rows))
 
 
-def exact_is_cheap(rows: int, width: int, clusters: int, pair_cost: float = USUAL_WIDTH) -> bool:
+def passes(rows: int) -> int:
+    """How often a bin is cut into leaves. More spare the moving of codes, where they are many."""
+    return 2 if rows < 1 << 22 else 3 if rows < 1 << 26 else 4
+
+
+def usual_cuts(rows: int) -> int:
+    """The cuts that find 99%, for estimates: fitted to text at eps 0.1."""
+    return max(2, round(0.7 * rows**0.18))
+
+
+def exact_is_cheap(keys: int, queries: int, width: int, pair_cost: float = USUAL_WIDTH) -> bool:
     """Whether comparing all pairs costs at most half as much again as `probe`."""
-    exact = rows * rows / 2 * pair_cost
-    survey = SURVEY_ROWS * rows / 2 * pair_cost
-    probe = exact * compared_share(clusters) + survey + rows * width * _HANDLING
-    return exact <= max(1.5 * probe, _NEGLIGIBLE)
+    pairs = keys * queries - min(keys, queries) ** 2 / 2
+    survey = pairs * min(1.0, SURVEY_ROWS / max(queries, 1))
+    probe = survey * pair_cost + keys * (width * _HANDLING + _CUTTING)
+    return pairs * pair_cost <= max(1.5 * probe, _NEGLIGIBLE)

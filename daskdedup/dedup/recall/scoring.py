@@ -1,25 +1,52 @@
 """Scoring a sample against all the rows, for vectors of any kind."""
 
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from daskdedup.dedup.clustering.fit import Model
 from daskdedup.dedup.clustering.priority import KEY, QUERY, Corpus, acting, bit_rows
 from daskdedup.dedup.clustering.sample import Picked, Sample
-from daskdedup.dedup.recall.survey import block_matches
 from daskdedup.dedup.recall.wider import widest
-from daskdedup.execute.stage import Runner
-from daskdedup.kernels.arrays import Array
+from daskdedup.execute.stage import Facts, Runner
+from daskdedup.kernels.arrays import Array, threshold
 from daskdedup.kernels.backend import backend
 from daskdedup.kernels.bits import cosines, most_differing, nearest
-from daskdedup.kernels.pairs import arrange, home_pairs, place
+from daskdedup.kernels.hashing import hashes
+from daskdedup.kernels.pairs import Places, arrange, home_pairs, place
+from daskdedup.kernels.products import pack, project, unit_rows
 from daskdedup.kernels.search import match
-from daskdedup.kernels.sketch import sketch
+from daskdedup.kernels.sketch import Sketched, pass_rates, sketch
 from daskdedup.store.chunks import Record, join
 from daskdedup.store.units import Output, read_record
 
 # For so few rows that tuning the sketches would cost more than it saves.
 _SKETCH_WIDTH = 63
+# A row is in a crowd if it is within eps of so many of so many rows of a sample: about 3%.
+_CROWD, _PIVOTS = 16, 512
+
+
+def tune(runner: Runner, model: Model, eps: float) -> dict[int, float]:
+    """For each sketch width, the share of pairs that pass the bound."""
+    done = runner.stage("tune", model.digest, eps).run([partial(_count, model, eps)])
+    return dict(done.facts[0]["rates"])
+
+
+def _count(model: Model, eps: float, output: Output) -> Facts:
+    with threadpool_limits(1):
+        rates = pass_rates(read_record(model.start)["vectors"], model.axes.read(), eps)
+    return {"rates": list(rates.items())}
+
+
+def crowded(vectors: Array, eps: float) -> Array:
+    """Which of a sample's rows lie in a crowd."""
+    rows = np.arange(len(vectors))
+    pivots = unit_rows(vectors, rows[np.argsort(hashes(rows, 0, "pivots"))[:_PIVOTS]])
+    products = np.empty((len(vectors), len(pivots)), np.float32)
+    project(vectors, rows, pack(pivots), products)
+    many: Array = np.count_nonzero(products > threshold(eps), axis=1) > _CROWD
+    return many
 
 
 def best_scores(
@@ -30,15 +57,17 @@ def best_scores(
     eps: float,
     width: int = 0,
     wide: Picked | None = None,
+    crowds: bool = True,
 ) -> Array:
     """Each sampled row's score, or 0 if it is no duplicate at `eps`. `width` is the sketches'.
 
-    The rows that `wide` picks are scored up to the preview's widest eps.
+    The rows that `wide` picks are scored up to the preview's widest eps. Without `crowds`, dense
+    rows that lie in one get 0: their best match would take long to tell.
     """
     stage = runner.stage(name, corpus.key, sample.digest, eps, repr(wide), scratch=True)
     work, spans = partial(_score_bits, corpus, sample, eps, wide), corpus.dataset.layout.spans()
     if corpus.bits is None:
-        work = partial(_score, corpus, sample, eps, wide, width, runner.cluster.device)
+        work = partial(_score, corpus, sample, eps, wide, width, crowds, runner.cluster.device)
     stage.run([partial(work, span) for span in spans])
     scores = (read_record(stage.folder, unit)["scores"] for unit in range(len(spans)))
     return reduce(np.maximum, scores)
@@ -59,19 +88,40 @@ def all_scores(corpus: Corpus, eps: float, device: str) -> Array:
     return match(keys, rows, [home_pairs(keys, place(keys, order))], eps, backend(device)).scores
 
 
+@lru_cache(maxsize=1)
+def _queries(
+    sample: Sample, model: Model, eps: float, width: int, crowds: bool
+) -> tuple[Record, Sketched, Array]:
+    """The sample, its sketches, and which of its rows are to be scored."""
+    record = join(sample.records())
+    scored = np.ones(len(record["row"]), bool) if crowds else ~crowded(record["vectors"], eps)
+    return record, sketch(record["vectors"], model.load()[0], width), scored
+
+
 def _score(
     corpus: Corpus,
     sample: Sample,
     eps: float,
     wide: Picked | None,
     width: int,
+    crowds: bool,
     device: str,
     span: range,
     output: Output,
 ) -> None:
-    scores = np.zeros(sum(sample.sizes), np.float32)
-    for found, _ in block_matches(corpus, sample, eps, width, device, span, wide):
-        scores[found.queries] = np.maximum(scores[found.queries], found.scores)
+    model, scores = corpus.clustering.model, np.zeros(sum(sample.sizes), np.float32)
+    record, queries, scored = _queries(sample, model, eps, width, crowds)
+    picked = wide(record["row"]) if wide else np.zeros(len(queries), bool)
+    for rows in corpus.records(KEY, span):
+        living = np.flatnonzero(acting(rows, KEY))
+        sketches = sketch(rows["vectors"], model.load()[0], width, living)
+        keys = arrange(sketches, rows["order"][living], label_words=corpus.label_words)
+        places = place(keys, record["order"])
+        for own, chosen in ((eps, scored & ~picked), (widest(eps), scored & picked)):
+            if chosen.any():
+                pairs = home_pairs(keys, Places(*(a[chosen[places.queries]] for a in places)))
+                found = match(keys, queries, [pairs], own, backend(device))
+                scores[found.queries] = np.maximum(scores[found.queries], found.scores)
     output.record({"scores": scores})
 
 

@@ -83,10 +83,7 @@ def sample_rate(corpus: Corpus, eps: float) -> float:
 
 
 def riding(corpus: Corpus, eps: float, sample: Picked) -> Picked | None:
-    """The part of another stage's sample that is scored at the widest eps, for the preview.
-
-    An extension's samples hold only new rows, so they cannot speak for the whole.
-    """
-    if corpus.roles is not None or not wider_points(eps):
+    """The part of another stage's sample that is scored at the widest eps, for the preview."""
+    if not wider_points(eps):
         return None
     return replace(sample, rate=min(sample.rate, sample_rate(corpus, eps)))

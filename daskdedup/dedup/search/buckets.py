@@ -6,12 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from daskdedup.dedup.clustering.priority import KEY, Corpus
+from daskdedup.dedup.clustering.priority import KEY, QUERY, Corpus
 from daskdedup.dedup.estimate.budget import QUERIES_A_KEY
-from daskdedup.dedup.recall.calibrate import Calibration
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.arrays import Array
-from daskdedup.kernels.packing import bisect
 from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_record
 
@@ -30,7 +28,7 @@ _MOST_COPIES, _SMALL_BYTES = 2, 2e9
 
 @dataclass(frozen=True)
 class Bucket:
-    """Neighbouring clusters with `rows` rows. Its keys are dealt to `parts` and its queries cut
+    """Clusters with `rows` rows. Its keys are dealt to `parts` and its queries cut
     into `slices`; each part with each slice is a unit.
     """
 
@@ -44,15 +42,13 @@ class Bucket:
 class Packing:
     """How a search is divided among units, none of which holds more than `capacity` keys.
 
-    With `direct`, units read the stored vectors.
-    Otherwise the buckets are regrouped and searched in `waves`, which bounds the scratch data.
+    With `direct`, units read the stored vectors. Otherwise the rows are regrouped first.
     """
 
     folder: Folder
     buckets: tuple[Bucket, ...]
     capacity: int
     direct: bool
-    waves: int
     digest: str
 
 
@@ -71,75 +67,69 @@ def slice_count(queries: float, pairs: float, capacity: int) -> int:
     return max(1, math.ceil(max(queries / (QUERIES_A_KEY * capacity), pairs / _MOST_PAIRS)))
 
 
-def copy_count(buckets: int, visits: float) -> float:
-    """About how many buckets a row reaches. Neighbours share buckets, so it grows slowly."""
-    return min(buckets, visits, 1 + (math.sqrt(visits) - 1) * math.log2(buckets) / 3)
-
-
 def scratch_room(size: int) -> float:
     """How many bytes a wave may write, for `size` bytes of vectors."""
     return max(_MOST_COPIES * size, _SMALL_BYTES)
 
 
-def wave_count(size: int, buckets: int, visits: float, slots: int) -> int:
-    """How many waves bound the scratch for `size` bytes of vectors. Each reads them all again."""
-    waves = copy_count(buckets, visits) * size / scratch_room(size)
-    return max(1, min(math.ceil(waves), buckets // slots))
+def balanced_edges(sizes: Array, count: int, most: float = math.inf) -> list[int]:
+    """Edges that cut some sizes into `count` even runs, or into more if one would exceed `most`.
+
+    >>> balanced_edges(np.array([5, 1, 1, 3, 9, 1]), 2), balanced_edges(np.array([4, 4, 4]), 1, 9)
+    ([0, 4, 6], [0, 2, 3])
+    """
+    totals, edges = np.append(0, np.cumsum(sizes)), [0]
+    while (start := edges[-1]) < len(sizes):
+        ahead = totals[start + 1 :] - totals[start]
+        share = ahead[-1] / max(count + 1 - len(edges), 1)
+        stop = len(ahead) if share == ahead[-1] else int(np.abs(ahead - share).argmin()) + 1
+        edges.append(start + max(1, min(stop, int(np.searchsorted(ahead, most, "right")))))
+    return edges
 
 
-def pack(
-    runner: Runner, key: str, corpus: Corpus, calibration: Calibration | None, capacity: int
-) -> Packing:
-    """Divide the clusters into buckets. An exact search has no calibration, and one bucket.
+def pack(runner: Runner, key: str, corpus: Corpus, clustered: bool, capacity: int) -> Packing:
+    """Divide the clusters into buckets. An exact search is not `clustered`, and has one bucket.
 
     An interrupted run's packing is kept, with its finished units, whenever it still fits.
     """
     slots = runner.cluster.resources.slots
     stage = runner.stage("pack", key, scratch=True)
-    works = [partial(_pack, corpus, calibration, capacity, slots)]
+    works = [partial(_pack, corpus, clustered, capacity, slots)]
     done = stage.run(works)
     if done.facts[0]["largest"] > capacity:
         stage.discard()
         done = stage.run(works)
     facts = done.facts[0]
     buckets = tuple(Bucket(number, *sizes) for number, sizes in enumerate(facts["buckets"]))
-    direct = calibration is None or sum(b.parts * b.slices for b in buckets) <= MOST_DIRECT
-    return Packing(done.folder, buckets, facts["largest"], direct, facts["waves"], done.digest)
+    direct = not clustered or sum(b.parts * b.slices for b in buckets) <= MOST_DIRECT
+    return Packing(done.folder, buckets, facts["largest"], direct, done.digest)
 
 
-def _pack(
-    corpus: Corpus, calibration: Calibration | None, capacity: int, slots: int, output: Output
-) -> Facts:
+def _pack(corpus: Corpus, clustered: bool, capacity: int, slots: int, output: Output) -> Facts:
     model, rows = corpus.clustering.model, corpus.keys
     bucket = np.zeros(model.clusters, np.int64)
-    if calibration is None:
+    if not clustered:
         parts = part_count(rows, capacity, slots)
         pairs = rows * corpus.queries / parts / 2
         buckets = [(rows, parts, slice_count(corpus.queries, pairs, capacity))]
     else:
-        sizes, visitors = corpus.sizes(KEY), calibration.visitors()
-        if corpus.roles is not None:
-            visitors = visitors * calibration.visits * corpus.queries / visitors.sum()
-        work = (sizes / 2 + _PAIRS_A_ROW / calibration.visits) * visitors
+        sizes, visitors = corpus.sizes(KEY), corpus.sizes(QUERY)
+        work = (sizes / 2 + _PAIRS_A_ROW) * visitors
         count = part_count(rows, int(_FILL * capacity), slots)
         # Memory rules where it is tight; otherwise buckets are cut for equal work.
         tight = min(1.0, rows / (count * _FILL * capacity))
         weights = tight * sizes / rows + (1 - tight) * work / work.sum() + 1e-12
         buckets = []
-        for number, members in enumerate(bisect(model.load()[1].coordinates, weights, count)):
+        edges = balanced_edges(weights, count)
+        for number, members in enumerate(map(slice, edges, edges[1:])):
             bucket[members] = number
             size, pairs = int(sizes[members].sum()), work[members].sum()
             # A bucket with over two cores' share of the work is split, or the others would wait.
             share = round(min(slots * pairs / work.sum(), size / _FEWEST_KEYS))
             parts = max(math.ceil(size / capacity), share if share > 2 else 1)
-            queries = min(corpus.queries, visitors[members].sum())
+            queries = visitors[members].sum()
             buckets.append((size, parts, slice_count(queries, pairs / parts, capacity)))
-    size, visits = (
-        corpus.queries * corpus.dataset.vectors.row_bytes,
-        calibration and calibration.visits,
-    )
-    waves = wave_count(size, len(buckets), visits or 1, slots)
     # The sizes are in the record too, so that the stage's digest covers them.
-    output.record({"bucket": bucket, "sizes": np.array(buckets), "waves": np.array([waves])})
+    output.record({"bucket": bucket, "sizes": np.array(buckets)})
     largest = max(math.ceil(size / parts) for size, parts, _ in buckets)
-    return {"buckets": buckets, "largest": largest, "waves": waves}
+    return {"buckets": buckets, "largest": largest}

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskdedup.dedup.clustering.priority import KEY, QUERY, Corpus, acting
 from daskdedup.dedup.search.buckets import Bucket
-from daskdedup.dedup.search.regroup import Regrouped
+from daskdedup.execute.shuffle import Shuffled
 from daskdedup.kernels.arrays import Array
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.mapping import map_whole
@@ -36,7 +36,7 @@ class Feed:
     """
 
     corpus: Corpus
-    regrouped: Regrouped | None
+    regrouped: Shuffled | None
     mapped: bool
     bucket: Bucket
     part: int
@@ -51,14 +51,9 @@ class Feed:
             own = self.corpus.records(KEY, range(layout.blocks))
             passing = self.corpus.records(QUERY, range(self.cut, layout.blocks, bucket.slices))
             return self._gather(own, inside, passing)
-        units = range(regrouped.rows.senders)
-        others = bucket.parts > 1 and self.corpus.roles is None
-        pieces = regrouped.read(bucket.number, units[self.cut :: bucket.slices], others, True)
-        return self._gather(
-            regrouped.read(bucket.number, units, True, False),
-            inside,
-            batches(pieces, layout.block),
-        )
+        senders = range(self.cut, regrouped.senders, bucket.slices)
+        passing = batches(regrouped.receive(bucket.number, senders=senders), layout.block)
+        return self._gather(regrouped.receive(bucket.number), inside, passing)
 
     def _open_mapped(self, inside: Array) -> Rows:
         layout, arrays = self.corpus.dataset.layout, self.corpus.arrays

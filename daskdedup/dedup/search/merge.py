@@ -8,7 +8,7 @@ import numpy as np
 
 from daskdedup.dedup.clustering.priority import Corpus
 from daskdedup.dedup.estimate.budget import MERGE_ROWS
-from daskdedup.dedup.recall.calibrate import Calibration
+from daskdedup.dedup.recall.audit import Audit
 from daskdedup.execute.shuffle import Shuffled, split
 from daskdedup.execute.stage import Done, Facts, Stage
 from daskdedup.kernels.arrays import Array, threshold
@@ -47,6 +47,11 @@ def merge_spans(layout: Layout) -> list[range]:
     return layout.spans(min(MERGE_ROWS // layout.block, layout.blocks // _FEWEST_UNITS))
 
 
+def merge_units(layout: Layout, rows: Array) -> Array:
+    """The merge unit that has each row."""
+    return rows // (len(merge_spans(layout)[0]) * layout.block)
+
+
 def curve_points(eps: float) -> list[float]:
     """The run's eps, then a few round smaller ones down to 0."""
     smaller = [value for value in _ROUND_VALUES if value < eps][:_CURVE_POINTS]
@@ -60,8 +65,7 @@ def send_matches(
 
     Those that are flagged `aside` go into a second set of pieces, after the first.
     """
-    spans = merge_spans(layout)
-    targets, pieces = matches["row"] // (len(spans[0]) * layout.block), len(spans)
+    targets, pieces = merge_units(layout, matches["row"]), len(merge_spans(layout))
     if aside is not None:
         targets, pieces = targets + aside * pieces, 2 * pieces
     output.pieces(take(matches, index) for index in split(targets, pieces))
@@ -81,7 +85,7 @@ def best_matches(
         rows = piece["row"] - start
         better = ~(piece["score"] <= score[rows])
         tied = np.flatnonzero(piece["score"] == score[rows])
-        better[tied] = _earlier(piece["order"][tied], order[rows[tied]])
+        better[tied] = earlier(piece["order"][tied], order[rows[tied]])
         for target, name in ((score, "score"), (partner, "partner"), (order, "order")):
             target[rows[better]] = piece[name][better]
     return score, partner
@@ -89,12 +93,12 @@ def best_matches(
 
 @dataclass(frozen=True)
 class Merge:
-    """A stage that keeps each row's best match. With a calibration, it also counts the audit."""
+    """A stage that keeps each row's best match. It also counts an audit's finds."""
 
     stage: Stage
     corpus: Corpus
     eps: float
-    calibration: Calibration | None = None
+    audit: Audit | None = None
     prior: Prior = None
 
     def finished(self) -> Scores | None:
@@ -104,9 +108,7 @@ class Merge:
         return None if done is None else Scores(*arrays, done)
 
     def run(self, found: Sequence[Shuffled]) -> Scores:
-        work = partial(
-            _merge, self.corpus, self.eps, self.calibration, self.prior, found, self._arrays
-        )
+        work = partial(_merge, self.corpus, self.eps, self.audit, self.prior, found, self._arrays)
         done = self.stage.run([partial(work, s) for s in merge_spans(self.corpus.dataset.layout)])
         return Scores(*self._arrays, done)
 
@@ -120,17 +122,17 @@ class Merge:
         )
 
 
-def _earlier(left: Array, right: Array) -> Array:
+def earlier(left: Array, right: Array) -> Array:
     """Row by row, whether `left`'s words come first."""
     rows, first = np.arange(len(left)), (left != right).argmax(axis=1)
-    earlier: Array = left[rows, first] < right[rows, first]
-    return earlier
+    sooner: Array = left[rows, first] < right[rows, first]
+    return sooner
 
 
 def _merge(
     corpus: Corpus,
     eps: float,
-    calibration: Calibration | None,
+    audit: Audit | None,
     prior: Prior,
     found: Sequence[Shuffled],
     arrays: Sequence[StoredArray],
@@ -149,7 +151,7 @@ def _merge(
         state = np.where(matched[part], State.DUPLICATE, dataset.state.read(block))
         for array, values in zip(arrays, (score[part], partner[part], state), strict=True):
             output.block(array, block, values)
-    audited = np.empty(0, np.int64) if calibration is None else calibration.audited()
+    audited = np.empty(0, np.int64) if audit is None else audit.rows()
     audited = audited[(start <= audited) & (audited < stop)]
     return {
         "found": int(np.count_nonzero(matched)),

@@ -20,7 +20,7 @@ Casting = Callable[[int], tuple[Array, Array]]
 
 
 def cast(
-    runner: Runner, corpus: Corpus, casting: Casting, key: Any, first: int = 0, scratch: bool = True
+    runner: Runner, corpus: Corpus, casting: Casting, key: Any, scratch: bool = True
 ) -> Corpus:
     """The corpus with new roles. `key` holds all that `casting` depends on, the corpus aside."""
     layout = corpus.dataset.layout
@@ -28,7 +28,7 @@ def cast(
     role, spans = stage.array("role", layout, "uint8"), light_spans(layout)
     done = stage.run([partial(_cast, corpus, casting, role, span) for span in spans])
     keys, queries, acting = map(done.total, ("keys", "queries", "acting"))
-    roles = Roles(role, keys, queries, acting, first, len(spans))
+    roles = Roles(role, keys, queries, acting, len(spans))
     return replace(corpus, roles=roles, key=fingerprint(corpus.key, done.digest))
 
 

@@ -1,6 +1,6 @@
 """The search of a corpus of signs: by bands or exact, and the audit of what it found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,15 +10,14 @@ from daskdedup.dedup.clustering.sample import Picked, draw
 from daskdedup.dedup.estimate.bits import AUDIT_ROWS, Bands, Load, choose_bands
 from daskdedup.dedup.estimate.budget import BitShape
 from daskdedup.dedup.options import Options
+from daskdedup.dedup.recall.audit import AUDIT, telling
 from daskdedup.dedup.recall.scoring import best_scores
-from daskdedup.dedup.recall.survey import AUDIT
 from daskdedup.dedup.recall.wider import count_more, riding
 from daskdedup.dedup.search.merge import Merge, Prior, Scores
 from daskdedup.dedup.signs.packed import Packed
 from daskdedup.dedup.signs.units import Comparison, Side, compare
 from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Facts, Runner
-from daskdedup.kernels.arrays import threshold
 from daskdedup.kernels.bits import most_differing
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.dataset import State
@@ -55,11 +54,14 @@ class BitSearch:
     @property
     def comparison(self) -> Comparison:
         corpus, dataset = self.corpus, self.corpus.dataset
-        count = corpus.keys if corpus.roles is None else corpus.roles.acting
-        side = Side(dataset.layout, count, partial(_acting_rows, corpus))
+        side = Side(dataset.layout, corpus.acting, partial(_acting_rows, corpus))
         shape = BitShape(dataset.layout, dataset.width, corpus.order.shape[1])
         limit = most_differing(self.eps, dataset.width)
         return Comparison((side,), shape, corpus.label_words, limit, self.bands, self.seed)
+
+    def over(self, corpus: Corpus) -> "BitSearch":
+        """The same search, with other roles."""
+        return replace(self, corpus=corpus)
 
     def merge(self, runner: Runner, prior: Prior = None) -> Merge:
         """The stage that will turn its matches into scores."""
@@ -95,14 +97,18 @@ def audit(runner: Runner, task: BitSearch, searched: Scores, recall: float) -> F
     stage = runner.stage("audit", task.key, searched.done.digest, recall)
     if (done := stage.reuse(1)) is not None:
         return done.facts[0]
-    wanted = _AUDITED_A_MISS / (1 - recall) / max(searched.found, 1) * corpus.queries
+    # The curve's last point counts the identical rows.
+    near = sum(facts["removed"][0] - facts["removed"][-1] for facts in searched.done.facts)
+    wanted = _AUDITED_A_MISS / (1 - recall) / max(near, 1) * corpus.queries
     rate = min(1.0, float(np.clip(wanted, *AUDIT_ROWS)) / max(corpus.queries, 1))
-    pick = Picked(rate, task.seed, AUDIT, 0 if corpus.roles is None else corpus.roles.first)
+    pick = Picked(rate, task.seed, AUDIT)
     drawing = runner.stage("draw", stage.path, scratch=True)
-    sample = draw(drawing, corpus.dataset, {**corpus.arrays, "state": searched.state}, pick)
-    wide = riding(corpus, task.eps, pick)
+    arrays = {**corpus.arrays, "state": searched.state}
+    sample = draw(drawing, corpus.dataset, arrays, pick, partial(corpus.having, QUERY))
+    # An extension's sample holds only new rows, so it cannot speak for the whole.
+    wide = riding(corpus, task.eps, pick) if corpus.roles is None else None
     scores = best_scores(runner, "survey", corpus, sample, task.eps, wide=wide)
-    duplicates = scores > threshold(task.eps)
+    duplicates = telling(scores, task.eps)
     found = duplicates & (join(sample.records())["state"] == State.DUPLICATE)
     wider = wide and {"rate": wide.rate, "counts": count_more(scores, task.eps)}
     return stage.note(

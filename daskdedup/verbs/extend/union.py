@@ -11,14 +11,14 @@ from functools import partial
 import numpy as np
 from msgspec import structs, to_builtins
 
+from daskdedup.dedup.choice import choose_search
 from daskdedup.dedup.clustering.assign import Clustering, assign
 from daskdedup.dedup.clustering.fit import Model
 from daskdedup.dedup.clustering.priority import Corpus, prioritise
 from daskdedup.dedup.greedy import only_kept_remove
 from daskdedup.dedup.options import Options
 from daskdedup.dedup.outcome import outcome
-from daskdedup.dedup.recall.calibrate import inherit
-from daskdedup.dedup.search.choice import choose_search
+from daskdedup.dedup.probe.search import Probe
 from daskdedup.dedup.search.compare import Search
 from daskdedup.dedup.search.merge import Prior
 from daskdedup.dedup.search.roles import cast
@@ -34,9 +34,6 @@ from daskdedup.store.dataset import DEDUP_BLANKS, REFERENCE_BLANKS, Dataset, Sta
 from daskdedup.store.folder import Folder
 from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
-
-# The margin is calibrated and audited afresh once the rows have multiplied by this much.
-_RECALIBRATE = 2
 
 
 def unite(
@@ -65,7 +62,7 @@ def unite(
     clustering = Clustering(model, arrays["cluster"], arrays["distance"], 0, model.digest)
     corpus = Corpus(dataset, clustering, arrays["order"], label_words, fingerprint(key))
     casting = partial(_roles, corpus, first, options.rule == "greedy")
-    corpus = cast(runner, corpus, casting, options.rule, first, scratch=False)
+    corpus = cast(runner, corpus, casting, options.rule, scratch=False)
     prior = arrays["score"], arrays["duplicate_of"]
     left, facts = _search_new(runner, corpus, options, before, prior, bool(new.alive))
     return left, facts, entries(runner.root, {name: arrays[name] for name in matching}) or None
@@ -85,33 +82,26 @@ def _search_new(
     prior: Prior,
     any_new: bool,
 ) -> tuple[Dataset, Deduplication]:
-    """Score the new rows, with the earlier run's margin for as long as that can be trusted."""
-    margined = before.search in ("probe", "cluster")
-    trusted = margined and corpus.keys <= _RECALIBRATE * (before.calibrated or 0)
-    if margined or not any_new:
+    """Score the new rows with the earlier run's kind of search, and audit it on them."""
+    if before.search in ("probe", "cluster") or not any_new:
         options = replace(options, search=before.search if any_new else "exact")
-    task: Search | BitSearch
+    task: Search | BitSearch | Probe
     if corpus.dataset.kind == "signs":
         signs = packed(runner, corpus.dataset, options.seed)
         task = choose_bit_search(replace(corpus, bits=signs.bits), signs, options)
     else:
-        inherited = inherit(runner, corpus, before.margin) if trusted and any_new else None
-        task = choose_search(runner, corpus, options, inherited)
+        task = choose_search(runner, corpus, options)
     merge = task.merge(runner, prior)
     ruled = searched = merge.finished() or merge.run(task.run(runner))
     if options.rule == "greedy":
         ruled = only_kept_remove(runner, task, searched, prior)
     left, facts = outcome(runner, options, task, searched, ruled)
-    # An exact search of the new rows does not find what bands missed among the earlier ones.
-    if trusted or not any_new or (before.search, task.name) == ("bands", "exact"):
-        recall = structs.replace(before.recall, inherited=before.search != "exact")
-        facts = structs.replace(
-            facts,
-            search=before.search,
-            margin=before.margin,
-            recall=recall,
-            calibrated=before.calibrated,
-        )
+    if task.name != "exact":
+        facts = structs.replace(facts, recall=structs.replace(facts.recall, inherited=False))
+    elif before.search != "exact":
+        # An exact search of the new rows does not find what was missed among the earlier ones.
+        recall = structs.replace(before.recall, inherited=True)
+        facts = structs.replace(facts, search=before.search, margin=before.margin, recall=recall)
     duplicates, generation = before.duplicates + facts.duplicates, before.generation + 1
     return left, structs.replace(
         facts, asked=before.asked, duplicates=duplicates, generation=generation
