@@ -1,6 +1,7 @@
 """Finding and opening users' files, on disk or behind fsspec URLs."""
 
 import glob
+import io
 import mmap
 import os
 import re
@@ -59,9 +60,12 @@ def stem(path: str) -> str:
 def open_file(path: str) -> IO[bytes]:
     if not is_url(path):
         return open(path, "rb")
+    from fsspec.spec import AbstractBufferedFile
+
     system, inside = filesystem(path)
-    file: IO[bytes] = system.open(inside, "rb", block_size=_REMOTE_BLOCK)
-    return file
+    file = system.open(inside, "rb", block_size=_REMOTE_BLOCK)
+    # An object store's file is not quite one of Python's: its `readline` takes no size.
+    return io.BufferedReader(file) if isinstance(file, AbstractBufferedFile) else file
 
 
 def read_ranges(path: str, starts: Sequence[int], count: int) -> list[Any]:
