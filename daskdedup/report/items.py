@@ -56,11 +56,10 @@ def find_items(
 ) -> Items:
     """Look the rows up. Records out of reach are an error if `show` or `named` is given."""
     rows, record = np.array(sorted(wanted), np.int64), recorded(result)
-    ids, notes = _ids(result, rows), []
-    items = [Item(row, own) for row, own in zip(rows.tolist(), ids, strict=True)]
+    items = [Item(row, own) for row, own in zip(rows.tolist(), _ids(result, rows), strict=True)]
     if named is None and (held := _with_stored_cells(result, items, show)):
-        return Items({item.row: item for item in held}, notes)
-    originals = None
+        return Items({item.row: item for item in held}, [])
+    originals, notes = None, []
     try:
         if named is not None or show or (record and record.kind == "table"):
             originals = find_originals(result, named)
