@@ -88,12 +88,20 @@ def keywords_of(thing):
     return set(inspect.signature(thing).parameters) if inspect.isfunction(thing) else set()
 
 
+def takes_any_keyword(thing):
+    """Whether it has `**keywords` that no `Unpack` lists."""
+    parameters = inspect.signature(thing).parameters.values() if inspect.isfunction(thing) else ()
+    return any(p.kind is p.VAR_KEYWORD and "Unpack" not in str(p.annotation) for p in parameters)
+
+
 @pytest.mark.parametrize("page", PAGES)
 def test_python_names_and_keywords_exist(page):
-    takes = {}
+    takes, open_ended = {}, set()
     for name, thing in public():
         function = thing.__init__ if inspect.isclass(thing) else thing
         takes.setdefault(name, set()).update(keywords_of(function))
+        if takes_any_keyword(function):
+            open_ended.add(name)
     anywhere = OTHER_PROGRAMS_KEYWORDS.union(*takes.values(), WhereKeywords.__annotations__)
     for text in code_spans(page):
         for name in re.findall(r"(?<![\w/])daskdedup(?:\.\w+)+", text):
@@ -102,6 +110,7 @@ def test_python_names_and_keywords_exist(page):
             cls = getattr(daskdedup, owner)
             assert name in {*dir(cls), *cls.__annotations__}, text
         assert set(re.findall(r"(\w+)\(", text)) <= {*takes, *OTHER_PROGRAMS_CALLS}, text
+        text = re.sub(rf"\b(?:{'|'.join(open_ended)})\([^()]*\)", "", text)
         assert set(re.findall(r"(?<![\w-])(\w+)=", text)) <= anywhere, text
         for name, arguments in re.findall(r"(\w+)\(([^()]*)\)", text):
             known = takes.get(name, anywhere)
