@@ -42,6 +42,23 @@ def test_a_turns_parts_give_their_texts(tmp_path, suffix):
     assert texts(write_records(tmp_path / f"a{suffix}", [{"chosen": chat}])) == ["a\nb"]
 
 
+@formats
+def test_a_tool_call_counts_by_its_name_and_arguments_and_not_by_its_id(tmp_path, suffix):
+    def chat(call_id, city):
+        call = {"id": call_id, "function": {"name": "weather", "arguments": f'{{"in": "{city}"}}'}}
+        return [
+            {"role": "user", "content": "Rain?"},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+        ]
+
+    older = [{"role": "assistant", "content": "Wait.", "function_call": {"name": "clock"}}]
+    chats = [chat("a", "Oslo"), chat("b", "Oslo"), chat("a", "Rome"), older]
+    path = write_records(tmp_path / f"a{suffix}", [{"messages": one} for one in chats])
+    oslo, rome = (f'Rain?\nweather {{"in": "{city}"}}' for city in ("Oslo", "Rome"))
+    assert texts(path) == [oslo, oslo, rome, "Wait.\nclock"]
+    assert texts(path, ("user",)) == ["Rain?"] * 3 + [None]
+
+
 def test_with_no_roles_a_chat_is_read_as_the_first_release_read_it(tmp_path):
     records = [{"messages": [{"role": "user", "content": "é"}]}]
     path = write_records(tmp_path / "a.jsonl", records)
