@@ -1,5 +1,6 @@
 """A selection applied to the user's own object: the same kind of object, with the kept rows."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -39,11 +40,23 @@ def _ids(selected: Selected, data: Any) -> pa.Array | None:
     origin = selected.result.manifest.source
     if (name := origin.ids) is None or origin.ids_apart:
         return None
-    if name in getattr(data, "column_names", getattr(data, "columns", ())):
-        return as_text((data.with_format("arrow") if hasattr(data, "with_format") else data)[name])
-    if hasattr(data, "iloc") and name in data.index.names:
-        return as_text(data.index.get_level_values(name))
-    return None
+    values = _column(data, name)
+    return None if values is None else as_text(values)
+
+
+def _column(data: Any, name: str) -> Any:
+    """The values under a name or a dotted path; None if the object has none."""
+    if isinstance(data, list | tuple):
+        if data and all(isinstance(item, Mapping) and name in item for item in data):
+            return [item[name] for item in data]
+    elif name in getattr(data, "column_names", getattr(data, "columns", ())):
+        return (data.with_format("arrow") if hasattr(data, "with_format") else data)[name]
+    elif hasattr(data, "iloc") and name in data.index.names:
+        return data.index.get_level_values(name)
+    above, _, key = name.rpartition(".")
+    if not above or (outer := _column(data, above)) is None:
+        return None
+    return _column(outer.to_pylist() if hasattr(outer, "to_pylist") else list(outer), key)
 
 
 def _kept(selected: Selected, data: Any) -> Array:

@@ -79,6 +79,17 @@ def test_rows_are_matched_by_id_where_there_is_one_and_else_by_position(kept):
     assert kept.apply(tuple(range(60))) == tuple(rows)
 
 
+@pytest.mark.parametrize("ids", ["id", "meta.id"])
+def test_dicts_and_nested_ids_are_matched_by_id_too(ids, run):
+    rows = [{"id": n, "meta": {"id": f"m{n}"}, "text": text} for n, text in enumerate("aab")]
+    kept = run(daskdedup.records(rows, ids=ids).embed(hashed).dedup(keep="first")).select()
+    turned = rows[1:] + rows[:1]
+    assert [row["id"] for row in kept.apply(turned)] == [2, 0]
+    assert kept.apply(pd.DataFrame(turned))["id"].tolist() == [2, 0]
+    assert kept.apply(pa.Table.from_pylist(turned))["id"].to_pylist() == [2, 0]
+    assert list(kept.apply(datasets.Dataset.from_list(turned))["id"]) == [2, 0]
+
+
 def test_ids_that_were_given_apart_are_not_taken_for_a_column(run):
     found = run(daskdedup.read(np.eye(3)[[0, 0, 1]], ids=list("xyz")).dedup(keep="first"))
     assert found.select().apply(pd.DataFrame({"id": [7, 8, 9]}))["id"].tolist() == [7, 9]
