@@ -80,6 +80,27 @@ def raw_input(source: Any, as_items: bool = False) -> Input:
     return Input((), items if table is None else table, ids=ids, raw=True, frame=table is not None)
 
 
+def items_input(source: Any, text: Sequence[str], ids: str | None) -> Input:
+    """Records as the function `embed` reads them, which numbers the items of a list or a dataset.
+
+    Those are read as a table only where `text` or `ids` needs its columns.
+    """
+    first = source[0] if isinstance(source, list | tuple) and source else None
+    # Chats and dotted paths are known only in tables.
+    nested = isinstance(first, dict) and any(
+        isinstance(first.get(name.partition(".")[0]), list | dict) for name in text
+    )
+    tabular = bool(text) and (hasattr(source, "with_format") or ids is not None or nested)
+    given = raw_input(source, as_items=not tabular)
+    if given.paths or is_frame(source):
+        return given
+    if given.frame and hasattr(source, "with_format"):
+        # A filter's `row` and `id` are the run's, whatever columns the dataset has.
+        hidden = {"row", "id"}.intersection(source.column_names).difference([*text, ids])
+        given = replace(given, data=source.remove_columns(list(hidden)))
+    return replace(given, numbered=True)
+
+
 def reference_of(given: Any, by_text: bool, on_invalid: str) -> Any:
     """A reference that is no run: its paths, its array, or the records that it holds in memory."""
     if by_text:

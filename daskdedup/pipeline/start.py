@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from daskdedup.arguments import require_choice
+from daskdedup.arguments import column_names, require_choice
 from daskdedup.errors import InputError
 from daskdedup.ingest.input import ON_INVALID, Input, paths_or_array
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import Path, absolute
 from daskdedup.pipeline.chain import Pipeline
-from daskdedup.pipeline.inputs import is_frame, raw_input
+from daskdedup.pipeline.inputs import items_input, raw_input
 from daskdedup.pipeline.run import Run
 
 Ids = str | Sequence[int] | Sequence[str] | Array | None
@@ -73,9 +73,7 @@ def embed(
 
     A list or a Hugging Face dataset has no ids here, unless `ids` gives some.
     """
-    columns = bool(text) and (hasattr(source, "with_format") or isinstance(ids, str))
-    given = raw_input(source, as_items=not columns)
-    given = replace(given, numbered=not given.paths and not is_frame(source))
+    given = items_input(source, column_names("text", text), ids if isinstance(ids, str) else None)
     return Pipeline(_with_ids(given, ids, ids_file, on_invalid)).embed(
         model,
         text=text,

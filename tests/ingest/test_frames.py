@@ -138,3 +138,18 @@ def test_worker_processes_read_frames_and_assigned_columns(tmp_path):
     pipeline = pipeline.embed("minhash", text="body").dedup(0.2, keep="votes:desc")
     found = pipeline.run(tmp_path / "run", workers=2, progress=False)
     assert found.select().apply(frame)["votes"].compute().tolist() == list(range(20, 60))
+
+
+def test_after_embed_a_filters_id_is_the_runs_and_not_a_hub_datasets_column(run):
+    dataset = datasets.Dataset.from_pandas(FRAME[:3])
+    for ids, unwanted in (None, 1), (list("xyz"), "y"), ("id", "doc1"):
+        start = daskdedup.embed(dataset, hashed, text="text", ids=ids)
+        found = run(start.filter(lambda table, unwanted=unwanted: table["id"] != unwanted))
+        assert list(found.select().stream()) == [0, 2]
+
+
+@pytest.mark.parametrize("text", ["messages", "meta.title"])
+def test_embed_reads_chats_and_paths_in_a_list_of_dicts(text, run):
+    rows = [{"messages": [{"role": "user", "content": t}], "meta": {"title": t}} for t in "ab"]
+    run(daskdedup.embed(rows, model := Counting(), text=text))
+    assert model.seen == {"a": 1, "b": 1}
