@@ -6,6 +6,7 @@ copy's checksums tell whether it is the frame that an earlier attempt embedded.
 
 import contextlib
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -86,6 +87,8 @@ def open_frame(frame: Any) -> Source:
         ]
     if parts and not table.column_names:
         raise InputError(f"{parts[0].name} has no columns")
+    if twice := [name for name, count in Counter(table.column_names).items() if count > 1]:
+        raise InputError(f'the frame has several columns named "{twice[0]}": rename or drop them')
     chain: Chain[Any] = Chain(tuple(parts))
     table, records = Columns(chain, "frame", here=True), Records("frame", [], None, [])
     return Source(chain, "frame", table=table, records=records)

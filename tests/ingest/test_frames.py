@@ -153,3 +153,9 @@ def test_embed_reads_chats_and_paths_in_a_list_of_dicts(text, run):
     rows = [{"messages": [{"role": "user", "content": t}], "meta": {"title": t}} for t in "ab"]
     run(daskdedup.embed(rows, model := Counting(), text=text))
     assert model.seen == {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, lambda rows, columns: pa.table([[1]] * 3, columns)])
+def test_a_frame_with_two_columns_of_one_name_is_refused(kind, run):
+    with pytest.raises(InputError, match='several columns named "n"'):
+        run(daskdedup.records(kind([["a", 1, 2]], columns=["text", "n", "n"])))
