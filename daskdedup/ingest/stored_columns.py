@@ -22,6 +22,10 @@ def _schema(text: str) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(text)))
 
 
+def stored_names(entry: TableEntry) -> list[str]:
+    return list(_schema(entry.schema).names)
+
+
 def common_schema(texts: Iterable[str]) -> tuple[pa.Schema, dict[str, list[str]]]:
     """The columns that have one type in all those schemas; and the types of those that do not."""
     schemas, fields, mixed = list(map(_schema, dict.fromkeys(texts))), [], {}

@@ -13,6 +13,7 @@ from daskdedup.embedding.precedent import Precedent
 from daskdedup.ingest.input import Recipe
 from daskdedup.ingest.vectors import require_valid, source_layout
 from daskdedup.verbs.base import Outlook, Shape, Step, Underway, Verb
+from daskdedup.verbs.rerun import Earlier
 
 if TYPE_CHECKING:
     from daskdedup.embedding.job import Job
@@ -71,6 +72,8 @@ def _is_done(job: "Job", recipe: Recipe, outlook: Outlook) -> bool:
     """Whether the input came with just these vectors, as a run does."""
     made = outlook.made
     if made is None or outlook.recipe or outlook.assigned or not is_named(outlook.model):
+        return False
+    if isinstance(outlook.source, Earlier) and outlook.source.altered:
         return False
     way = recipe.long in (None, made.way.long) and recipe.roles in (None, made.way.roles)
     typed = recipe.dtype in ("float32", outlook.dtype)

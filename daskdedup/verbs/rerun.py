@@ -5,6 +5,7 @@ The new run links to the earlier one's files where it can, and does not need tha
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,19 @@ _LINKING_UNITS = 16
 @dataclass(frozen=True, kw_only=True)
 class Earlier(Source):
     result: Result
+
+    @property
+    def altered(self) -> bool:
+        """Whether a step changed its vectors, or assigned their texts anew, after the model."""
+        from daskdedup.ingest.stored_columns import stored_names
+
+        manifest, texts = self.result.manifest, self.records.text if self.records else ()
+        read = {name for text in texts for name in (text, text.partition(".")[0])}
+        holders = {entry.path for entry in manifest.columns if read & set(stored_names(entry))}
+        later = dropwhile(lambda s: not manifest.vectors.path.startswith(s.path), manifest.stages)
+        return any(stage.name == "map" for stage in manifest.stages) or any(
+            stage.name == "assign" and stage.path in holders for stage in later
+        )
 
 
 @dataclass(frozen=True)

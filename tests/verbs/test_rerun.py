@@ -57,6 +57,17 @@ def test_another_model_sees_only_the_kept_rows_and_the_same_one_sees_none(run, t
     assert list(same.select().stream()) == [1, 2, 3]
 
 
+def test_the_same_model_embeds_again_if_a_later_step_changed_the_vectors_or_the_texts(run):
+    def again(pipeline):
+        found = run(daskdedup.records(run(pipeline)).embed("minhash").dedup(0.2))
+        return "minhash" in found.summary["seconds"], found.vectors.shape[1], found.summary["kept"]
+
+    start, same = daskdedup.records(prose(3)), lambda table: ["same"] * 3
+    assert again(start.embed("minhash").map(lambda block: block[:, :512])) == (True, 1024, 3)
+    assert again(start.embed("minhash").assign(text=same)) == (True, 1024, 1)
+    assert again(start.assign(text=same).embed("minhash").assign(other=same)) == (False, 1024, 1)
+
+
 def test_without_a_new_dedup_or_after_later_steps_the_duplicates_stay_removed(run):
     earlier = run(daskdedup.read(VECTORS[:300]).dedup(0.1))
     filtered = run(daskdedup.read(earlier).filter(lambda table: table["row"] >= 100))
