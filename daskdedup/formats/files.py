@@ -1,5 +1,6 @@
 """Finding and opening users' files, on disk or behind fsspec URLs."""
 
+import errno
 import glob
 import io
 import mmap
@@ -159,6 +160,10 @@ def expand(path: str, suffixes: Collection[str]) -> list[Found]:
         return _matches(path, suffixes)
     except PermissionError:
         raise InputError(f"{path}: permission denied") from None
+    except OSError as error:
+        if error.errno not in (errno.ENAMETOOLONG, errno.ELOOP):
+            raise
+        raise InputError(f"{path:.200}: no such file or folder ({error.strerror})") from None
     if listing is None and not is_url(path) and not os.path.isfile(path):
         raise InputError(f"{path} is a pipe or a device, and inputs are read twice: save it first")
     with reading(path, "folder"):

@@ -103,11 +103,18 @@ def items_input(source: Any, text: Sequence[str], ids: str | None) -> Input:
 
 def reference_of(given: Any, by_text: bool, on_invalid: str) -> Any:
     """A reference that is no run: its paths, its array, or the records that it holds in memory."""
-    if by_text:
+    if by_text or _has_texts(given):
         records = raw_input(given)
         return records.paths or replace(records, ids=None, numbered=True, on_invalid=on_invalid)
     paths, data = paths_or_array(given)
     return paths or data
+
+
+def _has_texts(given: Any) -> bool:
+    """Whether it is a frame or a Hugging Face dataset that cannot pass for an array of numbers."""
+    if hasattr(given, "select_dtypes") and is_frame(given):
+        return len(given.select_dtypes(["number", "bool"]).columns) < len(given.columns)
+    return hasattr(given, "with_format") and hasattr(given, "num_rows")
 
 
 def is_frame(source: Any) -> bool:

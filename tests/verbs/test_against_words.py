@@ -75,6 +75,17 @@ def test_vectors_and_words_both_remove_and_only_vectors_give_a_score(run, test):
     np.testing.assert_array_equal(decisions(found)["reference_score"], [1, np.nan, np.nan])
 
 
+def test_a_frame_is_a_reference_without_naming_its_one_text_and_numbers_stay_vectors(run):
+    start = daskdedup.embed(["a", "b"], hashed)
+    assert matched(run(start.against(pd.DataFrame({"question": ["b"], "n": [1]})))) == {1: 0}
+    assert matched(run(start.against(pd.DataFrame(hashed(["a"]))))) == {0: 0}
+
+
+def test_a_long_text_that_is_taken_for_a_path_gets_one_clear_error(run):
+    with pytest.raises(InputError, match="no such file or folder"):
+        run(daskdedup.embed(["a"], hashed).against(prose(1)))
+
+
 def test_a_run_lends_its_model_to_a_reference_and_its_kept_texts_as_one(run, tmp_path, test):
     questions = prose(3, 9, seed=1)
     earlier = run(
