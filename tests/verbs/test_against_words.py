@@ -86,6 +86,19 @@ def test_a_long_text_that_is_taken_for_a_path_gets_one_clear_error(run):
         run(daskdedup.embed(["a"], hashed).against(prose(1)))
 
 
+def test_sides_with_unequal_numbers_of_columns_are_compared_by_their_words_alone(
+    run, tmp_path, test
+):
+    answers = ["no", f"As for {prose(3, 9, seed=1)[2]}, yes"]
+    path = write_jsonl(tmp_path / "in.jsonl", prompt=["a", "b"], answer=answers)
+    start = daskdedup.embed(path, "minhash", text=["prompt", "answer"])
+    found = run(start.against(test, text="question", ngram=9))
+    assert matched(found) == {1: 2}
+    assert "only their words were compared" in found.summary["warnings"][0]
+    with pytest.raises(InputError, match=r"from 2 of its columns.*name as many"):
+        run(start.against(test, text="question"))
+
+
 def test_a_run_lends_its_model_to_a_reference_and_its_kept_texts_as_one(run, tmp_path, test):
     questions = prose(3, 9, seed=1)
     earlier = run(

@@ -46,6 +46,7 @@ class Opened:
     #: What embeds it, if it has no vectors of its own.
     job: "Job | None" = None
     is_run: bool = False
+    warnings: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -89,7 +90,7 @@ class Opened:
         """Warnings of how it was read, beside an input with that manifest."""
         truncated, made = now.truncated + self.source.truncated, self.made
         unlike = made.doubts(now.source.way, truncated) if made and now.source.model else []
-        return encoding_warnings(self.source.chain.parts) + unlike
+        return [*encoding_warnings(self.source.chain.parts), *unlike, *self.warnings]
 
 
 def _run_of(given: Any) -> Selected | None:
@@ -118,7 +119,25 @@ def open_reference(given: Any, text: tuple[str, ...], outlook: Outlook, by_words
     made, recipe = outlook.made, outlook.recipe
     if recipe is None and made and is_named(made.model):
         recipe = Recipe(text=outlook.text)
-    recipe = recipe and replace(recipe, text=text or recipe.text)
+    own_model = isinstance(given, Input) and given.recipe
+    if own_model or not (recipe and text) or len(text) == max(1, len(outlook.text)):
+        return _open(given, text, outlook, recipe, by_words)
+    unlike = (
+        f"the input was embedded from {max(1, len(outlook.text))} of its columns, "
+        f"and {len(text)} of the reference's {'is' if len(text) == 1 else 'are'} named"
+    )
+    opened = _open(given, text, outlook, None, True)
+    if opened.shape.kind != "none":
+        return opened
+    if not by_words:
+        raise InputError(f"{unlike}: name as many, or compare words with ngram (--against-ngram)")
+    return replace(opened, warnings=(f"{unlike}, so only their words were compared",))
+
+
+def _open(
+    given: Any, text: tuple[str, ...], outlook: Outlook, recipe: Recipe | None, by_words: bool
+) -> Opened:
+    made, recipe = outlook.made, recipe and replace(recipe, text=text or recipe.text)
     with as_reference():
         if isinstance(given, tuple):
             return _of_paths(given, outlook, recipe, by_words)
