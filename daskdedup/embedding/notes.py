@@ -60,13 +60,13 @@ class Notes:
             sharing = (text for text in distinct if text[:_OPENING] in common)
             self.openings += _grouped((column, text[:_LONGEST_OPENING], 1) for text in sharing)
 
-    def reasons(self, chain: Chain[ItemPart], tabular: bool) -> list[str]:
+    def reasons(self, chain: Chain[ItemPart], tabular: bool, roles: Sequence[str]) -> list[str]:
         """What is wrong with each of the first invalid rows. An item is read again to tell."""
-        found = []
+        found, empty = [], "has no text" + f' under the roles "{",".join(roles)}"' * bool(roles)
         for row, blank in self.faults:
             part, within = chain.locate(row)
             item = next(part.items(np.array([within]))) if blank and not tabular else None
-            fault = f"{part.where(within)} {'has no text' if blank else _BAD_VECTOR}"
+            fault = f"{part.where(within)} {empty if blank else _BAD_VECTOR}"
             found.append(item.reason if isinstance(item, Unreadable) else fault)
         return found
 

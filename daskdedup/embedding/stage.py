@@ -55,7 +55,7 @@ def embed(runner: Runner, job: Job, source: Source, dataset: Dataset) -> tuple[D
         raise
     _discard(runner, before, lambda stage: stage.scratch)
     notes = merged(one for facts in done.facts for one in facts["notes"])
-    reasons = notes.reasons(chain, job.tabular)
+    reasons = notes.reasons(chain, job.tabular, job.way.roles or ())
     records = source.records and structs.replace(source.records, text=list(job.text))
     left = Dataset(
         dataset.layout, vectors, state, dataset.alive - notes.invalid, done.digest, job.kind

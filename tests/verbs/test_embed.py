@@ -157,6 +157,12 @@ def test_an_extension_follows_the_earlier_runs_model_and_columns(run, tmp_path):
     assert rows["reason"].tolist() == [None, None, None, "filter", None, "duplicate"]
 
 
+def test_a_chat_with_no_turn_that_counts_is_refused_by_naming_the_roles(run):
+    chats = daskdedup.records([{"messages": [{"role": "user", "content": "Hi"}]}])
+    with pytest.raises(InputError, match='row 0 has no text under the roles "usr"'):
+        run(chats.embed("minhash", roles="usr"))
+
+
 def test_the_plan_says_when_a_filter_would_spare_the_model(client):
     texts, advice = list("abc"), "fewer rows are embedded"
     assert advice in str(daskdedup.embed(texts, hashed).filter(bool).plan(client=client))
