@@ -35,9 +35,12 @@ class Embed(Verb):
     def check(self, outlook: Outlook) -> Outlook:
         from daskdedup.embedding.job import open_job  # It needs Arrow, which plain arrays do not.
 
+        # Opening a job needs the records, which may be gone.
+        if _is_done(self.recipe.model, self.recipe.text or outlook.text, self.recipe, outlook):
+            return outlook
         source, followed = outlook.source, _precedent(outlook)
         job = open_job(source, self.recipe, followed, outlook.assigned, first=not outlook.steps)
-        if _is_done(job, self.recipe, outlook):
+        if _is_done(job.model.name, job.text, self.recipe, outlook):
             return outlook
         shape = Shape(job.row_width, job.dtype, job.kind)
         records = source.records and structs.replace(source.records, text=list(job.text))
@@ -68,8 +71,8 @@ def _precedent(outlook: Outlook) -> Precedent | None:
     return max(found, key=lambda one: one.joined, default=None)
 
 
-def _is_done(job: "Job", recipe: Recipe, outlook: Outlook) -> bool:
-    """Whether the input came with just these vectors, as a run does."""
+def _is_done(model: object, text: tuple[str, ...], recipe: Recipe, outlook: Outlook) -> bool:
+    """Whether the input came with just these vectors, as a run or a store does."""
     made = outlook.made
     if made is None or outlook.recipe or outlook.assigned or not is_named(outlook.model):
         return False
@@ -77,7 +80,7 @@ def _is_done(job: "Job", recipe: Recipe, outlook: Outlook) -> bool:
         return False
     way = recipe.long in (None, made.way.long) and recipe.roles in (None, made.way.roles)
     typed = recipe.dtype in ("float32", outlook.dtype)
-    return way and typed and (job.model.name, job.text) == (outlook.model, outlook.text)
+    return way and typed and (model, text) == (outlook.model, outlook.text)
 
 
 def _estimate(outlook: Outlook, shape: Shape, note: str | None, plan: Plan, plain: Plan) -> Plan:

@@ -95,6 +95,14 @@ def test_a_run_whose_records_have_changed_still_has_its_vectors(run, tmp_path):
         run(daskdedup.read(earlier).dedup(keep="n"))
 
 
+def test_the_same_model_needs_none_of_the_runs_records(run, tmp_path):
+    path = write_jsonl(tmp_path / "in.jsonl", text=list("aab"))
+    earlier = run(daskdedup.embed(path, "minhash").dedup(0.2))
+    path.unlink()
+    again = run(daskdedup.embed(earlier, "minhash").dedup(0.3, keep="first"))
+    assert list(again.select().stream()) == [0, 2]
+
+
 def test_what_cannot_be_done_with_a_run_is_refused(run):
     earlier = run(daskdedup.read(VECTORS[:50]).dedup())
     for pipeline, folder, message in [
