@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from dataclasses import replace
 
 from daskdedup.embedding.precedent import Precedent
 from daskdedup.errors import InputError
@@ -55,6 +56,18 @@ def open_input(given: Input) -> Source:
     return open_source(named, given.vectors, given.ids, given.ids_file, **hints)
 
 
+def _is_store(given: Input) -> bool:
+    """Whether what was given as records is a store, which brings its records as a run does."""
+    if not given.raw or not given.paths:
+        return False
+    from daskdedup.embedding.store import attributes
+
+    # The path may be a file or a glob.
+    with contextlib.suppress(OSError):
+        return attributes(Folder(given.paths[0])) is not None
+    return False
+
+
 def with_zarr(paths: tuple[str, ...]) -> list[Found]:
     """What the paths hold, if any of it is Zarr and so may be a store."""
     if all(map(os.path.isfile, paths)):
@@ -73,7 +86,7 @@ def precedent(source: Source, name: str) -> Precedent | None:
 
 def check(given: Input, resources: Resources) -> Outlook:
     """The outlook from which the first verb starts."""
-    source, ids = open_input(given), None
+    source, ids = open_input(replace(given, raw=False) if _is_store(given) else given), None
     if source.ids is not None:
         # Imported here: plain arrays need no Arrow, which takes a while to load.
         from daskdedup.ingest.columns import find_ids

@@ -166,6 +166,14 @@ def test_copies_sets_the_model_the_eps_and_the_priority_unless_flags_do(call):
     assert "holds images" in call("dedup images --copies --out run", 2)
 
 
+def test_a_store_is_embedded_again_only_for_another_model(call):
+    call("embed in.jsonl --model minhash --ids key --out store")
+    summary = call("dedup store --copies --out run")
+    assert (kept("run"), "minhash" in summary["seconds"]) == (list(range(40)), False)
+    call("dedup store --model bert --eps 0.00001 --keep rank:desc --out other")
+    assert (kept("other"), Path(source("other")["model"]).name) == (list(range(10, 50)), "bert")
+
+
 def test_a_chat_is_its_turns_without_the_systems_unless_roles_say(call):
     system = {"role": "system", "content": prose(1, 900)[0]}
     asks = [{"role": "user", "content": text} for text in prose(2, seed=1)]
