@@ -95,7 +95,9 @@ def open_job(
     """A model of the user's is tried only if this is the `first` step, which sees every row."""
     pictures = source.records is not None and source.records.kind == "images"
     if pictures and not source.itemised and not recipe.text:
-        raise InputError("to embed a run's images with another model, give their folder instead")
+        raise InputError(
+            "to embed the images of a run or a store with another model, give their folder instead"
+        )
     tabular = not source.itemised or any(pictures or name in assigned for name in recipe.text)
     text = recipe.text
     if tabular:
