@@ -28,7 +28,7 @@ _INTERRUPTED = 130
 )
 @click.version_option(__version__, prog_name="daskdedup")
 def commands() -> None:
-    """Remove semantic duplicates from embeddings, on a laptop or a cluster."""
+    """Remove near-duplicate texts, images or embeddings, on a laptop or a cluster."""
 
 
 def _fail(message: object, code: int) -> int:

@@ -29,7 +29,12 @@ _FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
     help="Find edited copies, not texts that mean the same: --model minhash --eps 0.2 "
     "--keep first.",
 )
-@click.option("--eps", type=float, help="Remove rows with a cosine above 1 - eps.  [default: 0.05]")
+@click.option(
+    "--eps",
+    type=float,
+    help="Remove rows whose similarity is above 1 - eps, so a larger eps removes more.  "
+    "[default: 0.05; 0.2 with --copies]",
+)
 @click.option("--count", type=int, metavar="N", help="Keep exactly N rows, instead of an eps.")
 @click.option("--fraction", type=float, metavar="F", help="Keep exactly this share of the rows.")
 @click.option(
@@ -62,9 +67,14 @@ _FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
     "--against-ngram",
     type=int,
     metavar="N",
-    help="Also remove rows that hold N consecutive words of an --against row.",
+    help="Also remove rows that hold N consecutive words of an --against row; 13 is usual.",
 )
-@click.option("--extend", metavar="RUN", help="Append the unseen rows to this run, into --out.")
+@click.option(
+    "--extend",
+    metavar="RUN",
+    help="Write this run to --out with the rows whose ids it lacks. Give --text and --against "
+    "again.",
+)
 @click.option(
     "--prune",
     type=float,
@@ -82,8 +92,10 @@ def dedup(inputs: tuple[str, ...], out: str, dry_run: bool, as_json: bool, **fla
     """Find the duplicates in INPUT: files, folders or globs of embeddings, texts or images.
 
     Embeddings are .npy, Parquet, Zarr, JSON Lines, CSV and more. Texts and images are embedded
-    first; --text names the column. INPUT can also be a run, to try other options on its vectors.
-    The same command resumes an interrupted run.
+    first; --text names the column. The same command resumes an interrupted run.
+
+    INPUT can also be a run, to try other options on its vectors. Its own options, such as --keep
+    and --within, do not carry over.
     """
     if (where := take_cluster(flags, out, dry_run)) is None:
         return
@@ -121,9 +133,10 @@ def _for_copies(flags: dict[str, Any]) -> None:
 
 def _doubts(out: str, flags: dict[str, Any]) -> list[str]:
     """Flags that are valid, but more likely a slip. They are named before the work starts."""
+    measure = "Jaccard similarity" if flags["model"] == "minhash" else "cosine"
     doubts = [
-        f"{flag} {eps:g} removes rows with a cosine above {1 - eps:.6g}; "
-        f"for a cosine above {eps:g}, give {flag} {1 - eps:.6g}"
+        f"{flag} {eps:g} removes rows with a {measure} above {1 - eps:.6g}; "
+        f"for a {measure} above {eps:g}, give {flag} {1 - eps:.6g}"
         for flag, eps in (("--eps", flags["eps"]), ("--against-eps", flags["against_eps"]))
         if eps is not None and _LIKE_A_COSINE <= eps < 1
     ]

@@ -14,7 +14,12 @@ if TYPE_CHECKING:
 raw_options = together(
     click.option("--ids", metavar="COLUMN", help="The column of ids."),
     click.option("--ids-file", metavar="FILE", help="One id a line, or a .npy file of ids."),
-    click.option("--text", multiple=True, metavar="COLUMN", help="Embed this column; repeatable."),
+    click.option(
+        "--text",
+        multiple=True,
+        metavar="COLUMN",
+        help="The column of texts or chats, or a nested field such as doc.body; repeatable.",
+    ),
     click.option("--model", metavar="NAME", help="minhash, or a Hugging Face model or folder."),
     click.option(
         "--long",
