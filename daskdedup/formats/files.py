@@ -1,6 +1,8 @@
 """Finding and opening users' files, on disk or behind fsspec URLs."""
 
+import errno
 import glob
+import io
 import mmap
 import os
 import re
@@ -59,9 +61,12 @@ def stem(path: str) -> str:
 def open_file(path: str) -> IO[bytes]:
     if not is_url(path):
         return open(path, "rb")
+    from fsspec.spec import AbstractBufferedFile
+
     system, inside = filesystem(path)
-    file: IO[bytes] = system.open(inside, "rb", block_size=_REMOTE_BLOCK)
-    return file
+    file = system.open(inside, "rb", block_size=_REMOTE_BLOCK)
+    # An object store's file is not quite one of Python's: its `readline` takes no size.
+    return io.BufferedReader(file) if isinstance(file, AbstractBufferedFile) else file
 
 
 def read_ranges(path: str, starts: Sequence[int], count: int) -> list[Any]:
@@ -155,6 +160,10 @@ def expand(path: str, suffixes: Collection[str]) -> list[Found]:
         return _matches(path, suffixes)
     except PermissionError:
         raise InputError(f"{path}: permission denied") from None
+    except OSError as error:
+        if error.errno not in (errno.ENAMETOOLONG, errno.ELOOP):
+            raise
+        raise InputError(f"{path:.200}: no such file or folder ({error.strerror})") from None
     if listing is None and not is_url(path) and not os.path.isfile(path):
         raise InputError(f"{path} is a pipe or a device, and inputs are read twice: save it first")
     with reading(path, "folder"):

@@ -79,6 +79,17 @@ def test_rows_are_matched_by_id_where_there_is_one_and_else_by_position(kept):
     assert kept.apply(tuple(range(60))) == tuple(rows)
 
 
+@pytest.mark.parametrize("ids", ["id", "meta.id"])
+def test_dicts_and_nested_ids_are_matched_by_id_too(ids, run):
+    rows = [{"id": n, "meta": {"id": f"m{n}"}, "text": text} for n, text in enumerate("aab")]
+    kept = run(daskdedup.records(rows, ids=ids).embed(hashed).dedup(keep="first")).select()
+    turned = rows[1:] + rows[:1]
+    assert [row["id"] for row in kept.apply(turned)] == [2, 0]
+    assert kept.apply(pd.DataFrame(turned))["id"].tolist() == [2, 0]
+    assert kept.apply(pa.Table.from_pylist(turned))["id"].to_pylist() == [2, 0]
+    assert list(kept.apply(datasets.Dataset.from_list(turned))["id"]) == [2, 0]
+
+
 def test_ids_that_were_given_apart_are_not_taken_for_a_column(run):
     found = run(daskdedup.read(np.eye(3)[[0, 0, 1]], ids=list("xyz")).dedup(keep="first"))
     assert found.select().apply(pd.DataFrame({"id": [7, 8, 9]}))["id"].tolist() == [7, 9]
@@ -127,3 +138,24 @@ def test_worker_processes_read_frames_and_assigned_columns(tmp_path):
     pipeline = pipeline.embed("minhash", text="body").dedup(0.2, keep="votes:desc")
     found = pipeline.run(tmp_path / "run", workers=2, progress=False)
     assert found.select().apply(frame)["votes"].compute().tolist() == list(range(20, 60))
+
+
+def test_after_embed_a_filters_id_is_the_runs_and_not_a_hub_datasets_column(run):
+    dataset = datasets.Dataset.from_pandas(FRAME[:3])
+    for ids, unwanted in (None, 1), (list("xyz"), "y"), ("id", "doc1"):
+        start = daskdedup.embed(dataset, hashed, text="text", ids=ids)
+        found = run(start.filter(lambda table, unwanted=unwanted: table["id"] != unwanted))
+        assert list(found.select().stream()) == [0, 2]
+
+
+@pytest.mark.parametrize("text", ["messages", "meta.title"])
+def test_embed_reads_chats_and_paths_in_a_list_of_dicts(text, run):
+    rows = [{"messages": [{"role": "user", "content": t}], "meta": {"title": t}} for t in "ab"]
+    run(daskdedup.embed(rows, model := Counting(), text=text))
+    assert model.seen == {"a": 1, "b": 1}
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, lambda rows, columns: pa.table([[1]] * 3, columns)])
+def test_a_frame_with_two_columns_of_one_name_is_refused(kind, run):
+    with pytest.raises(InputError, match='several columns named "n"'):
+        run(daskdedup.records(kind([["a", 1, 2]], columns=["text", "n", "n"])))

@@ -57,6 +57,17 @@ def test_another_model_sees_only_the_kept_rows_and_the_same_one_sees_none(run, t
     assert list(same.select().stream()) == [1, 2, 3]
 
 
+def test_the_same_model_embeds_again_if_a_later_step_changed_the_vectors_or_the_texts(run):
+    def again(pipeline):
+        found = run(daskdedup.records(run(pipeline)).embed("minhash").dedup(0.2))
+        return "minhash" in found.summary["seconds"], found.vectors.shape[1], found.summary["kept"]
+
+    start, same = daskdedup.records(prose(3)), lambda table: ["same"] * 3
+    assert again(start.embed("minhash").map(lambda block: block[:, :512])) == (True, 1024, 3)
+    assert again(start.embed("minhash").assign(text=same)) == (True, 1024, 1)
+    assert again(start.assign(text=same).embed("minhash").assign(other=same)) == (False, 1024, 1)
+
+
 def test_without_a_new_dedup_or_after_later_steps_the_duplicates_stay_removed(run):
     earlier = run(daskdedup.read(VECTORS[:300]).dedup(0.1))
     filtered = run(daskdedup.read(earlier).filter(lambda table: table["row"] >= 100))
@@ -82,6 +93,14 @@ def test_a_run_whose_records_have_changed_still_has_its_vectors(run, tmp_path):
     assert list(run(daskdedup.read(earlier).dedup(keep="first")).select().stream()) == [0, 2]
     with pytest.raises(InputError, match=r"out of reach.*has changed since"):
         run(daskdedup.read(earlier).dedup(keep="n"))
+
+
+def test_the_same_model_needs_none_of_the_runs_records(run, tmp_path):
+    path = write_jsonl(tmp_path / "in.jsonl", text=list("aab"))
+    earlier = run(daskdedup.embed(path, "minhash").dedup(0.2))
+    path.unlink()
+    again = run(daskdedup.embed(earlier, "minhash").dedup(0.3, keep="first"))
+    assert list(again.select().stream()) == [0, 2]
 
 
 def test_what_cannot_be_done_with_a_run_is_refused(run):
