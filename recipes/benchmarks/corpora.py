@@ -1,6 +1,6 @@
 """The benchmark inputs. Each function builds one set, once, and returns the path of its .npy file.
 
-Files are cached under $DASKDEDUP_CACHE, or ~/.cache/daskdedup-benchmarks. The two real sets need
+Files are cached under $DASKDEDUP_CACHE, or ~/.cache/daskdedup-benchmarks. The real sets need
 Debian's apt lists (`apt-get update`) and a model download, but no root.
 """
 
@@ -85,10 +85,41 @@ def fashion_images() -> np.ndarray:
     return np.concatenate(parts).reshape(-1, 28, 28)
 
 
+def passages(rows: int = 400_000) -> Path:
+    """The first of `texts.passages`, through a static model made from MiniLM: float32 x 384.
+
+    A passage with no token that the model knows has no direction, and is left out.
+    """
+
+    def blocks() -> Iterator[np.ndarray]:
+        import texts
+
+        every, left = texts.read(texts.passages(10**6)), rows
+        model = _static_model(every[:10_000])
+        for start in range(0, len(every), 10_000):
+            block = model.encode(every[start : start + 10_000])
+            yield (block := block[block.any(axis=1)][:left])
+            if not (left := left - len(block)):
+                return
+        raise SystemExit(f"The passages give only {rows - left:,} rows, not {rows:,}")
+
+    return _cached(f"passages-{rows}", (rows, 384), "float32", blocks)
+
+
 def synthetic(rows: int, width: int = 384, dtype: str = "float32", seed: int = 0) -> Path:
     """Unit rows modelled on `descriptions`; see generator.py. The dtype only rounds the values."""
     name = f"synthetic-{rows}x{width}-{np.dtype(dtype).name}-seed{seed}"
     return _cached(name, (rows, width), dtype, lambda: generator.topical(rows, width, seed))
+
+
+def copied(rows: int, share: float) -> Path:
+    """Distinct synthetic rows, shuffled among exact copies that are `share` of all: float32 x 384.
+
+    A third of the copies are of one vector, and most of the other vectors that have any have a few.
+    """
+    copies = round(rows * share)
+    name, shape = f"copied-{copies}-of-{rows}", (rows, 384)
+    return _cached(name, shape, "float32", lambda: generator.copied(copies, rows - copies, 384, 0))
 
 
 def flood(copies: int = 300_000, others: int = 100_000) -> Path:
@@ -101,6 +132,30 @@ def isotropic(rows: int, width: int = 384) -> Path:
     """Unit float32 rows with no structure: no axis matters more than another."""
     name = f"isotropic-{rows}x{width}"
     return _cached(name, (rows, width), "float32", lambda: generator.isotropic(rows, width, 0))
+
+
+def _static_model(sample: list[str]):
+    """A model2vec model: a text's vector is a weighted mean of what MiniLM makes of each token.
+
+    The commoner a token is in the sample, the less it weighs.
+    """
+    import torch
+    from model2vec import StaticModel
+    from tokenizers import Tokenizer
+    from transformers import AutoModel
+
+    tokenizer = Tokenizer.from_pretrained(TEXT_MODEL)
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    size, (opening, closing) = tokenizer.get_vocab_size(), tokenizer.encode("").ids
+    alone = torch.tensor([[opening, token, closing] for token in range(size)])
+    model = AutoModel.from_pretrained(TEXT_MODEL)
+    with torch.inference_mode():
+        vectors = torch.cat([model(some).last_hidden_state.mean(1) for some in alone.split(1024)])
+    tokens = np.concatenate([text.ids for text in tokenizer.encode_batch(sample)])
+    weights = 1 / (1 + 1000 * np.bincount(tokens, minlength=size) / len(tokens))
+    weighted = (vectors - vectors.mean(0)).numpy() * weights[:, None]
+    return StaticModel(weighted.astype(np.float32), tokenizer, normalize=True)
 
 
 def _resnet18(weights: dict, images: np.ndarray) -> np.ndarray:

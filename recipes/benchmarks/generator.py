@@ -72,6 +72,19 @@ def flooded(copies: int, others: int, width: int, noise: float, seed: int) -> It
         yield normalised(block)
 
 
+def copied(copies: int, others: int, width: int, seed: int) -> Iterator[np.ndarray]:
+    """Blocks of `others` distinct topical rows and, at random places, `copies` of some of them."""
+    random = np.random.default_rng([seed, 2])
+    # About one topical row in twenty is a plain copy already, so some are made to spare.
+    rows = np.concatenate(list(topical(others + others // 4 + 16, width, seed)))
+    firsts = np.sort(np.unique(rows.view(f"V{rows[0].nbytes}"), return_index=True)[1])[:others]
+    repeated = (random.random(copies) ** 3 * others).astype(int)
+    repeated[: copies // 3] = 0
+    source = random.permutation(np.concatenate([firsts, firsts[repeated]]))
+    for start in range(0, len(source), BLOCK):
+        yield rows[source[start : start + BLOCK]]
+
+
 def isotropic(rows: int, width: int, seed: int) -> Iterator[np.ndarray]:
     """Blocks of rows drawn evenly from the unit sphere."""
     random = np.random.default_rng(seed)

@@ -4,6 +4,7 @@
 stands for input order. `vectors` may be a memory-mapped file of any length.
 """
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,6 +78,15 @@ def is_duplicate(score: np.ndarray, eps: float) -> np.ndarray:
     return (rounded > np.float32(1 - eps)) | (rounded == 1)
 
 
+def is_copy(vectors: np.ndarray, rank: np.ndarray | None = None) -> np.ndarray:
+    """Which rows hold the very same bytes as an earlier row."""
+    order = np.arange(len(vectors)) if rank is None else np.argsort(rank)
+    digests = np.fromiter((hashlib.sha1(row).digest() for row in np.asarray(vectors)), "V20")
+    copy = np.ones(len(vectors), bool)
+    copy[order[np.unique(digests[order], return_index=True)[1]]] = False
+    return copy
+
+
 def found(
     vectors: np.ndarray,
     removed: np.ndarray,
@@ -85,15 +95,23 @@ def found(
     *,
     sample: int | None = None,
     seed: int = 0,
+    near: bool = False,
+    among: np.ndarray | None = None,
 ) -> Found:
-    """How many of the duplicates under a method's own `rank` its mask `removed` holds."""
+    """How many of the duplicates under a method's own `rank` its mask `removed` holds.
+
+    Only the rows in the mask `among` (all) are sampled and counted. `near` also leaves out exact
+    copies of an earlier row, which any method finds.
+    """
     if removed.dtype != bool or removed.shape != (len(vectors),):
         raise ValueError(f"removed is {removed.dtype} {removed.shape}; give one boolean a row")
-    rows = sample_rows(len(vectors), sample, seed)
+    counted = np.ones(len(vectors), bool) if among is None else among
+    (eligible,) = np.nonzero(counted & ~is_copy(vectors, rank) if near else counted)
+    rows = eligible[sample_rows(len(eligible), sample, seed)]
     duplicate = is_duplicate(scores(vectors, rank, rows), eps)
     total, hits = int(duplicate.sum()), int(removed[rows][duplicate].sum())
     share = hits / total if total else float("nan")
-    low, high = (share, share) if len(rows) == len(vectors) else _wilson(hits, total)
+    low, high = (share, share) if len(rows) == len(eligible) else _wilson(hits, total)
     return Found(share, low, high, len(rows), total, int(removed[rows][~duplicate].sum()))
 
 

@@ -39,6 +39,30 @@ def test_found_counts_misses_and_wrong_removals_under_the_given_order(script):
     assert truth.found(vectors, removed, None, 0.1).share == 0
 
 
+def test_copies_of_earlier_rows_can_be_left_out_of_what_is_found(script):
+    truth = script("truth")
+    vectors = np.array([[1, 0], [1, 0], [1, 0], [1, 0.1], [0, 1]])
+    removed = np.array([False, True, True, False, False])
+    assert truth.found(vectors, removed, None, 0.1).share == 2 / 3
+    near = truth.found(vectors, removed, None, 0.1, near=True, sample=3)
+    assert (near.share, near.high, near.checked, near.duplicates) == (0, 0, 3, 1)
+    # Backwards, row 2 is a near duplicate of row 3, and rows 1 and 0 are its copies.
+    backwards = truth.found(vectors, removed, np.arange(5)[::-1], 0.1, near=True)
+    assert (backwards.share, backwards.duplicates) == (1, 1)
+    late = truth.found(vectors, removed, None, 0.1, among=np.arange(5) >= 2)
+    assert (late.share, late.checked) == (0.5, 3)
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 0.9])
+def test_copied_rows_hold_that_share_of_copies_and_a_third_are_of_one_vector(script, share):
+    truth, vectors = script("truth"), np.load(script("corpora").copied(3000, share))
+    counts = np.unique(vectors, axis=0, return_counts=True)[1]
+    assert 3000 - len(counts) == truth.is_copy(vectors).sum() == 3000 * share
+    assert counts.max() > 1000 * share
+    assert np.count_nonzero(counts > 1) >= 200 * share
+    assert truth.found(vectors, np.zeros(3000, bool), None, 0.1, near=True).duplicates > 20
+
+
 def test_synthetic_rows_follow_the_seed_and_keep_their_duplicate_share(script):
     corpora, truth = script("corpora"), script("truth")
     path = corpora.synthetic(3000)
