@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from daskdedup.execute import compiling
 from daskdedup.execute.clusters.choice import Launch
 from daskdedup.execute.progress import Progress
 from daskdedup.execute.stage import Runner
@@ -23,16 +24,22 @@ def attempt(
     inputs: Sequence[str],
     progress: Progress,
     name: str | None = None,
+    search: str | None = None,
 ) -> Iterator[tuple[Runner, Lease]]:
     """Set up a run, an embedding or an export in `root`.
 
     The workers must be able to read `inputs`. Errors call the place `name`, if that is given.
+    `search` is the search of dense vectors that will come, whose kernels can be compiled ahead.
     """
     with contextlib.ExitStack() as stack:
         with writing(name or root.path):
             lease = stack.enter_context(Lease(root, progress.say))
         work = stack.enter_context(claim(root))
+        notice = compiling.notice(progress)
+        if launch.local:
+            stack.enter_context(compiling.ahead(search, notice))
         cluster = stack.enter_context(launch.start(work, inputs))
+        stack.enter_context(compiling.heard(cluster.client, notice))
 
         def watch() -> None:
             cluster.watch()

@@ -17,6 +17,7 @@ from dask import annotate, delayed, get_annotations
 from distributed import Future, KilledWorker, span
 
 from daskdedup.errors import DaskdedupError
+from daskdedup.execute import compiling
 from daskdedup.execute.clusters.choice import Cluster
 from daskdedup.execute.resources import client_resources
 from daskdedup.kernels.gpu import fallbacks
@@ -69,8 +70,9 @@ class _Batch:
         try:
             if self.admit is not None:
                 self.admit()
-            for work in self.works:
-                results.append(work(*needed))
+            with compiling.reported():
+                for work in self.works:
+                    results.append(work(*needed))
         except Exception as error:
             failure = _portable(error)
         seconds = time.monotonic() - start

@@ -46,7 +46,10 @@ def run(given: Input, verbs: Sequence[Verb], root: Folder, where: Where, shown: 
         progress.say(str(planned := outlook.plan()))
         _require_usable(root, outlook, planned)
         stack.callback(manifest.unclaim_if_empty, root)
-        runner, lease = stack.enter_context(attempt(launch, root, _claim, outlook.inputs, progress))
+        search = planned.search if planned.rows and outlook.kind == "dense" else None
+        runner, lease = stack.enter_context(
+            attempt(launch, root, _claim, outlook.inputs, progress, search=search)
+        )
         try:
             underway = read.effect(runner, outlook)
             for step in outlook.steps:

@@ -26,6 +26,7 @@ _SHOWN_LINES = 3
 _VARYING = [
     (rf"(?<![\d.]){re.escape(daskdedup.__version__)}(?![\d.])", "VERSION"),
     (r"(?m)^[\w-]+: ([\d,]+) of (?!\1 )[\d,]+ units, [\d.]+ s\n", ""),  # A slow stage's heartbeat.
+    (r"(?m)^Compiling kernels .*\n", ""),  # Only where the cache lacks one.
     (r"\b[\d,]+\.\d+ s\b", "T s"),
     (r"(?m)^(seconds +)[\d.]+$", r"\1T"),
     (r"(>seconds</th><td[^>]*>)[\d.]+", r"\1T"),

@@ -49,6 +49,8 @@ class Launch:
 
     resources: Resources
     start: Callable[[Folder, Sequence[str]], contextlib.AbstractContextManager[Cluster]]
+    #: Whether it starts on this machine, and so shares this process's cache of kernels.
+    local: bool = False
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ def _local(where: Where, progress: Progress) -> Launch:
                 progress.say(f"Device: {backend(device).name}" + f" ({note})" * bool(note))
             yield Cluster(client, resources, partial(require_workers, client), device=device)
 
-    return Launch(resources, start)
+    return Launch(resources, start, local=True)
 
 
 def _slurm(where: Where, progress: Progress) -> Launch:
