@@ -39,6 +39,7 @@ KNOBS = {
     "has_dask_cuda": "daskdedup.execute.clusters.cuda.has_dask_cuda",
     "heartbeat_seconds": "daskdedup.store.lease.HEARTBEAT_SECONDS",
     "held_runs": "daskdedup.verbs.against.ngrams._HELD_RUNS",
+    "id_positions": "daskdedup.kernels.ids.positions",
     "job_folders": "daskdedup.training.staging._JOB_FOLDERS",
     "join_block_rows": "daskdedup.export.join._BLOCK_ROWS",
     "json_line": "daskdedup.formats.text.jsonl.JsonLines.parsed",

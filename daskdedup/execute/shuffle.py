@@ -27,6 +27,9 @@ def split(targets: Array, pieces: int) -> list[Array]:
     >>> split(np.array([2, 0, -1, 2]), 3)
     [array([1]), array([], dtype=int64), array([0, 3])]
     """
+    if pieces < 2**15:
+        # NumPy sorts 16-bit integers by radix, several times faster than wider ones.
+        targets = targets.clip(-1, pieces).astype(np.int16)
     order = np.argsort(targets, kind="stable")
     return np.split(order, np.searchsorted(targets[order], np.arange(pieces)))[1:]
 

@@ -13,6 +13,7 @@ from daskdedup import InputError
 from daskdedup.results.status import status
 from tests.cases import assert_matches, assert_same, decisions, embeddings, snapshot, write_parquet
 from tests.dedup.loops import by_loop, same
+from tests.tuning import current
 
 
 def part(found, rows):
@@ -224,3 +225,23 @@ def test_ids_that_no_unit_can_hold_are_matched_in_buckets(run, tune, spell):
     np.testing.assert_array_equal(
         union.vectors.compute(scheduler="sync")[2000:], vectors[2000:][unseen]
     )
+
+
+@pytest.mark.parametrize("added", [0.1, 1], ids=["few new ids", "as many new ids"])
+def test_matching_ids_looks_at_each_a_fixed_number_of_times(run, tune, added):
+    def counting(wanted, among):
+        looked_at.append((len(wanted), len(among)))
+        return positions(wanted, among)
+
+    positions, looked_at = current("id_positions"), []
+    tune(bucket_rows=1024, id_positions=counting)
+    for rows in 3000, 10_000:
+        vectors, random = embeddings(2 * rows, 8), np.random.default_rng(0)
+        earlier = run(daskdedup.read(vectors[:rows], ids=range(rows)).dedup())
+        ids = random.integers(2 * rows, size=int(rows * added))
+        looked_at.clear()
+        union = run(daskdedup.read(vectors[: len(ids)], ids=ids).extend(earlier))
+        np.testing.assert_array_equal(decisions(union)["id"][rows:], ids[ids >= rows])
+        assert rows < np.sum(looked_at) < 3.5 * (rows + len(ids))
+        assert np.max(looked_at) < 1.2 * 1024
+        assert ("earlier-ids" in union.summary["seconds"]) == (len(ids) > 1024)

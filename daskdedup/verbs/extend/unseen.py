@@ -14,7 +14,6 @@ from daskdedup.ingest.picks import Picks
 from daskdedup.ingest.source import Source
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
-from daskdedup.store.chunks import join
 from daskdedup.store.ids import Ids
 from daskdedup.store.layout import Layout
 from daskdedup.store.units import Output
@@ -72,10 +71,15 @@ def _by_id(runner: Runner, new: Ids, earlier: Result) -> Picks:
     if (buckets := bucket_count(max(old.layout.rows, new.layout.rows))) == 1:
         return Picks.of(stage.run([partial(_compare, new, old, kind, span) for span in spans]))
     if (done := stage.reuse(len(spans))) is None:
-        scratch = [runner.stage(name, key, scratch=True) for name in _SHUFFLE_STAGES]
-        sides = spread(scratch[0], new, kind, buckets), spread(scratch[1], old, kind, buckets)
-        work = partial(_pair, *sides, len(spans[0]) * new.layout.block, len(spans))
-        seen = Shuffled.of(scratch[2].run([work] * buckets), len(spans))
+        if len(spans) == 1:
+            # Every unit can hold the new ids, so the earlier ones need not move.
+            scratch = [runner.stage("seen", key, "in place", scratch=True)]
+            works = [partial(_look_up, new, old, kind, span) for span in id_spans(old.layout)]
+        else:
+            scratch = [runner.stage(name, key, scratch=True) for name in _SHUFFLE_STAGES]
+            sides = spread(scratch[0], new, kind, buckets), spread(scratch[1], old, kind, buckets)
+            works = [partial(_pair, *sides, len(spans[0]) * new.layout.block, len(spans))] * buckets
+        seen = Shuffled.of(scratch[-1].run(works), len(spans))
         done = stage.run([partial(_gather, new, seen, span) for span in spans])
         for spent in scratch:
             spent.discard()
@@ -92,6 +96,14 @@ def _compare(new: Ids, old: Ids, kind: "pa.DataType", span: range, output: Outpu
     return _keep(new.layout, span, unseen[positions(ids, ids)], output)
 
 
+def _look_up(new: Ids, old: Ids, kind: "pa.DataType", span: range, output: Output) -> None:
+    """Send the new rows whose id is in a span of the earlier run to the one span that they make."""
+    from daskdedup.kernels.ids import positions
+
+    found = positions(old.read(kind, span), new.read(kind))
+    output.pieces([{"row": found[found >= 0]}])
+
+
 def _pair(new: Shuffled, old: Shuffled, span_rows: int, spans: int, output: Output) -> None:
     """Send the rows whose id the earlier run has back to their spans."""
     from daskdedup.kernels.ids import positions
@@ -106,8 +118,9 @@ def _gather(new: Ids, seen: Shuffled, span: range, output: Output) -> Facts:
 
     ids = new.read(new.kind, span)
     unseen = np.ones(len(ids), bool)
-    unseen[join(seen.receive(output.unit))["row"] - new.layout.bounds(span)[0]] = False
-    # Of the rows that share an id, only the first were sent to the buckets.
+    for told in seen.receive(output.unit):
+        unseen[told["row"] - new.layout.bounds(span)[0]] = False
+    # Of the rows that share an id, only the first is sure to have been looked up.
     return _keep(new.layout, span, unseen[positions(ids, ids)], output)
 
 
