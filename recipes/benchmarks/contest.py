@@ -19,13 +19,14 @@ import daskdedup
 
 @dataclass(frozen=True)
 class Entry:
-    """`rank` is the priority that the method itself used; `score` is None for a peer."""
+    """`rank` is the priority that the method itself used; a peer has none of the last three."""
 
     timing: timing.Timing
     seconds: dict[str, float]
     removed: np.ndarray
     rank: np.ndarray
     score: np.ndarray | None = None
+    partner: np.ndarray | None = None
     summary: dict | None = None
 
 
@@ -36,13 +37,19 @@ def _warm(path: Path) -> None:
             pass
 
 
-def decisions(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A `keep="hard"` run's removed rows, priority ranks and scores."""
-    daskdedup.open_run(folder).select().export(folder.with_suffix(".parquet"), rows="all")
-    table = pq.read_table(folder.with_suffix(".parquet"), columns=["keep", "distance", "score"])
-    rank = np.empty(len(table), np.int64)
-    rank[np.argsort(-table["distance"].to_numpy(), kind="stable")] = np.arange(len(table))
-    return ~table["keep"].to_numpy(), rank, table["score"].to_numpy()
+def decisions(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """A `keep="hard"` run's removed rows, priority ranks, scores and partners (or -1).
+
+    The run has no ids, and may be the first extension of another.
+    """
+    run = daskdedup.open_run(folder)
+    run.select().export(folder.with_suffix(".parquet"), rows="all")
+    table = pq.read_table(folder.with_suffix(".parquet"))
+    rows, rank = np.arange(len(table)), np.empty(len(table), np.int64)
+    added = rows >= (run.summary["extends"] or {"rows": 0})["rows"]
+    rank[np.lexsort((-table["distance"].to_numpy(), added))] = rows
+    partner = table["duplicate_of"].fill_null(-1).to_numpy()
+    return ~table["keep"].to_numpy(), rank, table["score"].to_numpy(), partner
 
 
 def ours(

@@ -2,12 +2,14 @@
 
     python peers.py semdedup  INPUT.npy --eps 0.1 --out RESULT.npz --rows-per-cluster 9000
     python peers.py faiss-ivf INPUT.npy --eps 0.1 --out RESULT.npz --lists 256 --probes 8
+    python peers.py faiss-fast-scan INPUT.npy --eps 0.1 --out RESULT.npz --lists 640 --probes 10
     python peers.py semhash   INPUT.npy --eps 0.1 --out RESULT.npz
 
 A peer imports its libraries when called, so that no process pays for another peer's imports.
 """
 
 import argparse
+import functools
 import json
 import os
 import time
@@ -20,6 +22,7 @@ import numpy as np
 
 IVF_STEPS = 32  # The index grows in steps, so a query scans few rows that come after it.
 IVF_QUERIES = 256  # A range search returns every neighbour of every query in the call.
+PCA_ROWS = 16_384
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,83 @@ def faiss_ivf(path: str | Path, eps: float, *, lists: int = 256, probes: int = 8
     return Result(removed, np.arange(len(unit)), seconds)
 
 
+def faiss_fast_scan(
+    path: str | Path,
+    eps: float,
+    *,
+    axes: int = 64,
+    codes: int = 32,
+    lists: int = 640,
+    probes: int = 10,
+    radius: float = 2.3,
+    training: int = 50,
+    iterations: int = 8,
+    block: int = 8192,
+    nearest: int | None = None,
+) -> Result:
+    """Range search among 4-bit codes of the leading `axes`, then the exact product of each find.
+
+    A row has that many `codes`, and finds are within a squared distance of `radius` times eps.
+    Where those are many, it is quicker to take only that many of the `nearest`. k-means is given
+    `training` rows a list. A row goes if it has a neighbour earlier in the input.
+    """
+    seconds: dict[str, float] = {}
+    with _stage(seconds, "import"):
+        faiss = _import_faiss()
+    with _stage(seconds, "load"):
+        # Mapped, and never scaled at full width, which saves a copy of the input.
+        rows = np.ascontiguousarray(np.load(path, mmap_mode="r"), np.float32)
+        lengths = np.empty(len(rows), np.float32)
+        faiss.fvec_norms_L2(faiss.swig_ptr(lengths), faiss.swig_ptr(rows), *rows.shape[::-1])
+    with _stage(seconds, "cluster"):
+        step = max(1, len(rows) // (training * lists))
+        sample = rows[::step] / lengths[::step, None]
+        pca = faiss.PCAMatrix(rows.shape[1], axes)
+        pca.train(sample[:: max(1, len(sample) // PCA_ROWS)])
+        pca.have_bias = False  # Distances do not need the mean, and rows can then be scaled later.
+        index = faiss.index_factory(axes, f"IVF{lists},PQ{codes}x4fs")
+        index.nprobe, index.cp.niter, index.cp.min_points_per_centroid = probes, iterations, 1
+        index.pq.cp.niter = iterations
+        index.train(pca.apply(sample))
+    removed = np.zeros(len(rows), bool)
+    for start in range(0, len(rows), block):
+        with _stage(seconds, "cluster"):
+            short = pca.apply(rows[start : start + block]) / lengths[start : start + block, None]
+            index.add(short)
+        with _stage(seconds, "search"):
+            if nearest:
+                distances, found = index.search(short, nearest)
+                within = distances < radius * eps
+                found, counts = found[within], within.sum(axis=1)
+            else:
+                limits, _, found = index.range_search(short, radius * eps)
+                counts = np.diff(limits.astype(np.int64))
+            asked = start + np.repeat(np.arange(len(short)), counts)
+            removed[_confirmed(rows, lengths, asked[found < asked], found[found < asked], eps)] = 1
+    return Result(removed, np.arange(len(rows)), seconds)
+
+
+def _confirmed(
+    rows: np.ndarray, lengths: np.ndarray, later: np.ndarray, earlier: np.ndarray, eps: float
+) -> np.ndarray:
+    """Those of `later`, which ascend, that are duplicates of their row in `earlier`.
+
+    A row's first find often settles it, so its finds are tried in rounds of growing size.
+    """
+    faiss, tried, duplicates = _import_faiss(), 1, later[:0]
+    place = np.arange(len(later)) - np.searchsorted(later, later)
+    while len(later):
+        now = place < tried
+        left, right, products = later[now], earlier[now], np.empty(now.sum(), np.float32)
+        pointers = map(faiss.swig_ptr, (rows, left, rows, right, products))
+        faiss.pairwise_indexed_inner_product(rows.shape[1], len(left), *pointers)
+        close = products > (1 - eps) * lengths[left] * lengths[right]
+        duplicates = np.concatenate([duplicates, left[close]])
+        waiting = ~now & ~np.isin(later, left[close])
+        later, earlier, place, tried = later[waiting], earlier[waiting], place[waiting], 8 * tried
+    return duplicates
+
+
 def semhash(path: str | Path, eps: float) -> Result:
     """SemHash with its defaults; the stage `cluster` builds its index.
 
@@ -135,6 +215,7 @@ def semhash(path: str | Path, eps: float) -> Result:
     return Result(removed, np.arange(len(vectors)), seconds)
 
 
+@functools.cache
 def _import_faiss():
     """Import faiss, with the BLAS kernels of this processor.
 
@@ -166,9 +247,10 @@ def _stage(seconds: dict[str, float], name: str) -> Iterator[None]:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description="Run one peer and save what it removed.")
     names = parser.add_subparsers(required=True)
-    for peer, integers in [
+    for peer, flags in [
         (semdedup, ["--clusters", "--rows-per-cluster", "--iterations", "--seed"]),
         (faiss_ivf, ["--lists", "--probes"]),
+        (faiss_fast_scan, [f"--{name}" for name in faiss_fast_scan.__kwdefaults__]),
         (semhash, []),
     ]:
         command = names.add_parser(peer.__name__.replace("_", "-"), description=peer.__doc__)
@@ -176,8 +258,9 @@ def main(arguments: list[str] | None = None) -> None:
         command.add_argument("path", metavar="INPUT.npy")
         command.add_argument("--eps", type=float, required=True)
         command.add_argument("--out", metavar="RESULT.npz", required=True)
-        for flag in integers:
-            command.add_argument(flag, type=int, default=argparse.SUPPRESS)
+        for flag in flags:
+            kind = float if flag == "--radius" else int
+            command.add_argument(flag, type=kind, default=argparse.SUPPRESS)
     options = vars(parser.parse_args(arguments))
     peer, out = options.pop("peer"), options.pop("out")
     result = peer(**options)

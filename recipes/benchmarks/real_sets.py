@@ -30,6 +30,13 @@ from daskdedup.kernels.search import triangular_max
 
 EPS = 0.1
 KERNEL_ROWS = 8800
+# Fast scan's quickest settings that find 99%, of 16 to 128 axes and 16 to 256 lists.
+TEXT_FAST_SCAN = "--lists 32 --probes 6 --radius 2.8 --training 60 --iterations 6 --block 4096"
+IMAGE_FAST_SCAN = (
+    "--lists 128 --probes 5 --radius 2.4 --training 30 --iterations 6 --block 1024 --nearest 20"
+)
+# The peers that a run with no flags has to be quicker than.
+TO_BEAT = "SemDeDup, 9,000 a cluster", "SemDeDup, 1,000 a cluster", "faiss IVF, 256 lists, 8 probes"
 IDLE_CLUSTER = """
 from distributed import Client, LocalCluster
 here = "127.0.0.1:0"
@@ -78,9 +85,10 @@ def kernel():
     yield goal("isotropic, time over plain tiles'", ours_on_noise / tiles, 1.15, most=True)
 
 
-def field(path: Path, repeats: int) -> dict[str, tuple[float, truth.Found]]:
+def field(path: Path, fast_scan: str, repeats: int) -> dict[str, tuple[float, truth.Found]]:
     vectors, results = np.load(path), {}
     entries = {
+        "daskdedup": contest.ours(path, EPS, repeats=repeats),
         "daskdedup, exact": contest.ours(path, EPS, "--search", "exact", repeats=repeats),
         "daskdedup, probe": contest.ours(path, EPS, "--search", "probe", repeats=repeats),
         "SemDeDup, 9,000 a cluster": contest.peer("semdedup", path, EPS, repeats=repeats),
@@ -88,6 +96,9 @@ def field(path: Path, repeats: int) -> dict[str, tuple[float, truth.Found]]:
             "semdedup", path, EPS, "--rows-per-cluster", 1000, repeats=repeats
         ),
         "faiss IVF, 256 lists, 8 probes": contest.peer("faiss-ivf", path, EPS, repeats=repeats),
+        "faiss fast scan": contest.peer(
+            "faiss-fast-scan", path, EPS, *fast_scan.split(), repeats=repeats
+        ),
         "SemHash": contest.peer("semhash", path, EPS, repeats=repeats),
     }
     for name, entry in entries.items():
@@ -97,8 +108,16 @@ def field(path: Path, repeats: int) -> dict[str, tuple[float, truth.Found]]:
     return results
 
 
+def lead(results: dict[str, tuple[float, truth.Found]]):
+    seconds, found = results["daskdedup"]
+    for peer in TO_BEAT:
+        yield goal(f"times {peer}", results[peer][0] / seconds, 1)
+    yield goal("share found", found.share * (not found.wrong), 0.99)
+
+
 def text():
-    results = field(corpora.descriptions(), repeats=2)
+    results = field(corpora.descriptions(), TEXT_FAST_SCAN, repeats=2)
+    yield from lead(results)
     seconds, found = results["daskdedup, exact"]
     yield goal(
         "exact, times SemDeDup at 9,000", results["SemDeDup, 9,000 a cluster"][0] / seconds, 2
@@ -108,7 +127,9 @@ def text():
 
 
 def images():
-    _, found = field(corpora.fashion(), repeats=1)["daskdedup, exact"]
+    results = field(corpora.fashion(), IMAGE_FAST_SCAN, repeats=1)
+    yield from lead(results)
+    _, found = results["daskdedup, exact"]
     yield goal("exact, share found", found.share * (not found.wrong), 1)
 
 

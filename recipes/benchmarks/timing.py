@@ -5,6 +5,7 @@ python timing.py [--cores N] COMMAND...
 
 import argparse
 import os
+import resource
 import subprocess
 import tempfile
 import threading
@@ -29,6 +30,7 @@ class Timing:
     peak: int
     child_peak: int  # Of the largest descendant; 0 if there was none.
     output: str  # Standard output.
+    written: int  # Bytes, by the command and each descendant that was waited for; 0 on tmpfs.
 
 
 def run(command: Sequence[object], *, cores: int | None = None) -> Timing:
@@ -43,7 +45,7 @@ def run(command: Sequence[object], *, cores: int | None = None) -> Timing:
     if cores is not None and not 1 <= cores <= len(allowed):
         raise ValueError(f"cores is {cores}; this machine allows 1 to {len(allowed)}")
     peaks: dict[int, int] = {}
-    ended = threading.Event()
+    ended, before = threading.Event(), _written()
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as messages:
         os.sched_setaffinity(0, allowed[:cores])  # The child inherits this thread's cores.
         try:
@@ -64,8 +66,8 @@ def run(command: Sequence[object], *, cores: int | None = None) -> Timing:
         messages.seek(0)
         if status:
             raise RuntimeError(f"{' '.join(words)} ended with {status}:\n{messages.read()[-4000:]}")
-        own = peaks.pop(process.pid, 0)
-        return Timing(seconds, own, max(peaks.values(), default=0), output.read())
+        own, written = peaks.pop(process.pid, 0), _written() - before
+        return Timing(seconds, own, max(peaks.values(), default=0), output.read(), written)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -80,6 +82,11 @@ def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.2f}"
     return f"{value:,}" if type(value) is int else str(value)
+
+
+def _written() -> int:
+    """Linux counts a page when it is made dirty, so also those of files that are soon deleted."""
+    return 512 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_oublock
 
 
 def _watch(pid: int, peaks: dict[int, int], ended: threading.Event) -> None:
@@ -108,5 +115,6 @@ if __name__ == "__main__":
     if not options.command:
         parser.error("give a command")
     timing = run(options.command, cores=options.cores)
-    figures = [timing.seconds, timing.peak // 10**6, timing.child_peak // 10**6]
-    print(timing.output + table(["Seconds", "Peak MB", "Largest child's MB"], [figures]))
+    sizes = [size // 10**6 for size in (timing.peak, timing.child_peak, timing.written)]
+    header = ["Seconds", "Peak MB", "Largest child's MB", "MB written"]
+    print(timing.output + table(header, [[timing.seconds, *sizes]]))

@@ -72,6 +72,11 @@ def scores(
     return best[np.argsort(order)]
 
 
+def cosines(vectors: np.ndarray, rows: np.ndarray, partners: np.ndarray) -> np.ndarray:
+    """The float64 cosine of each of `rows` with its partner."""
+    return np.einsum("ij,ij->i", _normalised(vectors[rows]), _normalised(vectors[partners]))
+
+
 def is_duplicate(score: np.ndarray, eps: float) -> np.ndarray:
     """Which scores mark a duplicate: rounded to float32, those above 1 - eps or equal to 1."""
     rounded = score.astype(np.float32)

@@ -1,6 +1,7 @@
 """The benchmarks' inputs, truth, peers and clock: a fault here would falsify every figure."""
 
 import importlib
+import subprocess
 import sys
 from pathlib import Path
 
@@ -82,11 +83,15 @@ def test_synthetic_rows_follow_the_seed_and_keep_their_duplicate_share(script):
         ("semdedup --clusters 1", 1),
         ("semdedup --rows-per-cluster 500", 0.7),
         ("faiss-ivf --lists 16 --probes 16", 1),
+        ("faiss-fast-scan --lists 16 --probes 16 --radius 6 --block 700", 1),
+        ("faiss-fast-scan --lists 16 --probes 6 --radius 3 --nearest 8", 0.95),
         ("semhash", 0.9),
     ],
 )
 def test_peers_remove_duplicates_and_nothing_else(script, tmp_path, peer, least):
-    path, out = script("corpora").synthetic(3000), tmp_path / "result.npz"
+    path, out = tmp_path / "rows.npy", tmp_path / "result.npz"
+    lengths = np.random.default_rng(0).uniform(0.5, 2, (3000, 1)).astype(np.float32)
+    np.save(path, np.load(script("corpora").synthetic(3000)) * lengths)
     command = [sys.executable, FOLDER / "peers.py", *peer.split(), path, "--eps", 0.1, "--out", out]
     script("timing").run(command)
     result = script("peers").read_result(out)
@@ -106,3 +111,14 @@ def test_a_timed_run_is_pinned_and_tells_its_memory_from_its_childs(script, monk
     timing = script("timing").run([sys.executable, "-c", parent], cores=1)
     assert timing.output == "1 False\n"
     assert 0 < timing.peak < 100_000_000 < timing.child_peak
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems count writes differently")
+def test_a_timed_run_counts_what_its_children_write_and_delete(script, tmp_path):
+    kind = subprocess.check_output(["stat", "--file-system", "--format=%T", tmp_path], text=True)
+    if kind.strip() == "tmpfs":
+        pytest.skip("writes to memory are not counted")
+    write = f"head -c 20000000 /dev/zero > {tmp_path}/file; rm {tmp_path}/file"
+    for _ in range(2):
+        timing = script("timing").run(["sh", "-c", f"{write}; sh -c '{write}'; true"])
+        assert 40_000_000 <= timing.written < 50_000_000
