@@ -20,7 +20,7 @@ _ROWS = np.eye(2, dtype=np.float32)
 
 
 class WarmUp(NamedTuple):
-    """`call` compiles `kernel`, and perhaps others, for those searches of dense vectors."""
+    """A call that compiles a kernel, and perhaps others, and the searches that need it."""
 
     kernel: Callable[..., Any]
     call: Callable[[], object]
