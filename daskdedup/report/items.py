@@ -56,7 +56,7 @@ def find_items(
 ) -> Items:
     """Look the rows up. Records out of reach are an error if `show` or `named` is given."""
     rows, record = np.array(sorted(wanted), np.int64), recorded(result)
-    ids, notes = _ids(result, rows), []
+    ids, notes = _ids(result, rows), list[str]()
     items = [Item(row, own) for row, own in zip(rows.tolist(), ids, strict=True)]
     if named is None and (held := _with_stored_cells(result, items, show)):
         return Items({item.row: item for item in held}, notes)
