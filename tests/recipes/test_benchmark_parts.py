@@ -1,6 +1,7 @@
 """The benchmarks' inputs, truth, peers and clock: a fault here would falsify every figure."""
 
 import importlib
+import subprocess
 import sys
 from pathlib import Path
 
@@ -39,6 +40,30 @@ def test_found_counts_misses_and_wrong_removals_under_the_given_order(script):
     assert truth.found(vectors, removed, None, 0.1).share == 0
 
 
+def test_copies_of_earlier_rows_can_be_left_out_of_what_is_found(script):
+    truth = script("truth")
+    vectors = np.array([[1, 0], [1, 0], [1, 0], [1, 0.1], [0, 1]])
+    removed = np.array([False, True, True, False, False])
+    assert truth.found(vectors, removed, None, 0.1).share == 2 / 3
+    near = truth.found(vectors, removed, None, 0.1, near=True, sample=3)
+    assert (near.share, near.high, near.checked, near.duplicates) == (0, 0, 3, 1)
+    # Backwards, row 2 is a near duplicate of row 3, and rows 1 and 0 are its copies.
+    backwards = truth.found(vectors, removed, np.arange(5)[::-1], 0.1, near=True)
+    assert (backwards.share, backwards.duplicates) == (1, 1)
+    late = truth.found(vectors, removed, None, 0.1, among=np.arange(5) >= 2)
+    assert (late.share, late.checked) == (0.5, 3)
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 0.9])
+def test_copied_rows_hold_that_share_of_copies_and_a_third_are_of_one_vector(script, share):
+    truth, vectors = script("truth"), np.load(script("corpora").copied(3000, share))
+    counts = np.unique(vectors, axis=0, return_counts=True)[1]
+    assert 3000 - len(counts) == truth.is_copy(vectors).sum() == 3000 * share
+    assert counts.max() > 1000 * share
+    assert np.count_nonzero(counts > 1) >= 200 * share
+    assert truth.found(vectors, np.zeros(3000, bool), None, 0.1, near=True).duplicates > 20
+
+
 def test_synthetic_rows_follow_the_seed_and_keep_their_duplicate_share(script):
     corpora, truth = script("corpora"), script("truth")
     path = corpora.synthetic(3000)
@@ -58,11 +83,15 @@ def test_synthetic_rows_follow_the_seed_and_keep_their_duplicate_share(script):
         ("semdedup --clusters 1", 1),
         ("semdedup --rows-per-cluster 500", 0.7),
         ("faiss-ivf --lists 16 --probes 16", 1),
+        ("faiss-fast-scan --lists 16 --probes 16 --radius 6 --block 700", 1),
+        ("faiss-fast-scan --lists 16 --probes 6 --radius 3 --nearest 8", 0.95),
         ("semhash", 0.9),
     ],
 )
 def test_peers_remove_duplicates_and_nothing_else(script, tmp_path, peer, least):
-    path, out = script("corpora").synthetic(3000), tmp_path / "result.npz"
+    path, out = tmp_path / "rows.npy", tmp_path / "result.npz"
+    lengths = np.random.default_rng(0).uniform(0.5, 2, (3000, 1)).astype(np.float32)
+    np.save(path, np.load(script("corpora").synthetic(3000)) * lengths)
     command = [sys.executable, FOLDER / "peers.py", *peer.split(), path, "--eps", 0.1, "--out", out]
     script("timing").run(command)
     result = script("peers").read_result(out)
@@ -82,3 +111,14 @@ def test_a_timed_run_is_pinned_and_tells_its_memory_from_its_childs(script, monk
     timing = script("timing").run([sys.executable, "-c", parent], cores=1)
     assert timing.output == "1 False\n"
     assert 0 < timing.peak < 100_000_000 < timing.child_peak
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems count writes differently")
+def test_a_timed_run_counts_what_its_children_write_and_delete(script, tmp_path):
+    kind = subprocess.check_output(["stat", "--file-system", "--format=%T", tmp_path], text=True)
+    if kind.strip() == "tmpfs":
+        pytest.skip("writes to memory are not counted")
+    write = f"head -c 20000000 /dev/zero > {tmp_path}/file; rm {tmp_path}/file"
+    for _ in range(2):
+        timing = script("timing").run(["sh", "-c", f"{write}; sh -c '{write}'; true"])
+        assert 40_000_000 <= timing.written < 50_000_000

@@ -1,7 +1,8 @@
 """Cells: the first level of a cut, which divides all the rows into groups that fit in memory.
 
-Each cut trains its own few directions on a sample, and a row goes to the nearest. What is in a
-cell follows from the data alone. Memory decides only how many cells a unit takes.
+Each cut takes a few random rows as its directions, and a row goes to the nearest. Training them
+would give every cut much the same borders, and so the same misses. What is in a cell follows from
+the data alone. Memory decides only how many cells a unit takes.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,10 @@ from daskdedup.dedup.clustering.sample import Picked, Sample, draw
 from daskdedup.dedup.estimate import costs
 from daskdedup.dedup.probe.encode import Coded
 from daskdedup.execute.stage import Runner
-from daskdedup.kernels import codes, kmeans, leaves
+from daskdedup.kernels import codes, leaves
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import hashes
+from daskdedup.kernels.products import unit_rows
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.dataset import light_spans
@@ -25,8 +27,7 @@ from daskdedup.store.folder import Folder
 from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
 
-# Each cut trains on its own half of the sample, briefly, so that the cuts differ.
-_SAMPLED_A_CELL, _FEWEST_SAMPLED, _ROUNDS = 64, 4096, 2
+_SAMPLED_A_CELL, _FEWEST_SAMPLED = 16, 4096
 #: How many twins are made up for a sample that holds too few duplicates.
 TWINS = 2048
 
@@ -35,7 +36,7 @@ TWINS = 2048
 class Field:
     """The rows to cut. The first of one or two sides has the keys, and the last the queries.
 
-    `sample` holds a record with codes to train on, and with the twins.
+    `sample` holds a record with codes to draw directions from, and with the twins.
     """
 
     sides: tuple[Coded, ...]
@@ -96,8 +97,8 @@ def _prepare(side: Coded, sample: Sample, twins: int, output: Output) -> None:
 def _directions(field: Field, cut: int) -> Array:
     sampled = read_record(field.sample)["code"]
     chosen = np.argsort(hashes(np.arange(len(sampled)), field.seed, f"cut {cut}"))
-    points = sampled[chosen[: (len(chosen) + 1) // 2]] - np.float32(codes.MIDDLE)
-    return kmeans.train(points, points[: field.cells], _ROUNDS)
+    # Half a step off the middle, no code has the length zero.
+    return unit_rows(sampled[chosen[: field.cells]] - np.float32(codes.MIDDLE - 0.5))
 
 
 @dataclass(frozen=True)
