@@ -6,7 +6,16 @@ import numpy as np
 
 from daskdedup.kernels.arrays import ROUNDING, Array, aligned, raw
 from daskdedup.kernels.compiling import compiled
-from daskdedup.kernels.products import fetch, load_row, multiply, norms, pack, unit_rows
+from daskdedup.kernels.products import (
+    CODE_SCALE,
+    as_pairs,
+    fetch,
+    load_row,
+    multiply,
+    norms,
+    pack,
+    unit_rows,
+)
 from daskdedup.kernels.simd import PANEL, ROWS, at_least, dot, largest, lowest_bit
 from daskdedup.kernels.sketch import Sketched, allowance, sketch
 
@@ -27,6 +36,7 @@ class Centroids:
     norms: Array
     rank: int
     coordinates: Array
+    #: The coordinates as int16.
     panels: Array
 
     def __len__(self) -> int:
@@ -38,11 +48,11 @@ def prepare(vectors: Array, axes: Array, rank: int) -> Centroids:
     coordinates = (
         sketch(vectors, axes, 0, rank=rank).coordinates[:, 1:] if rank else unit_rows(vectors)
     )
-    return Centroids(vectors, norms(vectors), rank, coordinates, pack(coordinates))
+    return Centroids(vectors, norms(vectors), rank, coordinates, pack(as_pairs(coordinates)))
 
 
 def _slices(rows: Sketched, rank: int) -> list[slice]:
-    step = max(1, len(rows)) if rank else max(ROWS, _SLICE_BYTES // (4 * rows.vectors.shape[1]))
+    step = max(ROWS, _SLICE_BYTES // (4 * (rank or rows.vectors.shape[1])))
     return [slice(start, start + step) for start in range(0, len(rows), step)]
 
 
@@ -61,15 +71,17 @@ def assign(rows: Sketched, centroids: Centroids) -> tuple[Array, Array]:
     width, rank = rows.vectors.shape[1], centroids.rank
     # Twice the error of one product; the last term is what float32 storage leaves off the axes.
     tolerance = 2 * (allowance(width, rank) if rank else 1.1 * (width + 4) * ROUNDING) + 1e-6
+    # Each value is rounded to int16 by up to half a step.
+    tolerance += 2.4 * np.sqrt(rank or width) / CODE_SCALE
     labels, cosines = np.empty(len(rows), np.int32), np.empty(len(rows))
     exact = raw(centroids.vectors), centroids.vectors.itemsize, centroids.norms
     for part in _slices(rows, rank):
         stored = raw(rows.vectors), rows.vectors.itemsize, rows.index[part]
         _nearest(
-            *_operand(rows, rank, part),
+            as_pairs(*_operand(rows, rank, part)).view(np.float32),
             centroids.panels,
             len(centroids),
-            tolerance,
+            tolerance * CODE_SCALE**2,
             stored,
             exact,
             labels[part],
@@ -87,7 +99,6 @@ def nearest(points: Array, means: Array) -> tuple[Array, Array]:
     unused = (none, 4, np.empty(0, np.int64)), (none, 4, np.empty(0))
     _nearest(
         points,
-        0,
         panels,
         len(means),
         0.0,
@@ -103,7 +114,6 @@ def nearest(points: Array, means: Array) -> tuple[Array, Array]:
 @compiled
 def _nearest(
     matrix: Array,
-    column: int,
     panels: Array,
     count: int,
     tolerance: float,
@@ -117,7 +127,8 @@ def _nearest(
 ) -> None:
     """Find each row's nearest centroid.
 
-    Those within `tolerance` of a row's best product are compared in float64, if any is.
+    Those within `tolerance` of a row's best product are compared in float64. With none, the
+    operands are float32, and otherwise pairs of int16.
     """
     stored, kind, index = rows
     exact, exact_kind, lengths = centroids
@@ -129,7 +140,7 @@ def _nearest(
         for first in range(0, len(matrix), ROWS):
             for row in index[first : first + ROWS]:
                 fetch(stored.ctypes.data + row * stored.shape[1], stored.shape[1])
-            multiply(matrix, first, column, panels, start, stop, starts, products)
+            multiply(matrix, first, tolerance > 0, panels, start, stop, starts, products)
             for r in range(min(ROWS, len(matrix) - first)):
                 i, values = first + r, products.ctypes.data + 4 * r * products.shape[1]
                 for padding in range(count - start * PANEL, (stop - start) * PANEL):

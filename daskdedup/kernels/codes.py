@@ -11,10 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskdedup.kernels.arrays import Array, raw
+from daskdedup.kernels.arrays import Array, aligned, raw
 from daskdedup.kernels.compiling import compiled
 from daskdedup.kernels.hashing import hashes, uniform
-from daskdedup.kernels.products import pack, project, unit_rows
+from daskdedup.kernels.products import (
+    CODE_SCALE,
+    as_pairs,
+    fetch,
+    load_row,
+    multiply,
+    pack,
+    unit_rows,
+)
+from daskdedup.kernels.simd import PANEL, ROWS
 
 CODE_BYTES = 128
 #: The value that stands for the middle of a coordinate's range.
@@ -23,7 +32,6 @@ _FOLDED = 64
 # Rows that are a full eps apart lie at most this many steps apart. A sample that is one flood
 # would otherwise give a scale that clips all the other rows.
 _MOST_STEPS = 100
-_SLICE_ROWS = 1536
 
 
 class Lens(NamedTuple):
@@ -32,6 +40,14 @@ class Lens(NamedTuple):
     axes: Array
     offsets: Array
     scale: float
+
+
+class _Scratch(NamedTuple):
+    wide: Array
+    words: Array
+    starts: Array
+    units: Array
+    products: Array
 
 
 def code_bytes(width: int) -> int:
@@ -60,38 +76,69 @@ def encode(vectors: Array, index: Array, axes: Array, offsets: Array) -> tuple[A
     marks, stored = np.zeros((len(vectors), 2), np.uint64), raw(vectors)
     words = np.zeros(-(-stored.shape[1] // 8), np.uint64)
     keys = hashes(np.arange(2 * len(words)), 0, "copies").reshape(2, -1)
-    panels, coordinates = pack(axes), np.empty((_SLICE_ROWS, len(axes)), np.float32)
-    for start in range(0, len(index), len(coordinates)):
-        part = index[start : start + len(coordinates)]
-        project(vectors, part, panels, coordinates)
-        _round(coordinates, offsets, part, codes)
-        _hash(stored, part, keys, words, marks)
+    lengths = np.maximum(np.linalg.norm(axes, axis=1), 1)
+    panels, factors = pack(as_pairs(axes / lengths[:, None])), lengths / np.float32(CODE_SCALE**2)
+    tiles = aligned(ROWS, panels.shape[1]), aligned(ROWS, len(panels) * PANEL)
+    scratch = _Scratch(np.empty(vectors.shape[1]), words, np.empty(ROWS, np.int64), *tiles)
+    _encode(
+        stored,
+        vectors.itemsize,
+        index,
+        panels,
+        factors,
+        offsets.copy(),
+        keys,
+        scratch,
+        codes,
+        marks,
+    )
     return codes, marks
 
 
 @compiled
-def _round(coordinates: Array, offsets: Array, index: Array, codes: Array) -> None:
-    top = np.float32(2 * MIDDLE - 1)
-    for i in range(len(index)):
-        row, code = coordinates[i], codes[index[i]]
-        for j in range(len(offsets)):
-            code[j] = np.int32(np.rint(min(max(row[j] + offsets[j], np.float32(0)), top)))
+def _encode(
+    stored: Array,
+    kind: int,
+    index: Array,
+    panels: Array,
+    factors: Array,
+    offsets: Array,
+    keys: Array,
+    scratch: _Scratch,
+    codes: Array,
+    marks: Array,
+) -> None:
+    wide, words, starts, units, products = scratch
+    pairs, zero, top = units.view(np.int16), 0 * kind, np.float32(2 * MIDDLE - 1)
+    for first in range(0, len(index), ROWS):
+        count = min(ROWS, len(index) - first)
+        for r in range(count):
+            ahead = index[min(first + r + ROWS, len(index) - 1)]
+            fetch(stored.ctypes.data + ahead * stored.shape[1], stored.shape[1])
+            scale, unit = CODE_SCALE / load_row(stored, kind, index[first + r], wide), pairs[r]
+            for j in range(len(wide)):
+                unit[j] = np.int32(np.rint(wide[j] * scale))
+            _hash(stored[index[first + r]], keys, words, marks[index[first + r]])
+        multiply(units, zero, zero == 0, panels, zero, len(panels), starts, products)
+        for r in range(count):
+            row, code = products[r], codes[index[first + r]]
+            for j in range(len(code)):
+                value = row[j] * factors[j] + offsets[j]
+                code[j] = np.int32(np.rint(min(max(value, np.float32(0)), top)))
 
 
 @compiled
-def _hash(stored: Array, index: Array, keys: Array, words: Array, marks: Array) -> None:
+def _hash(row: Array, keys: Array, words: Array, mark: Array) -> None:
     """UMAC's NH hash under two keys: the sum of products of the keyed halves of each word."""
     octets, low, half = words.view(np.uint8), np.uint64(0xFFFFFFFF), np.uint64(32)
-    for i in index:
-        row = stored[i]
-        for j in range(len(row)):
-            octets[j] = row[j]
-        for k in range(2):
-            key, total = keys[k], np.uint64(0)
-            for j in range(len(words)):
-                keyed = words[j] + key[j]
-                total += (keyed & low) * (keyed >> half)
-            marks[i, k] = total
+    for j in range(len(row)):
+        octets[j] = row[j]
+    for k in range(2):
+        key, total = keys[k], np.uint64(0)
+        for j in range(len(words)):
+            keyed = words[j] + key[j]
+            total += (keyed & low) * (keyed >> half)
+        mark[k] = total
 
 
 def gaps(left: Array, right: Array) -> Array:

@@ -23,7 +23,7 @@ KEY_MASK = (1 << KEY_BITS) - 1
 #: An empty place in a row's candidates. Its gap is wider than any.
 NONE = (1 << 62) - 1
 #: Most rows in a leaf, where all are keys and queries. It is the most keys compared at once too.
-LEAF_ROWS = 768
+LEAF_ROWS = 512
 _LEADERS, _ROWS_A_LEADER, _DEEPEST = 64, 128, 32
 # The bias of a column that no row is to choose.
 _ABSENT = -(1 << 24)

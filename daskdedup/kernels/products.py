@@ -4,10 +4,12 @@ import numpy as np
 
 from daskdedup.kernels.arrays import Array, aligned, raw
 from daskdedup.kernels.compiling import compiled
-from daskdedup.kernels.simd import PANEL, ROWS, dot, prefetch, tile, widen
+from daskdedup.kernels.simd import PANEL, ROWS, dot, pair_tile, prefetch, tile, widen
 
 # Rows are fetched this far ahead of their use: they are usually scattered, and far from cache.
 _AHEAD = 6
+#: Times this, the values of a row under 1.1 long fit int16, and its products int32.
+CODE_SCALE = 29_000.0
 
 
 def pack(matrix: Array, index: Array | None = None, depth: int | None = None) -> Array:
@@ -40,6 +42,22 @@ def fetch(address: int, size: int) -> None:
     """Start loading some bytes into cache."""
     for offset in range(0, size + 63, 64):
         prefetch(address + offset)
+
+
+def as_pairs(values: Array, first: int = 0) -> Array:
+    """The float32 `values[:, first:]`, times `CODE_SCALE`, as int16 in pairs."""
+    width = values.shape[1] - first
+    pairs = np.zeros((len(values), width + width % 2), np.int16)
+    _as_pairs(np.require(values, np.float32, ["C", "W"]), first, pairs)
+    return pairs.view(np.int32)
+
+
+@compiled
+def _as_pairs(values: Array, first: int, pairs: Array) -> None:
+    for i in range(len(values)):
+        row, out = values[i, first:], pairs[i]
+        for j in range(len(row)):
+            out[j] = np.int32(np.rint(row[j] * np.float32(CODE_SCALE)))
 
 
 def norms(vectors: Array) -> Array:
@@ -127,6 +145,7 @@ def _project(
     units: Array,
     products: Array,
 ) -> None:
+    zero = 0 * kind  # A literal would compile `multiply` once more.
     for first in range(0, len(index), ROWS):
         count = min(ROWS, len(index) - first)
         for r in range(count):
@@ -137,7 +156,7 @@ def _project(
             for j in range(len(wide) if len(panels) else 0):
                 units[r, j] = wide[j] * scale
         if len(panels):
-            multiply(units, 0, 0, panels, 0, len(panels), starts, products)
+            multiply(units, zero, zero > 0, panels, zero, len(panels), starts, products)
             for r in range(count):
                 target, source = out[first + r, column:], products[r]
                 for j in range(len(target)):
@@ -148,20 +167,26 @@ def _project(
 def multiply(
     matrix: Array,
     first: int,
-    column: int,
+    paired: bool,
     panels: Array,
     start: int,
     stop: int,
     starts: Array,
     products: Array,
 ) -> None:
-    """Fill `products` with ROWS rows of `matrix[first:, column:]` times `panels[start:stop]`."""
+    """Fill `products` with ROWS rows of `matrix[first:]` times `panels[start:stop]`.
+
+    If they are `paired`, both hold what `as_pairs` gives, viewed as float32.
+    """
     for r in range(ROWS):
         row = min(first + r, len(matrix) - 1)
-        starts[r] = matrix.ctypes.data + 4 * (row * matrix.shape[1] + column)
+        starts[r] = matrix.ctypes.data + 4 * row * matrix.shape[1]
     depth = panels.shape[1]
     for p in range(start, stop):
         panel = panels.ctypes.data + 4 * p * depth * PANEL
         out = products.ctypes.data + 4 * (p - start) * PANEL
-        # The verdict is unused, so any readable address serves as the floors.
-        tile(starts.ctypes.data, panel, depth, out, products.shape[1], out)
+        if paired:
+            pair_tile(starts.ctypes.data, panel, depth, out, products.shape[1])
+        else:
+            # The verdict is unused, so any readable address serves as the floors.
+            tile(starts.ctypes.data, panel, depth, out, products.shape[1], out)

@@ -192,6 +192,13 @@ def code_tile(
     return reached
 
 
+@_instruction(types.void, _INT, _INT, _INT, _INT, _INT)
+def pair_tile(builder: Any, rows: Any, panel: Any, depth: Any, out: Any, step: Any) -> None:
+    """Multiply as `code_tile` does, and write all the products."""
+    sums = _sum_tile(builder, rows, panel, depth, _I32, functools.partial(_add_pairs, builder))
+    _store_tile(builder, sums, out, step)
+
+
 def _add_pairs(builder: Any, left: Any, right: Any, total: Any) -> Any:
     """Add to each int32 lane the dot product of the two int16 in that lane of each operand."""
     halves = ir.VectorType(ir.IntType(16), 2 * _LANES)

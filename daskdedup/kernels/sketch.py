@@ -11,12 +11,10 @@ import numpy as np
 
 from daskdedup.kernels.arrays import ROUNDING, Array
 from daskdedup.kernels.compiling import compiled
-from daskdedup.kernels.products import pack, project, unit_rows
+from daskdedup.kernels.products import CODE_SCALE, pack, project, unit_rows
 
 MOST_AXES = 256
 _WIDTHS = (7, 15, 23, 31, 39, 47, 63, 79, 95, 127, 191, 255)  # with the rest, whole pairs
-#: A sketch is under 1.1 long, so its values fit int16 and its products int32.
-CODE_SCALE = 29_000.0
 # Costs are in int16 multiply-adds, by value in a row. A pair that passes the bound fetches its
 # rows from memory; full-width tiles and projections are in float32.
 _RECHECK_COST, _FLOAT_COST = 50, 2

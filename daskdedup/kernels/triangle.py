@@ -11,7 +11,7 @@ import numpy as np
 from daskdedup.kernels.arrays import ROUNDING, Array, aligned, raw
 from daskdedup.kernels.compiling import compiled
 from daskdedup.kernels.pairs import Best, Keys, Pairs
-from daskdedup.kernels.products import fetch
+from daskdedup.kernels.products import CODE_SCALE, fetch
 from daskdedup.kernels.simd import (
     PANEL,
     ROWS,
@@ -24,7 +24,7 @@ from daskdedup.kernels.simd import (
     tile,
     widen,
 )
-from daskdedup.kernels.sketch import CODE_SCALE, Sketched
+from daskdedup.kernels.sketch import Sketched
 
 # The keys of one chunk fill about half of a core's second-level cache.
 _CHUNK_BYTES = 1 << 19

@@ -4,8 +4,13 @@ A *chunk* is some bytes followed by their crc32c, as Zarr's codec of that name w
 is one chunk, or several *pieces*: chunks one after another, then a chunk that indexes them.
 """
 
+import contextlib
 import json
+import math
+import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -22,6 +27,25 @@ Record = dict[str, Array]
 REMEDY = "; run the same command again to rebuild it"
 _ALIGNMENT = 64
 _ZEROS = bytes(1 << 20)
+# A large local chunk that this process has just written or checked is still in the page cache. It
+# is trusted for this long while the file is unchanged, since several stages read only a few rows.
+_TRUSTED_BYTES, _TRUSTED_SECONDS = 1 << 20, 30
+
+
+@lru_cache(maxsize=1024)
+def _checks(path: str, inode: int, size: int, changed: int) -> list[float]:
+    """Holds the time at which that version of a file was last known to be whole."""
+    return [-math.inf]
+
+
+def _last_check(folder: Folder, name: str) -> list[float]:
+    with contextlib.suppress(OSError):
+        if (
+            folder.local
+            and (file := os.stat(path := folder.locate(name))).st_size >= _TRUSTED_BYTES
+        ):
+            return _checks(path, file.st_ino, file.st_size, file.st_ctime_ns)
+    return [-math.inf]
 
 
 def _put(file: IO[bytes], buffers: Iterable[Any]) -> tuple[int, int]:
@@ -44,7 +68,9 @@ def zeros(size: int) -> list[bytes]:
 def write(folder: Folder, name: str, buffers: Iterable[Any]) -> int:
     """Write bytes and arrays as one chunk, and return its checksum."""
     with folder.create(name) as file:
-        return _put(file, buffers)[1]
+        checksum = _put(file, buffers)[1]
+    _last_check(folder, name)[0] = time.monotonic()
+    return checksum
 
 
 def read(
@@ -61,9 +87,14 @@ def read(
             raise damaged(folder, name, "is cut short") from None
         raise
     stored = int.from_bytes(data[-4:], "little")
+    plain = len(data) >= _TRUSTED_BYTES and (start, stop, checksum) == (0, None, None)
+    checked = _last_check(folder, name) if plain else [-math.inf]
+    if time.monotonic() - checked[0] < _TRUSTED_SECONDS:
+        return data[:-4]
     # Four zero bytes would pass as an empty chunk, and none is ever written.
     if len(data) <= 4 or crc32c(data[:-4]) != stored or checksum not in (None, stored):
         raise damaged(folder, name, "fails its checksum")
+    checked[0] = time.monotonic()
     return data[:-4]
 
 

@@ -53,8 +53,8 @@ def draw(
 ) -> Sample:
     """Store a sample of the living rows, or of those that `among` flags in each block."""
     work = partial(_draw, dataset, arrays, pick, among)
-    # A unit's share of a sample of vectors must stay small.
-    spans = dataset.layout.spans() if "vectors" in arrays else light_spans(dataset.layout)
+    # With `among`, a sample is small enough for a few units to draw it.
+    spans = light_spans(dataset.layout) if among else dataset.layout.spans()
     done = stage.run([partial(work, span) for span in spans])
     return Sample(stage.folder, tuple(facts["rows"] for facts in done.facts), done.digest)
 

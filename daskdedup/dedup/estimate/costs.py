@@ -29,6 +29,8 @@ _RANKS = (64, 128, 256)
 _HANDLING, _CUTTING = 300, 250_000
 # A bin holds this many times the rows of a usual cell, or else this many rows.
 _UNEVEN, _BIN_ROWS = 4, 1 << 18
+# A cell's number and a row's role fit in 16 bits together.
+_MOST_CELLS = 1 << 14
 # About a second of one core; any search that costs less is exact.
 _NEGLIGIBLE = 1e11
 
@@ -58,7 +60,7 @@ def centroid_rank(rows: int, width: int, clusters: int, energy: Array) -> int:
 
 def cell_count(rows: int) -> int:
     """The cells of a cut. More are smaller and quicker to search, but take longer to route to."""
-    return 1 if rows < 1 << 14 else round(math.sqrt(rows) / 16)
+    return 1 if rows < 1 << 14 else min(round(math.sqrt(rows) / 16), _MOST_CELLS)
 
 
 def most_in_bin(rows: int) -> int:

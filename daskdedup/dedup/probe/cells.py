@@ -5,9 +5,10 @@ would give every cut much the same borders, and so the same misses. What is in a
 the data alone. Memory decides only how many cells a unit takes.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
+from itertools import groupby
 
 import numpy as np
 
@@ -15,15 +16,16 @@ from daskdedup.dedup.clustering.priority import KEY, QUERY, acting
 from daskdedup.dedup.clustering.sample import Picked, Sample, draw
 from daskdedup.dedup.estimate import costs
 from daskdedup.dedup.probe.encode import Coded
-from daskdedup.execute.stage import Runner
+from daskdedup.execute.shuffle import Shuffled
+from daskdedup.execute.stage import Runner, Work
 from daskdedup.kernels import codes, leaves
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import hashes
 from daskdedup.kernels.products import unit_rows
-from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.dataset import light_spans
 from daskdedup.store.folder import Folder
+from daskdedup.store.layout import Layout
 from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
 
@@ -103,41 +105,44 @@ def _directions(field: Field, cut: int) -> Array:
 
 @dataclass(frozen=True)
 class Routed:
-    """Each row's cell in some cuts. For each of those, `sizes` counts the cells' rows by role."""
+    """Each row's cell in some cuts. A unit has a piece for each cut, and last one with `sizes`."""
 
+    sent: Shuffled
     cuts: range
-    cells: tuple[StoredArray, ...]
-    sizes: Array
+    #: For each side, its first unit and its layout.
+    sides: tuple[tuple[int, Layout], ...]
+
+    def sizes(self) -> Array:
+        """By cut, cell and role, how many rows there are."""
+        return reduce(np.add, (own["sizes"] for own in self.sent.receive(len(self.cuts))))
+
+    def cells(self, cut: int, side: int, blocks: range) -> Iterator[Array]:
+        """Those of each block in turn."""
+        first, layout = self.sides[side]
+        step = len(light_spans(layout)[0])
+        for unit, own in groupby(blocks, lambda block: block // step):
+            (piece,) = self.sent.receive(self.cuts.index(cut), senders=[first + unit])
+            yield from (piece["cell"][b % step * layout.block :][: layout.block] for b in own)
 
 
 def route(runner: Runner, field: Field, cuts: range) -> Routed:
-    stage, works, arrays = (
-        runner.stage("route", field.key, cuts.start, cuts.stop, scratch=True),
-        [],
-        [],
+    works: list[Work] = []
+    sides = []
+    for side in field.sides:
+        sides.append((len(works), side.code.layout))
+        works += [partial(_route, field, cuts, side, s) for s in light_spans(side.code.layout)]
+    done = runner.stage("route", field.key, cuts.start, cuts.stop, scratch=True).run(works)
+    return Routed(Shuffled.of(done, len(cuts) + 1), cuts, tuple(sides))
+
+
+def _route(field: Field, cuts: range, side: Coded, span: range, output: Output) -> None:
+    blocks = ([field.cell_of(code, cut) for cut in cuts] for code in map(side.code.read, span))
+    cells = list(map(np.concatenate, zip(*blocks, strict=True)))
+    roles = np.concatenate([side.roles(block) for block in span])
+    sizes = [np.bincount(4 * own + roles, minlength=4 * field.cells) for own in cells]
+    output.pieces(
+        [*({"cell": own} for own in cells), {"sizes": np.reshape(sizes, (len(cuts), -1, 4))}]
     )
-    for number, side in enumerate(field.sides):
-        layout = side.code.layout
-        arrays.append(stage.array(f"cell{number}", layout, "uint16", len(cuts)))
-        works += [partial(_route, field, cuts, side, arrays[-1], s) for s in light_spans(layout)]
-    stage.run(works)
-    sizes = np.zeros((len(cuts), field.cells, 4), np.int64)
-    for unit in range(len(works)):
-        sizes += read_record(stage.folder, unit)["sizes"]
-    return Routed(cuts, tuple(arrays), sizes)
-
-
-def _route(
-    field: Field, cuts: range, side: Coded, target: StoredArray, span: range, output: Output
-) -> None:
-    sizes = np.zeros((len(cuts), 4 * field.cells), np.int32)
-    for block in span:
-        record = side.read(block, code=side.code)
-        cells = np.stack([field.cell_of(record["code"], cut) for cut in cuts])
-        for counts, own in zip(sizes, cells, strict=True):
-            counts += np.bincount(4 * own.astype(int) + record["role"], minlength=len(counts))
-        output.block(target, block, cells.T)
-    output.record({"sizes": sizes.reshape(len(cuts), -1, 4)})
 
 
 @dataclass(frozen=True)
@@ -145,7 +150,8 @@ class Bins:
     """One cut's *bins*, each of which is searched as a whole. Usually a bin is a cell.
 
     The rows of a cell that is too large are dealt to several bins, from `firsts[cell]` on. If its
-    rows that are only keys are few, they are `shared`: they go to each of those bins.
+    rows that are only keys are few, they are `shared`: they go to each of those bins. No bin
+    gets more rows than its entry in `sizes`.
     """
 
     cut: int
@@ -159,27 +165,20 @@ class Bins:
         shared = (rows > most) & (2 * only_keys <= most)
         dealt, room = rows - shared * only_keys, most - shared * only_keys
         pieces = np.maximum(-(-dealt // room), 1)
-        sizes = np.repeat(dealt // pieces + shared * only_keys, pieces)
+        # A dealt bin's rows are a matter of chance. Ten standard deviations are never exceeded.
+        spare = (pieces > 1) * (10 * np.sqrt(dealt / pieces)).astype(int)
+        sizes = np.repeat(dealt // pieces + spare + shared * only_keys, pieces)
         return cls(cut, np.append(0, np.cumsum(pieces)), shared, sizes)
 
-    def members(self, record: Record, cells: Array, edges: Sequence[int]) -> Iterator[Record]:
-        """For each range of bins between two edges, its rows, in the order of their `bin`."""
-        rows = np.flatnonzero(record["role"])
-        cells = cells[rows]
-        bins = self.firsts[cells]
-        if len(self.sizes) > len(self.shared):
-            pieces = np.diff(self.firsts)[cells]
-            everywhere = self.shared[cells] & ~acting(record, QUERY)[rows]
-            dice = hashes(record["row"][rows], self.cut, "bins") >> np.uint64(1)
-            bins += ~everywhere * (dice.astype(np.int64) % pieces)
-            repeats = np.where(everywhere, pieces, 1)
-            steps = np.arange(repeats.sum()) - np.repeat(np.cumsum(repeats) - repeats, repeats)
-            rows, bins = np.repeat(rows, repeats), np.repeat(bins, repeats) + steps
-        inside = np.flatnonzero((bins >= edges[0]) & (bins < edges[-1]))
-        # Narrow integers are sorted by counting.
-        bins = bins[inside].astype(np.min_scalar_type(len(self.sizes)))
-        order = np.argsort(bins, kind="stable")
-        rows, bins = rows[inside[order]], bins[order]
-        stops = np.searchsorted(bins, edges)
-        for part in map(slice, stops, stops[1:]):
-            yield {**take(record, rows[part]), "bin": bins[part]}
+    def place(self, record: Record, cells: Array) -> tuple[Record, Array]:
+        """The rows, among which those that are shared come again, and their bins: -1 for none."""
+        bins = np.where(record["role"], self.firsts.take(cells), -1)
+        if len(self.sizes) == len(self.shared):
+            return record, bins
+        pieces = np.where(record["role"], np.diff(self.firsts)[cells], 1)
+        everywhere = self.shared[cells] & ~acting(record, QUERY)
+        dice = hashes(record["row"], self.cut, "bins") >> np.uint64(1)
+        bins += ~everywhere * (dice.astype(np.int64) % pieces)
+        repeats = np.where(everywhere, pieces, 1)
+        rows = np.repeat(np.arange(len(bins)), repeats)
+        return take(record, rows), bins[rows] + np.arange(len(rows)) - np.searchsorted(rows, rows)

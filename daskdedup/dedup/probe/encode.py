@@ -10,6 +10,7 @@ from daskdedup.dedup.clustering.fit import Model
 from daskdedup.dedup.clustering.priority import KEY, QUERY, Corpus
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels import codes
+from daskdedup.kernels.arrays import Array
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record
 from daskdedup.store.dataset import Dataset
@@ -26,17 +27,15 @@ class Coded:
     mark: StoredArray
     gap: float
 
+    def roles(self, block: int) -> Array:
+        if self.corpus.roles is None:
+            return self.corpus.having(KEY, block) * np.uint8(KEY | QUERY)
+        return self.corpus.roles.role.read(block)
+
     def read(self, block: int, **arrays: StoredArray) -> Record:
         """A block's `row`, `order` and `role`, and its part of other arrays."""
-        corpus = self.corpus
-        if corpus.roles is None:
-            role = corpus.having(KEY, block) * np.uint8(KEY | QUERY)
-        else:
-            role = corpus.roles.role.read(block)
-        read = {
-            name: array.read(block) for name, array in {**arrays, "order": corpus.order}.items()
-        }
-        return {"row": corpus.dataset.layout.numbers(block), "role": role, **read}
+        read = {n: array.read(block) for n, array in {**arrays, "order": self.corpus.order}.items()}
+        return {"row": self.code.layout.numbers(block), "role": self.roles(block), **read}
 
 
 def encode(runner: Runner, corpus: Corpus, eps: float) -> Coded:

@@ -4,16 +4,17 @@ With few units, each reads all the codes and picks out its bins. With many, the 
 one cut at a time. That never changes what is found.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
 from daskdedup.dedup.estimate import costs
 from daskdedup.dedup.estimate.budget import CodeShape
-from daskdedup.dedup.probe.cells import Bins, Field, route
-from daskdedup.dedup.probe.encode import Coded
+from daskdedup.dedup.probe.cells import Bins, Field, Routed, route
 from daskdedup.dedup.recall.audit import Audit
 from daskdedup.dedup.search.buckets import balanced_edges
 from daskdedup.dedup.search.merge import merge_spans, merge_units
@@ -23,9 +24,10 @@ from daskdedup.kernels import leaves
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import hashes
 from daskdedup.kernels.pairs import by_priority
-from daskdedup.store.arrays import StoredArray
+from daskdedup.kernels.scatter import aligned_like, gathered, move, next_slots
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.layout import Layout
+from daskdedup.store.mapping import can_map, map_whole
 from daskdedup.store.units import Output
 
 #: With up to this many units a cut, reading all the codes in each is cheaper than shuffling them.
@@ -36,16 +38,19 @@ MOST_DIRECT = 8
 class _Cut:
     field: Field
     bins: Bins
-    #: For each side, an array whose column `column` has the rows' cells.
-    cells: tuple[StoredArray, ...]
-    column: int
+    routed: Routed
     reach: leaves.Reach
     audit: Audit
 
-    def members(self, side: int, block: int, edges: list[int]) -> Iterator[Record]:
-        coded: Coded = self.field.sides[side]
-        record, cells = coded.read(block, code=coded.code), self.cells[side].read(block)
-        return self.bins.members(record, cells[:, self.column], edges)
+    def placed(
+        self, side: int, blocks: range, codes: bool = True
+    ) -> Iterator[tuple[Record, Array]]:
+        """Each block's rows, and their bins."""
+        coded = self.field.sides[side]
+        for block, cells in zip(
+            blocks, self.routed.cells(self.bins.cut, side, blocks), strict=True
+        ):
+            yield self.bins.place(coded.read(block, **{"code": coded.code} if codes else {}), cells)
 
 
 def code_shape(field: Field) -> CodeShape:
@@ -58,7 +63,7 @@ def code_shape(field: Field) -> CodeShape:
 def part_count(rows: int, capacity: int, slots: int, cuts: int) -> int:
     """How many units share one of several cuts. Bins are lumps, so each unit keeps some room."""
     needed = -(-rows // int(0.9 * capacity))
-    parts = max(needed, min(slots, 4), -(-slots // cuts))
+    parts = max(needed, min(slots // math.gcd(slots, cuts), 4), -(-slots // cuts))
     return parts if parts <= MOST_DIRECT else max(needed, slots)
 
 
@@ -71,8 +76,8 @@ def nominate(
 ) -> list[Shuffled]:
     """The candidates, in a piece for each merge unit and then one for the audit and the twins."""
     routed, most = route(runner, field, cuts), costs.most_in_bin(field.rows)
-    bins = [Bins.of(cut, sizes, most) for cut, sizes in zip(cuts, routed.sizes, strict=True)]
-    tasks = [_Cut(field, own, routed.cells, n, reach, audit) for n, own in enumerate(bins)]
+    bins = [Bins.of(cut, sizes, most) for cut, sizes in zip(cuts, routed.sizes(), strict=True)]
+    tasks = [_Cut(field, own, routed, reach, audit) for own in bins]
     key: tuple[object, ...] = field.key, cuts.start, cuts.stop, reach, audit.digest
     resources = runner.cluster.resources
     capacity = code_shape(field).capacity(resources)
@@ -88,8 +93,9 @@ def nominate(
     cut_up = list(zip(tasks, division["edges"], strict=True))
     if not division["direct"]:
         return [_shuffled(runner, key, *one, division["held"], pieces) for one in cut_up]
+    fits = field.sides[0].code.shape[0] <= capacity
     works = [
-        partial(_search_stored, task, own[part : part + 2])
+        partial(_search_stored, task, fits, own[part : part + 2])
         for task, own in cut_up
         for part in range(len(own) - 1)
     ]
@@ -99,8 +105,8 @@ def nominate(
 def _shuffled(
     runner: Runner, key: object, task: _Cut, edges: list[int], held: int, pieces: int
 ) -> Shuffled:
-    stage = runner.stage("search", key, task.column, scratch=True)
-    copies, parts = runner.stage("regroup", key, task.column, scratch=True), len(edges) - 1
+    stage = runner.stage("search", key, task.bins.cut, scratch=True)
+    copies, parts = runner.stage("regroup", key, task.bins.cut, scratch=True), len(edges) - 1
     if (done := stage.reuse(parts)) is None:
         copies.folder.require_room(task.field.rows * code_shape(task.field).record_bytes)
         senders = [
@@ -117,31 +123,53 @@ def _shuffled(
 
 
 def _send(task: _Cut, edges: list[int], side: int, span: range, output: Output) -> None:
-    parts = map(join, zip(*(task.members(side, block, edges) for block in span), strict=True))
-    output.pieces(take(part, np.argsort(part["bin"], kind="stable")) for part in parts)
+    placed = task.placed(side, span)
+    records = [{**record, "bin": bins.astype(np.int32)} for record, bins in placed]
+    parts = (np.searchsorted(edges, record["bin"], "right") - 1 for record in records)
+    routes = zip(*(split(own, len(edges) - 1) for own in parts), strict=True)
+    output.pieces(join(map(take, records, indexes)) for indexes in routes)
 
 
-def _search_stored(task: _Cut, edges: list[int], output: Output) -> None:
-    blocks = (range(side.code.layout.blocks) for side in task.field.sides)
-    held = (next(task.members(side, b, edges)) for side, own in enumerate(blocks) for b in own)
-    _search(task, held, edges, output)
+def _search_stored(task: _Cut, fits: bool, edges: list[int], output: Output) -> None:
+    """If all the codes fit in memory and are of one side, each bin takes its own from a mapping."""
+    sides, mapped = task.field.sides, None
+    if fits and len(sides) == 1 and can_map(sides[0].code) and not len(task.field.twins()["row"]):
+        mapped = map_whole(sides[0].code)
+    blocks = enumerate(range(side.code.layout.blocks) for side in sides)
+    placed = chain.from_iterable(task.placed(side, own, mapped is None) for side, own in blocks)
+    bins: Iterable[Record] = _binned(task, placed, edges, mapped is None)
+    if mapped is not None:
+        bins = ({**own, "code": gathered(mapped, own["row"])} for own in bins)
+    _search(task, bins, edges, output)
 
 
 def _search_sent(task: _Cut, sent: Shuffled, edges: list[int], output: Output) -> None:
-    _search(task, sent.receive(output.unit), edges, output)
+    held = ((piece, piece["bin"].astype(np.int64)) for piece in sent.receive(output.unit))
+    _search(task, _binned(task, held, edges), edges, output)
 
 
-def _search(task: _Cut, records: Iterable[Record], edges: list[int], output: Output) -> None:
-    field, twins, numbers = task.field, task.field.twins(), np.arange(edges[0], edges[1] + 1)
-    cells = field.cell_of(twins["code"], task.bins.cut) if len(twins["row"]) else twins["row"]
-    held = [*records, *task.bins.members(twins, cells, edges)]
-    stops = [np.searchsorted(record["bin"], numbers) for record in held]
-    found = join(
-        _candidates(task, number, join(map(take, held, (slice(*own[n : n + 2]) for own in stops))))
-        for n, number in enumerate(numbers[:-1])
-    )
-    del held
-    rows, layout = found["row"], field.sides[-1].code.layout
+def _binned(
+    task: _Cut, placed: Iterable[tuple[Record, Array]], edges: list[int], codes: bool = True
+) -> Iterator[Record]:
+    """The rows of each bin between the two edges, with its twins."""
+    twins, (low, high) = task.field.twins(), edges
+    twins, own = task.bins.place(twins, task.field.cell_of(twins["code"], task.bins.cut))
+    sizes = (task.bins.sizes + np.bincount(own, minlength=len(task.bins.sizes)))[low:high]
+    starts = np.cumsum(sizes) - sizes
+    kept = {name: like for name, like in twins.items() if codes or name != "code"}
+    held = {name: aligned_like(like, sizes.sum()) for name, like in kept.items()}
+    stops = starts.copy()
+    for record, bins in chain(placed, [(twins, own)]):
+        rows, slots = next_slots(bins - low, stops)
+        assert (stops <= starts + sizes).all()
+        for name, array in held.items():
+            move(record[name], rows, array, slots)
+    yield from (take(held, part) for part in map(slice, starts, stops))
+
+
+def _search(task: _Cut, bins: Iterable[Record], edges: list[int], output: Output) -> None:
+    found = join([_candidates(task, n, own) for n, own in enumerate(bins, edges[0])])
+    rows, layout = found["row"], task.field.sides[-1].code.layout
     pieces = split(merge_units(layout, rows), len(merge_spans(layout)))
     pieces.append(np.flatnonzero((rows < 0) | np.isin(rows, task.audit.rows())))
     output.pieces(take(found, index) for index in pieces)

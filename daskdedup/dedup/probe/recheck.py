@@ -2,7 +2,8 @@
 
 `collect` keeps those candidates and asks for their keys. `lend` sends each key's vector to the
 spans that asked, and `recheck` holds a span's queries and streams those vectors past them. So the
-vectors are read twice, in order, and only the candidates' are moved.
+vectors are read twice, in order, and only the candidates' are moved. Where the vectors can all be
+mapped into memory, `recheck` does the whole job.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,7 @@ from daskdedup.kernels.products import cosines
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.layout import Layout
+from daskdedup.store.mapping import can_map, map_whole
 from daskdedup.store.units import Output
 
 # Spans are small enough for each core to get this many, which evens out their times.
@@ -45,12 +47,20 @@ def recheck(
     keys, queries = field.sides[0].corpus, field.sides[-1].corpus
     resources, layout = runner.cluster.resources, queries.dataset.layout
     held = code_shape(field).held_vectors(resources)
+    stored = {side.corpus.dataset.vectors for side in field.sides}
+    if all(map(can_map, stored)) and sum(array.shape[0] for array in stored) <= 2 * held:
+        shares = np.array_split(np.arange(len(merge_spans(layout))), resources.slots)
+        works = [
+            partial(_mapped, keys, queries, found, reach, eps, s.tolist()) for s in shares if len(s)
+        ]
+        mapped = runner.stage("recheck", key, len(works), scratch=True).run(works)
+        return Shuffled.of(mapped, len(merge_spans(layout)))
     lenders, takers = (spans(own, held, resources.slots) for own in (keys.dataset.layout, layout))
     steps = len(lenders[0]) * keys.dataset.layout.block, len(takers[0]) * layout.block
     stages = [runner.stage(n, key, steps, scratch=True) for n in ("collect", "lend", "recheck")]
     if (done := stages[2].reuse(len(takers))) is None:
         work = partial(_collect, layout, found, reach, steps[0], len(lenders))
-        asked = stages[0].run([partial(work, span) for span in merge_spans(layout)])
+        asked = stages[0].run([work] * len(merge_spans(layout)))
         stages[1].folder.require_room(
             min(asked.total("pairs"), keys.keys) * keys.dataset.vectors.row_bytes
         )
@@ -84,20 +94,45 @@ def picked(array: StoredArray, rows: Array) -> Array:
     return values
 
 
+def _pairs(layout: Layout, found: Sequence[Shuffled], reach: leaves.Reach, unit: int) -> Record:
+    """The `row` and the `key` of the best candidates of a merge unit's rows."""
+    start, stop = layout.bounds(merge_spans(layout)[unit])
+    pieces = (piece for sent in found for piece in sent.receive(unit))
+    return dict(zip(("row", "key"), best_pairs(pieces, start, stop - start, reach), strict=True))
+
+
+def _mapped(
+    keys: Corpus,
+    queries: Corpus,
+    found: Sequence[Shuffled],
+    reach: leaves.Reach,
+    eps: float,
+    units: list[int],
+    output: Output,
+) -> None:
+    layout, theirs = queries.dataset.layout, map_whole(keys.dataset.vectors)
+    ours = theirs if queries.dataset == keys.dataset else map_whole(queries.dataset.vectors)
+    pairs = join(_pairs(layout, found, reach, unit) for unit in units)
+    scores = cosines(ours, pairs["row"], theirs, pairs["key"])
+    matches = {"row": pairs["row"], "score": scores, "partner": pairs["key"]}
+    matches = take(matches, np.flatnonzero(scores > threshold(eps)))
+    order = np.concatenate(list(keys.order.rows(0, keys.dataset.layout.rows)))
+    send_matches(
+        _best({**matches, "order": order.take(matches["partner"], axis=0)}), layout, output
+    )
+
+
 def _collect(
     layout: Layout,
     found: Sequence[Shuffled],
     reach: leaves.Reach,
     step: int,
     lenders: int,
-    span: range,
     output: Output,
 ) -> dict[str, int]:
-    start, stop = layout.bounds(span)
-    pieces = (piece for sent in found for piece in sent.receive(output.unit))
-    rows, keys = best_pairs(pieces, start, stop - start, reach)
-    output.pieces({"row": rows[i], "key": keys[i]} for i in split(keys // step, lenders))
-    return {"pairs": len(rows)}
+    pairs = _pairs(layout, found, reach, output.unit)
+    output.pieces(take(pairs, index) for index in split(pairs["key"] // step, lenders))
+    return {"pairs": len(pairs["row"])}
 
 
 def _lend(
@@ -120,7 +155,7 @@ def _lend(
 
 def _recheck(corpus: Corpus, lent: Shuffled, eps: float, span: range, output: Output) -> None:
     asked = list(lent.receive(2 * output.unit))
-    rows = np.unique(join(asked)["row"])
+    rows, _ = np.unique(join(asked)["row"], return_counts=True)  # Sorting beats NumPy's hashing.
     vectors, found = picked(corpus.dataset.vectors, rows), []
     for pairs, keys in zip(asked, lent.receive(2 * output.unit + 1), strict=True):
         scores = cosines(vectors, np.searchsorted(rows, pairs["row"]), keys["vectors"], pairs["at"])
