@@ -9,10 +9,11 @@ from click.core import ParameterSource
 
 from daskdedup.cli.cluster import cluster_options, take_cluster
 from daskdedup.cli.inputs import input_options, take_input
-from daskdedup.errors import InputError, warn
+from daskdedup.errors import InputError, say, warn
 
 if TYPE_CHECKING:
     from daskdedup.pipeline.chain import Pipeline
+    from daskdedup.results.manifest import Manifest
 
 # Other tools take the threshold itself. An eps this wide removes nearly every row.
 _LIKE_A_COSINE = 0.7
@@ -44,7 +45,11 @@ _FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
     "Without :desc, the smallest value stays.",
 )
 @click.option("--rule", default="earlier", help="earlier, or greedy: only kept rows remove.")
-@click.option("--within", metavar="COLUMN", help="Compare only rows that agree in this column.")
+@click.option(
+    "--within",
+    metavar="COLUMN",
+    help="Compare only rows that agree in this column. With a run as INPUT, '' turns it off.",
+)
 @click.option("--seed", default=0, help="Seeds k-means, samples and the random priority.")
 @click.option("--search", default="auto", help="auto, exact, probe or cluster.")
 @click.option("--recall", default=0.99, help="The share of duplicates that probe must find.")
@@ -94,13 +99,15 @@ def dedup(inputs: tuple[str, ...], out: str, dry_run: bool, as_json: bool, **fla
     Embeddings are .npy, Parquet, Zarr, JSON Lines, CSV and more. Texts and images are embedded
     first; --text names the column. The same command resumes an interrupted run.
 
-    INPUT can also be a run, to try other options on its vectors. Its own options, such as --keep
-    and --within, do not carry over.
+    INPUT can also be a run, to try other options on its vectors. Flags that you leave out, such as
+    --eps, --keep and --within, are then those of that run.
     """
     if (where := take_cluster(flags, out, dry_run)) is None:
         return
     if flags.pop("copies"):
         _for_copies(flags)
+    if len(inputs) == 1 and flags["extend"] is None:
+        _follow_run(inputs[0], flags)
     doubts = _doubts(out, flags)
     pipeline = _with_steps(take_input(flags, inputs), flags)
     for doubt in doubts:
@@ -129,6 +136,51 @@ def _for_copies(flags: dict[str, Any]) -> None:
     for name, value in _COPIES.items():
         if not _is_given(name) and not (name == "eps" and sized):
             flags[name] = value
+
+
+def _follow_run(path: str, flags: dict[str, Any]) -> None:
+    """If the input is a run, set the flags that were not given as they were for its last dedup."""
+    from daskdedup.embedding.models import is_named
+    from daskdedup.paths import absolute
+    from daskdedup.results.result import open_result
+    from daskdedup.store.folder import Folder
+    from daskdedup.store.manifest import is_run
+
+    if not is_run(Folder(absolute(path))):
+        return
+    result, model = open_result(path), flags["model"]
+    flags["within"], made = flags["within"] or None, result.manifest.source.model or ""
+    own, way = _options_of(result.manifest), result.manifest.source.way
+    if model and made not in (model, absolute(model), f"sentence-transformers/{model}"):
+        # These suit one model's vectors. So does "hard", for which --copies has its own default.
+        unsuited = ["eps", "count", "search", *["keep"] * (own.get("keep") == "hard")]
+        own = {name: value for name, value in own.items() if name not in unsuited}
+    elif is_named(made) and any(map(_is_given, ("text", "long", "roles"))):
+        own |= {"model": made, "long": way.long if way and made != "minhash" else None}
+    if way and way.roles and (model or "model" in own) and not flags["text"]:
+        own["roles"] = ",".join(way.roles)
+    if flags["against"] and not any(map(_is_given, ("eps", "against_eps"))):
+        flags["against_eps"] = own.get("eps")
+    if any(map(_is_given, ("eps", "count", "fraction"))):
+        own |= {"eps": None, "count": None}
+    elif "count" in own:
+        own["count" if flags["rule"] == "greedy" else "eps"] = None
+    own = {name: value for name, value in own.items() if value is not None and not _is_given(name)}
+    if differing := [f"--{name} {value}" for name, value in own.items() if value != flags[name]]:
+        say(f"As in {path}: {' '.join(differing)}")
+    flags |= {"eps": None, **own} if "count" in own else own
+
+
+def _options_of(manifest: "Manifest") -> dict[str, Any]:
+    """The flags of a run's last dedup. One that ran to a size has both a count and an eps."""
+    if not manifest.dedups:
+        return {}
+    last = manifest.dedups[-1]
+    own = {name: getattr(last, name) for name in ("keep", "rule", "within", "seed")}
+    own |= {"eps": last.own_eps, "search": last.asked.search, "recall": last.asked.recall}
+    return own | (
+        {"count": manifest.summary.kept} if last.size and manifest.ends_with_dedup else {}
+    )
 
 
 def _doubts(out: str, flags: dict[str, Any]) -> list[str]:

@@ -166,6 +166,26 @@ def test_copies_sets_the_model_the_eps_and_the_priority_unless_flags_do(call):
     assert "holds images" in call("dedup images --copies --out run", 2)
 
 
+def test_a_run_as_the_input_lends_the_options_that_are_not_given(call):
+    def options(line):
+        summary = call(f"dedup {line} --out again")
+        return [summary[name] for name in ("eps", "keep", "within", "kept")]
+
+    write_jsonl(Path("in.jsonl"), text=prose(2) * 3, part=[0, 0, 0, 0, 1, 1], n=range(6))
+    call("dedup in.jsonl --copies --within part --keep n:desc --out run")
+    assert options("run") == options("run --copies") == [0.2, "n:desc", "part", 4]
+    assert options("run --text text") == [0.2, "n:desc", "part", 4]
+    assert source("again")["model"] == "minhash"
+    assert options("run --eps 0.21") == [0.21, "n:desc", "part", 4]
+    assert options("run --within= --keep first") == [0.2, "first", None, 2]
+    assert options("run --model bert")[:3] == [0.05, "n:desc", "part"]
+    assert call("dedup run --count 5 --out sized")["kept"] == 5
+    assert options("sized --copies --keep first")[1:] == ["first", "part", 5]
+    assert options("sized --eps 0.1") == [0.1, "n:desc", "part", 4]
+    held = call("dedup run --against in.jsonl --out again")
+    assert held["references"][0]["eps"] == 0.2
+
+
 def test_a_store_is_embedded_again_only_for_another_model(call):
     call("embed in.jsonl --model minhash --ids key --out store")
     summary = call("dedup store --copies --out run")
@@ -183,6 +203,8 @@ def test_a_chat_is_its_turns_without_the_systems_unless_roles_say(call):
     for flags, rows in ("", [0, 1, 2]), ("--roles user", [0, 1]), ("--roles system,user", [0]):
         call(f"dedup in.jsonl --copies {flags} --out run")
         assert kept("run") == rows
+    call("dedup run --model bert --out other")
+    assert source("other")["way"]["roles"] == ["system", "user"]
     assert "leave it out" in call("dedup in.jsonl --roles user --extend run --out new", 2)
 
 
