@@ -8,3 +8,12 @@ def clusters_text(count: int) -> str:
     ('1 cluster', '2,000 clusters')
     """
     return f"{count:,} cluster" + "s" * (count != 1)
+
+
+def rows_text(count: int) -> str:
+    """A number of rows, in words.
+
+    >>> rows_text(1), rows_text(2000)
+    ('1 row', '2,000 rows')
+    """
+    return f"{count:,} row" + "s" * (count != 1)

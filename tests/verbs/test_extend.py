@@ -224,3 +224,14 @@ def test_ids_that_no_unit_can_hold_are_matched_in_buckets(run, tune, spell):
     np.testing.assert_array_equal(
         union.vectors.compute(scheduler="sync")[2000:], vectors[2000:][unseen]
     )
+
+
+def test_ids_that_start_again_in_a_new_file_are_counted_in_a_warning(run, tmp_path):
+    def month(name, rows):
+        write_parquet(tmp_path / f"{name}.parquet", embeddings(rows, seed=rows), id=np.arange(rows))
+        return daskdedup.read(tmp_path / "*.parquet")
+
+    earlier = run(month("jan", 100).dedup())
+    assert run(month("jan", 110).extend(earlier)).summary["warnings"] == []
+    warning = run(month("mar", 120).extend(earlier)).summary["warnings"][-1]
+    assert warning.startswith("100 rows of files that the earlier run did not read were left out")

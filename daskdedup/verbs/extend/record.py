@@ -8,6 +8,7 @@ from daskdedup.results.manifest import Deduplication, Extension, Manifest, Origi
 from daskdedup.results.result import Result
 from daskdedup.verbs.base import Underway
 from daskdedup.verbs.extend.unseen import known_stretches
+from daskdedup.wording import rows_text
 
 
 def join_references(before: Manifest, now: Manifest) -> tuple[list[Reference], list[int]]:
@@ -45,6 +46,14 @@ def union_manifest(
         "give it again with --against"
         for one in (() if now.references or not run.dataset.alive else before.references)
     ]
+    unread = {file.path for file in now.source.files}.difference(stamps)
+    if passed := _rows_in(unread, whole) - _rows_in(unread, run.source):
+        warnings.append(
+            f"{rows_text(passed)} of files that the earlier run did not read "
+            f"{'was' if passed == 1 else 'were'} left out for having an id that was seen before: "
+            "if the ids start again in each file, give both runs ids that are unique across the "
+            "files (--ids, --ids-file)"
+        )
     return replace(
         now,
         given=list(dict.fromkeys(before.given + now.given)),
@@ -60,6 +69,12 @@ def union_manifest(
         ],
         ends_with_dedup=True,
     )
+
+
+def _rows_in(paths: set[str], source: Source) -> int:
+    """How many of the source's rows lie in those files. A narrowed part wraps its file's."""
+    parts = source.chain.parts
+    return sum(part.rows for part in parts if getattr(part, "part", part).name in paths)
 
 
 def _join_origins(before: Origin, now: Origin, aligned: bool) -> Origin:
