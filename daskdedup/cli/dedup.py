@@ -192,6 +192,12 @@ def _doubts(out: str, flags: dict[str, Any]) -> list[str]:
         for flag, eps in (("--eps", flags["eps"]), ("--against-eps", flags["against_eps"]))
         if eps is not None and _LIKE_A_COSINE <= eps < 1
     ]
+    wide = flags["eps"] == _COPIES["eps"] and not _is_given("eps") and flags["extend"] is None
+    if wide and _is_given("copies") and flags["model"] != "minhash":
+        doubts.append(
+            f"--copies sets an eps of 0.2, which suits minhash; with {flags['model']} it removes "
+            "rows with a cosine above 0.8: leave out --copies, or give --eps"
+        )
     if out.lower().endswith(_FILE_SUFFIXES):
         doubts.append(
             f"--out {out} is a folder for the run; `daskdedup export` then writes a file from it"

@@ -1,7 +1,7 @@
 """An `embed` made ready: its texts and its model found, and its vectors' shape learnt."""
 
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,7 +15,8 @@ from daskdedup.embedding.texts import DatasetTexts, column_texts
 from daskdedup.errors import InputError
 from daskdedup.formats.parts import Chain
 from daskdedup.formats.records import Way
-from daskdedup.formats.text_columns import text_columns
+from daskdedup.formats.registry import format_of
+from daskdedup.formats.text_columns import column_doubts, text_columns
 from daskdedup.ingest.input import Recipe
 from daskdedup.ingest.source import Source
 from daskdedup.kernels.arrays import Array
@@ -46,6 +47,8 @@ class Job:
     identity: Any = None
     #: The vector of the text on which the model was tried.
     tried: Mapping[str, Array] = field(default_factory=dict)
+    #: Warnings of what was asked that is valid, but more likely a slip.
+    doubts: tuple[str, ...] = ()
 
     @property
     def columns(self) -> int:
@@ -129,7 +132,25 @@ def open_job(
         job = _tried(job, _first(items) if own and items and job.textual else sample, own)
     elif not source.rows:
         job = replace(job, width=job.width or 1)
-    return replace(job, identity=_identity(job, source, recipe, tokenised))
+    doubts = tuple(_doubts(job, source, recipe, tokenised, assigned))
+    return replace(job, identity=_identity(job, source, recipe, tokenised), doubts=doubts)
+
+
+def _doubts(
+    job: Job, source: Source, recipe: Recipe, tokenised: bool, assigned: Collection[str]
+) -> Iterator[str]:
+    made = any(name in assigned or name.split(".")[0] in assigned for name in job.text)
+    if job.tabular and source.table and source.rows and not made:
+        yield from column_doubts(source.table.chain.parts[0], job.text, bool(recipe.roles))
+    elif recipe.roles and not job.tabular:
+        yield "roles (--roles) has no effect, since the input has no column of chats"
+    if recipe.long and not tokenised:
+        yield f"long (--long) has no effect, since {job.model.name} is given each item whole"
+    if len(source.found) > 1 and all(format_of(one.path) == "text.plain" for one in source.found):
+        yield (
+            f"each line of the {len(source.found):,} text files is a row: to compare whole files, "
+            "put each one's text in a record of a JSON Lines file"
+        )
 
 
 def _as_minhash(job: Job, recipe: Recipe) -> Job:

@@ -65,7 +65,7 @@ def embed(runner: Runner, job: Job, source: Source, dataset: Dataset) -> tuple[D
         model=job.model.name,
         way=job.way if job.textual else None,
         records=records,
-        warnings=tuple(warnings(notes, job.text, job.whole, reasons)),
+        warnings=(*job.doubts, *warnings(notes, job.text, job.whole, reasons)),
         truncated=notes.truncated,
         invalid=notes.invalid,
         fault=next(iter(reasons), None),

@@ -45,6 +45,28 @@ def as_texts(
     return part, tuple(names)
 
 
+def column_doubts(part: TablePart, wanted: Sequence[str], by_roles: bool) -> list[str]:
+    """Warnings of columns that can be read as text, but do not hold what the user expects."""
+    found, talks = [], False
+    for one in wanted:
+        part, name = with_column(part, one)
+        kind = part.schema.field(name).type
+        if arrow.is_number(kind) or kind == pa.bool_():
+            found.append(
+                f'column "{name}" holds {"booleans" if kind == pa.bool_() else "numbers"}, which '
+                "are compared as text: if that is a slip, name the column of texts (--text)"
+            )
+        elif by_roles and _holds_text(kind):
+            talks |= any(map(chats.parsed, _sample(part, [name])[name]))
+        talks |= _is_chats(kind)
+    if by_roles and not talks:
+        found.append(
+            f"roles (--roles) chooses the turns of chats, and the first rows of "
+            f"{naming.shown(wanted)} hold none: other texts count in full"
+        )
+    return found
+
+
 def _is_chats(kind: pa.DataType) -> bool:
     return chats.is_chat_type(kind) or arrow.is_void(kind)
 

@@ -194,6 +194,37 @@ def test_a_store_is_embedded_again_only_for_another_model(call):
     assert (kept("other"), Path(source("other")["model"]).name) == (list(range(10, 50)), "bert")
 
 
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ("in.jsonl --text n", 'column "n" holds numbers'),
+        ("in.jsonl --text text --text meta.good", 'column "meta.good" holds booleans'),
+        ("in.jsonl --roles user", "the first rows of ['text'] hold none"),
+        ("in.jsonl --long head", "long (--long) has no effect, since minhash"),
+        ("papers", "each line of the 2 text files is a row"),
+        ("papers/0.txt", None),
+        ("in.jsonl --text chat --text text --roles user", None),
+    ],
+)
+def test_texts_that_are_not_read_as_the_flags_suggest_get_a_warning(call, flags, warning):
+    texts, meta = prose(2), [{"good": True}, {"good": False}]
+    chats = [[{"role": "user", "content": text}] for text in texts]
+    write_jsonl(Path("in.jsonl"), text=texts, n=[1, 2], meta=meta, chat=chats)
+    Path("papers").mkdir()
+    for n, text in enumerate(texts):
+        Path(f"papers/{n}.txt").write_text(text)
+    warnings = call(f"dedup {flags} --copies --out run")["warnings"]
+    assert [warning in one for one in warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize("eps", [[], ["--eps", "0.2"]])
+def test_the_eps_of_copies_is_not_applied_to_cosines_in_silence(call, client, capsys, eps):
+    with client.as_current():
+        line = "dedup in.jsonl --copies --model bert --out run --dry-run"
+        assert cli.run([*line.split(), *eps]) == 0
+    assert ("cosine above 0.8" in capsys.readouterr().err) == (not eps)
+
+
 def test_a_chat_is_its_turns_without_the_systems_unless_roles_say(call):
     system = {"role": "system", "content": prose(1, 900)[0]}
     asks = [{"role": "user", "content": text} for text in prose(2, seed=1)]
