@@ -77,8 +77,7 @@ _FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
 @click.option(
     "--extend",
     metavar="RUN",
-    help="Write this run to --out with the rows whose ids it lacks. Give --text and --against "
-    "again.",
+    help="Write this run to --out with the rows whose ids it lacks. Give --against again.",
 )
 @click.option(
     "--prune",

@@ -9,12 +9,14 @@ from dataclasses import replace
 import msgspec
 
 from daskdedup.dedup.plan import Plan
+from daskdedup.embedding.models import is_named
 from daskdedup.errors import InputError
 from daskdedup.execute.attempt import attempt
 from daskdedup.execute.clusters.choice import Where, choose
 from daskdedup.execute.progress import Progress
 from daskdedup.execute.resources import Resources
-from daskdedup.ingest.input import Input
+from daskdedup.formats.naming import NoVectorsError
+from daskdedup.ingest.input import Input, Recipe
 from daskdedup.paths import absolute, lies_in, nearest_existing, real
 from daskdedup.results.manifest import Manifest, StageEntry
 from daskdedup.store import manifest
@@ -61,13 +63,26 @@ def run(given: Input, verbs: Sequence[Verb], root: Folder, where: Where, shown: 
 
 
 def _check(given: Input, verbs: Sequence[Verb], resources: Resources) -> Outlook:
-    outlook = read.check(given, resources)
+    try:
+        outlook = read.check(given, resources)
+    except NoVectorsError:
+        if given.raw or given.vectors or not _extends_texts(verbs):
+            raise
+        given = replace(given, raw=True, recipe=Recipe())
+        outlook = read.check(given, resources)
     verbs = [Embed(given.recipe), *verbs] if given.recipe else verbs
     for at, verb in enumerate(verbs):
         if verb.needs_vectors:
             outlook.require_vectors(verb)
         outlook = verb.check(replace(outlook, later=verbs[at + 1 :]))
     return outlook
+
+
+def _extends_texts(verbs: Sequence[Verb]) -> bool:
+    """Whether the rows will join a run that knows from which columns, and how, to embed them."""
+    made = verbs[-1].precedent() if verbs else None
+    embeds = any(verb.replaces_vectors for verb in verbs)
+    return bool(made and made.text and is_named(made.model) and not embeds)
 
 
 def _require_usable(root: Folder, outlook: Outlook, planned: Plan) -> None:

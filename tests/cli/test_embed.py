@@ -186,6 +186,18 @@ def test_a_run_as_the_input_lends_the_options_that_are_not_given(call):
     assert held["references"][0]["eps"] == 0.2
 
 
+@pytest.mark.parametrize("name", ["new.jsonl", "new.csv"])
+def test_extend_embeds_the_column_that_the_earlier_run_did(call, name):
+    texts = prose(3)
+    write_jsonl(Path("in.jsonl"), body=texts[:2], title=["a", "b"])
+    write_jsonl(Path("new.jsonl"), body=texts[1:], title=["c", "d"])
+    Path("new.csv").write_text(f"body,title\n{texts[1]},c\n{texts[2]},d\n")
+    call("dedup in.jsonl --text body --copies --out run")
+    call(f"dedup {name} --extend run --out more")
+    assert kept("more") == [0, 1, 3]
+    assert 'no column "v"' in call(f"dedup {name} --vectors v --extend run --out more", 2)
+
+
 def test_a_store_is_embedded_again_only_for_another_model(call):
     call("embed in.jsonl --model minhash --ids key --out store")
     summary = call("dedup store --copies --out run")
