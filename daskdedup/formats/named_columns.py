@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from daskdedup.formats import naming
 from daskdedup.formats.derived import Derived
-from daskdedup.formats.parts import TablePart, View
+from daskdedup.formats.parts import Over, TablePart, View
 from daskdedup.formats.tables import nesting
 from daskdedup.formats.tables.columnar import ColumnarPart
 from daskdedup.formats.text.scanning import TextPart
@@ -20,7 +20,21 @@ def with_column(part: TablePart, wanted: str) -> tuple[TablePart, str]:
     """
     if nesting.holders(part.schema.names, wanted):
         part = _with_field(wanted, part)
-    return part, naming.find_column(part.schema.names, wanted, part.name)
+    try:
+        return part, naming.find_column(part.schema.names, wanted, part.name)
+    except naming.NoColumnError as error:
+        if not (nested := _ending_in(part, wanted)):
+            raise
+        raise naming.NoColumnError(f'{error}; for the nested field, give "{nested[0]}"') from None
+
+
+def _ending_in(part: TablePart, wanted: str) -> list[str]:
+    """The paths of the nested fields that have that name."""
+    while isinstance(part, Over):
+        part = part.part
+    fields = [*part.schema, *(part.objects if isinstance(part, TextPart) else ())]
+    paths = (".".join(keys) for keys, _ in nesting.walk(fields))
+    return [path for path in paths if naming.folded(path).endswith(f".{naming.folded(wanted)}")]
 
 
 def _with_field(wanted: str, part: TablePart) -> TablePart:

@@ -237,6 +237,13 @@ def test_the_eps_of_copies_is_not_applied_to_cosines_in_silence(call, client, ca
     assert ("cosine above 0.8" in capsys.readouterr().err) == (not eps)
 
 
+def test_a_missing_column_is_traced_to_a_nested_field_of_its_name(call):
+    write_jsonl(Path("in.jsonl"), doc=[{"body": text, "size": 1} for text in prose(2)])
+    assert 'give "doc.body"' in call("dedup in.jsonl --copies --text body --out run", 2)
+    line = "dedup in.jsonl --copies --text doc.body --keep size:desc --out run"
+    assert 'give "doc.size"' in call(line, 2)
+
+
 def test_a_chat_is_its_turns_without_the_systems_unless_roles_say(call):
     system = {"role": "system", "content": prose(1, 900)[0]}
     asks = [{"role": "user", "content": text} for text in prose(2, seed=1)]
