@@ -28,6 +28,7 @@ from daskdedup.store.arrays import METADATA
 from daskdedup.store.folder import Folder, tidy_parents
 from daskdedup.store.lease import LEASES
 from daskdedup.store.manifest import STAGES, fingerprint, require_usable
+from daskdedup.wording import rows_text
 
 # Holds the stages until the store is finished.
 _WORK = "work"
@@ -56,7 +57,7 @@ def write_store(given: Input, path: Path, where: Where, dry_run: bool = False) -
         root.require_room(2 * source.rows * source.room)
         if dry_run:
             return {**shape, "model": job.model.name}
-        progress.say(f"Embedding {source.rows:,} rows with {job.model.name}")
+        progress.say(f"Embedding {rows_text(source.rows)} with {job.model.name}")
         stack.callback(_unclaim_if_empty, root)
         inputs = [found.path for found in source.found]
         runner, lease = stack.enter_context(attempt(launch, root, _claim, inputs, progress))

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import to_builtins
 
 from daskdedup.results.manifest import Manifest, Recall, Wider
-from daskdedup.wording import clusters_text
+from daskdedup.wording import clusters_text, rows_text
 
 _DEDUP_FACTS = (
     "eps",
@@ -152,7 +152,7 @@ def headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
     ]
     lines += [("against", _against(one, rows)) for one in summary["references"]]
     if extends := summary["extends"]:
-        counts = f"{extends['added']:,} rows added, {extends['skipped']:,} seen before"
+        counts = f"{rows_text(extends['added'])} added, {extends['skipped']:,} seen before"
         lines += [("extends", f"{extends['run']}: {counts}")]
     if summary["search"]:
         within = f", within {summary['within']}" if summary["within"] else ""

@@ -16,6 +16,7 @@ from daskdedup.ingest.source import Source
 from daskdedup.ingest.vectors import source_layout
 from daskdedup.results.selected import Size
 from daskdedup.verbs.base import Outlook, Step, Underway, Verb
+from daskdedup.wording import rows_text
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -33,7 +34,7 @@ class Dedup(Options, Verb):
     def check(self, outlook: Outlook) -> Outlook:
         source, clusters = outlook.source, count_clusters(self, outlook)
         if self.size and (count := self.size.of(source.rows)) > source.rows:
-            raise InputError(f"count is {count:,}, and the input has {source.rows:,} rows")
+            raise InputError(f"count is {count:,}, and the input has {rows_text(source.rows)}")
         known_keys(self, outlook)
         return outlook.then(
             Step(self._effect, partial(estimate, self, source)),
@@ -57,7 +58,7 @@ def estimate(options: Options, source: Source, plan: Plan, plain: Plan) -> Plan:
         units = _GREEDY_SEARCHES * plain.units // 4
         return with_work(plan, plain, units=units, disk=source.rows * SCORE_BYTES, note=note)
     if options.size:
-        note = f"size     {options.size.of(source.rows):,} rows, at an eps found from a sample"
+        note = f"size     {rows_text(options.size.of(source.rows))}, at an eps found from a sample"
         units = 3 * len(source_layout(source).spans())
         return with_work(plan, plain, units=units, disk=source.rows, note=note)
     return plan
@@ -104,7 +105,7 @@ def _excess(run: Underway, size: Size) -> int:
     least = run.kept - max(run.dataset.alive - 1, 0)
     if not least <= count <= run.kept:
         raise InputError(
-            f"{size} asks for {count:,} rows, and dedup starts from {run.kept:,} and never "
+            f"{size} asks for {rows_text(count)}, and dedup starts from {run.kept:,} and never "
             f"removes the first in priority: keep from {least:,} to {run.kept:,}"
         )
     return run.kept - count

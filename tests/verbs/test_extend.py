@@ -235,3 +235,9 @@ def test_ids_that_start_again_in_a_new_file_are_counted_in_a_warning(run, tmp_pa
     assert run(month("jan", 110).extend(earlier)).summary["warnings"] == []
     warning = run(month("mar", 120).extend(earlier)).summary["warnings"][-1]
     assert warning.startswith("100 rows of files that the earlier run did not read were left out")
+
+
+def test_one_row_is_counted_in_the_singular(run):
+    vectors = embeddings(20)
+    earlier = run(daskdedup.read(vectors[:19]).dedup())
+    assert ": 1 row added" in str(run(daskdedup.read(vectors[19:]).extend(earlier)))

@@ -24,6 +24,7 @@ from daskdedup.verbs.extend.union import unite
 from daskdedup.verbs.extend.unseen import find_unseen
 from daskdedup.verbs.prune import Prune
 from daskdedup.verbs.rerun import Earlier
+from daskdedup.wording import rows_text
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,8 @@ def _estimate(earlier: Result, outlook: Outlook, plan: Plan, plain: Plan) -> Pla
         units=union.units // 2,
         disk=union.disk - _linked_bytes(earlier, outlook),
         scratch=union.scratch - plain.scratch,
-        note=f"extend   {earlier.root.path}: its {rows:,} rows, and up to {source.rows:,} unseen",
+        note=f"extend   {earlier.root.path}: its {rows_text(rows)}, "
+        f"and up to {source.rows:,} unseen",
     )
     files = plan.files + union.files - 2 * union.units
     plan = replace(plan, search=union.search, clusters=union.clusters, files=files)
