@@ -126,3 +126,10 @@ def test_a_table_of_the_users_own_vectors_is_compared_by_its_words(run, tmp_path
 def test_a_reference_whose_text_is_not_clear_is_refused(source, options, message, run, test):
     with pytest.raises(InputError, match=message):
         run(source.against(test, **options))
+
+
+def test_a_run_with_no_vectors_is_refused_with_the_model_that_it_needs(run):
+    texts = ["one text", "another"]
+    bare = run(daskdedup.records(texts).filter(lambda table: table["row"] >= 0))
+    with pytest.raises(daskdedup.InputError, match="has no vectors: embed it with minhash"):
+        run(daskdedup.embed(texts, "minhash").against(bare))

@@ -58,9 +58,10 @@ class Against(Verb):
 
             words = check_words(self.ngram, self.text, outlook, other)
         elif not by_vectors:
+            model = outlook.model or "the input's model"
             raise InputError(
-                f"{other.name} has no vectors, and the input's model is not known: embed it with "
-                "that model, or compare words with ngram (--against-ngram)"
+                f"{other.name} has no vectors: embed it with {model}, "
+                "or compare words with ngram (--against-ngram)"
             )
         return outlook.then(
             Step(
