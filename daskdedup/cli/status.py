@@ -11,6 +11,7 @@ import click
 @click.option("--json", "as_json", is_flag=True, help="Print the status as JSON.")
 def status(run: str, verify: bool, as_json: bool) -> int:
     """Show each stage of RUN, also while it runs."""
+    from daskdedup.results.result import open_result
     from daskdedup.results.status import status as read_status
     from daskdedup.results.summary import describe
 
@@ -24,7 +25,7 @@ def status(run: str, verify: bool, as_json: bool) -> int:
             click.echo(f"  {stage['name']:<14}{stage['done']:,} of {stage['units']:,} units")
         if "rows" in found:
             earlier = "" if found["state"] == "complete" else "The last finished result:\n"
-            click.echo(f"\n{earlier}{describe(found)}")
+            click.echo(f"\n{earlier}{describe(found, open_result(run).manifest.dedups)}")
         if verify and not found["damaged"]:
             click.echo("\nEvery chunk is whole.")
     for fault in found["damaged"] or ():

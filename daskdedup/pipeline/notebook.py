@@ -14,7 +14,7 @@ _BAR = "height:8px;border-radius:4px"
 
 def run_html(result: Result) -> str:
     summary, rows = summarise(result.manifest), result.layout.rows
-    facts = headlines(summary)
+    facts = headlines(summary, result.manifest.dedups)
     for point in summary["curve"][1:]:
         facts.append((f"at eps {point['eps']:g}", f"keeps {rows - point['removed']:,}"))
     for title, points in previews(summary):

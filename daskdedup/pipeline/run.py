@@ -33,7 +33,7 @@ class Run:
         return f"<Run {self.path}: {summary['kept']:,} of {summary['rows']:,} rows kept>"
 
     def __str__(self) -> str:
-        return describe(self.summary)
+        return describe(self.summary, self._result.manifest.dedups)
 
     def _repr_html_(self) -> str:
         return run_html(self._result)

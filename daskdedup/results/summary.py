@@ -1,11 +1,12 @@
 """A run's summary, as data and as text."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from msgspec import to_builtins
 
-from daskdedup.results.manifest import Manifest, Recall, Wider
+from daskdedup.results.manifest import Deduplication, Manifest, Recall, Wider
 from daskdedup.wording import clusters_text, rows_text
 
 _DEDUP_FACTS = (
@@ -141,7 +142,9 @@ def previews(summary: dict[str, Any]) -> list[tuple[str, list[tuple[float, str]]
     ]
 
 
-def headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
+def headlines(
+    summary: dict[str, Any], dedups: Sequence[Deduplication] = ()
+) -> list[tuple[str, str]]:
     """The summary's main facts, each with a short name, for a terminal or a notebook."""
     rows = summary["rows"]
     lines = [
@@ -151,6 +154,10 @@ def headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
         *((name, counted(summary[name], rows)) for name in _REASONS if summary[name]),
     ]
     lines += [("against", _against(one, rows)) for one in summary["references"]]
+    lines += [
+        (f"dedup {n}", f"{counted(one.duplicates, rows)} at eps {one.own_eps:g}, keep {one.keep}")
+        for n, one in enumerate(dedups if len(dedups) > 1 else (), 1)
+    ]
     if extends := summary["extends"]:
         counts = f"{rows_text(extends['added'])} added, {extends['skipped']:,} seen before"
         lines += [("extends", f"{extends['run']}: {counts}")]
@@ -174,9 +181,10 @@ def headlines(summary: dict[str, Any]) -> list[tuple[str, str]]:
     return lines + [("warning", warning) for warning in summary["warnings"]]
 
 
-def describe(summary: dict[str, Any]) -> str:
+def describe(summary: dict[str, Any], dedups: Sequence[Deduplication] = ()) -> str:
     """The summary as a command prints it."""
-    rows, text = summary["rows"], [f"{name:<9}{value}" for name, value in headlines(summary)]
+    rows = summary["rows"]
+    text = [f"{name:<9}{value}" for name, value in headlines(summary, dedups)]
     if smaller := summary["curve"][1:]:
         text += ["", "At a smaller eps, with no new search:"]
         text += [f"  {p['eps']:<7g}removes {counted(p['removed'], rows)}" for p in smaller]

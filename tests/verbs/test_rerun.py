@@ -114,3 +114,11 @@ def test_what_cannot_be_done_with_a_run_is_refused(run):
     ]:
         with pytest.raises(InputError, match=message):
             run(pipeline, folder)
+
+
+def test_the_summary_says_what_each_of_two_dedups_removed(run):
+    start = daskdedup.read([[1.0, 0.0], [1.0, 0.0], [1.0, 0.0], [1.0, 0.3], [0.0, 1.0]])
+    first = start.dedup(0.01, keep="first")
+    assert "dedup 1" not in str(run(first))
+    text = str(run(first.dedup(0.1, keep="first")))
+    assert "dedup 1  2 (40.0%) at eps 0.01, keep first\ndedup 2  1 (20.0%) at eps 0.1," in text
