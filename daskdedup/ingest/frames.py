@@ -18,7 +18,7 @@ import pyarrow as pa
 from daskdedup.errors import InputError
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.formats import naming
-from daskdedup.formats.parts import Chain, Columns
+from daskdedup.formats.parts import Chain, Columns, TablePart
 from daskdedup.formats.records import Records
 from daskdedup.ingest.source import Source
 from daskdedup.ingest.stored_columns import common_schema, schema_text, with_stored
@@ -133,3 +133,24 @@ def _store(
     for at in range(0, rows, _STEP):
         output.file(table_name(first + at), encode_table(table[at : at + _STEP]))
     return {"schema": schema_text(table.schema)}
+
+
+def join_stored(runner: Runner, old: Columns, new: Columns | None, key: str) -> list[TableEntry]:
+    """Copy a run's stored columns with more rows below them: those columns that all rows have."""
+    parts = (*old.chain.parts, *(new.chain.parts if new else ()))
+    names = [name for name in parts[0].schema.names if all(name in p.schema.names for p in parts)]
+    schema, _ = common_schema(schema_text(pa.schema(map(p.schema.field, names))) for p in parts)
+    if not schema.names:
+        return []
+    edges = list(accumulate((part.rows for part in parts), initial=0))
+    stage = runner.stage("join-columns", key, old.identity, new and new.identity)
+    stage.run(
+        [partial(_copy, part, schema.names, at) for part, at in zip(parts, edges, strict=False)]
+    )
+    return [TableEntry(stage.path, schema_text(schema), _STEP, edges)]
+
+
+def _copy(part: TablePart, names: list[str], first: int, output: Output) -> None:
+    for at in range(0, part.rows, _STEP):
+        table = pa.concat_tables(part.records(at, min(at + _STEP, part.rows), names))
+        output.file(table_name(first + at), encode_table(table))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import dask.array
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 import zarr
@@ -13,6 +14,7 @@ from daskdedup import InputError
 from daskdedup.results.status import status
 from tests.cases import assert_matches, assert_same, decisions, embeddings, snapshot, write_parquet
 from tests.dedup.loops import by_loop, same
+from tests.models import prose
 
 
 def part(found, rows):
@@ -241,3 +243,21 @@ def test_one_row_is_counted_in_the_singular(run):
     vectors = embeddings(20)
     earlier = run(daskdedup.read(vectors[:19]).dedup())
     assert ": 1 row added" in str(run(daskdedup.read(vectors[19:]).extend(earlier)))
+
+
+def test_an_extended_frame_keeps_its_columns(run):
+    texts = prose(5)
+    frame = pd.DataFrame({"id": range(6), "body": [*texts, texts[0]], "votes": range(6)})
+
+    def start(rows):
+        given = daskdedup.records(rows).assign(twice=lambda table: table["votes"] * 2)
+        return given.embed("minhash", text="body")
+
+    result = run(start(frame[:3].assign(gone=1)).dedup(0.2, keep="first"))
+    for rows in frame[1:], frame[:2]:
+        earlier, result = result, run(start(rows).extend(result))
+        shutil.rmtree(earlier.path)
+    again = run(daskdedup.read(result).dedup(0.2, keep="twice:desc"))
+    assert decisions(again)["keep"].tolist() == [False, *[True] * 5]
+    held = run(daskdedup.records([f"a {texts[4]} b", "other"]).against(result, ngram=13))
+    assert decisions(held)["keep"].tolist() == [False, True]

@@ -6,6 +6,7 @@ from daskdedup.formats.records import Stamped
 from daskdedup.ingest.source import Source
 from daskdedup.results.manifest import Deduplication, Extension, Manifest, Origin, Reference
 from daskdedup.results.result import Result
+from daskdedup.store.records import TableEntry
 from daskdedup.verbs.base import Underway
 from daskdedup.verbs.extend.unseen import known_stretches
 from daskdedup.wording import rows_text
@@ -61,7 +62,7 @@ def union_manifest(
         source=_join_origins(before.source, now.source, aligned),
         warnings=now.warnings + warnings,
         on_invalid=before.on_invalid if before.summary.invalid else now.on_invalid,
-        columns=[],
+        columns=_join_columns(earlier, run),
         prunes=[replace(one, arrays={}) for one in before.prunes],
         extends=Extension(earlier.root.path, earlier.layout.rows, added, whole.rows - added),
         dedups=[
@@ -69,6 +70,18 @@ def union_manifest(
         ],
         ends_with_dedup=True,
     )
+
+
+def _join_columns(earlier: Result, run: Underway) -> list[TableEntry]:
+    """The columns that the earlier run holds itself, such as a frame's, with the new rows'."""
+    stored, new = earlier.manifest.columns, run.source.table
+    if not stored or (run.source.rows and (new is None or new.here)):
+        return []
+    from daskdedup.ingest.frames import join_stored  # It needs Arrow, which plain arrays do not.
+    from daskdedup.ingest.stored_columns import with_all_stored
+
+    old = with_all_stored(None, earlier.root, stored)
+    return join_stored(run.runner, old, new, earlier.dataset.key) if old else []
 
 
 def _rows_in(paths: set[str], source: Source) -> int:
