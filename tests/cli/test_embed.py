@@ -166,12 +166,82 @@ def test_copies_sets_the_model_the_eps_and_the_priority_unless_flags_do(call):
     assert "holds images" in call("dedup images --copies --out run", 2)
 
 
+def test_a_run_as_the_input_lends_the_options_that_are_not_given(call):
+    def options(line):
+        summary = call(f"dedup {line} --out again")
+        return [summary[name] for name in ("eps", "keep", "within", "kept")]
+
+    write_jsonl(Path("in.jsonl"), text=prose(2) * 3, part=[0, 0, 0, 0, 1, 1], n=range(6))
+    call("dedup in.jsonl --copies --within part --keep n:desc --out run")
+    assert options("run") == options("run --copies") == [0.2, "n:desc", "part", 4]
+    assert options("run --text text") == [0.2, "n:desc", "part", 4]
+    assert source("again")["model"] == "minhash"
+    assert options("run --eps 0.21") == [0.21, "n:desc", "part", 4]
+    assert options("run --within= --keep first") == [0.2, "first", None, 2]
+    assert options("run --model bert")[:3] == [0.05, "n:desc", "part"]
+    assert call("dedup run --count 5 --out sized")["kept"] == 5
+    assert options("sized --copies --keep first")[1:] == ["first", "part", 5]
+    assert options("sized --eps 0.1") == [0.1, "n:desc", "part", 4]
+    held = call("dedup run --against in.jsonl --out again")
+    assert held["references"][0]["eps"] == 0.2
+
+
+@pytest.mark.parametrize("name", ["new.jsonl", "new.csv"])
+def test_extend_embeds_the_column_that_the_earlier_run_did(call, name):
+    texts = prose(3)
+    write_jsonl(Path("in.jsonl"), body=texts[:2], title=["a", "b"])
+    write_jsonl(Path("new.jsonl"), body=texts[1:], title=["c", "d"])
+    Path("new.csv").write_text(f"body,title\n{texts[1]},c\n{texts[2]},d\n")
+    call("dedup in.jsonl --text body --copies --out run")
+    call(f"dedup {name} --extend run --out more")
+    assert kept("more") == [0, 1, 3]
+    assert 'no column "v"' in call(f"dedup {name} --vectors v --extend run --out more", 2)
+
+
 def test_a_store_is_embedded_again_only_for_another_model(call):
     call("embed in.jsonl --model minhash --ids key --out store")
     summary = call("dedup store --copies --out run")
     assert (kept("run"), "minhash" in summary["seconds"]) == (list(range(40)), False)
     call("dedup store --model bert --eps 0.00001 --keep rank:desc --out other")
     assert (kept("other"), Path(source("other")["model"]).name) == (list(range(10, 50)), "bert")
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ("in.jsonl --text n", 'column "n" holds numbers'),
+        ("in.jsonl --text text --text meta.good", 'column "meta.good" holds booleans'),
+        ("in.jsonl --roles user", "the first rows of ['text'] hold none"),
+        ("in.jsonl --long head", "long (--long) has no effect, since minhash"),
+        ("papers", "each line of the 2 text files is a row"),
+        ("papers/0.txt", None),
+        ("in.jsonl --text chat --text text --roles user", None),
+    ],
+)
+def test_texts_that_are_not_read_as_the_flags_suggest_get_a_warning(call, flags, warning):
+    texts, meta = prose(2), [{"good": True}, {"good": False}]
+    chats = [[{"role": "user", "content": text}] for text in texts]
+    write_jsonl(Path("in.jsonl"), text=texts, n=[1, 2], meta=meta, chat=chats)
+    Path("papers").mkdir()
+    for n, text in enumerate(texts):
+        Path(f"papers/{n}.txt").write_text(text)
+    warnings = call(f"dedup {flags} --copies --out run")["warnings"]
+    assert [warning in one for one in warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize("eps", [[], ["--eps", "0.2"]])
+def test_the_eps_of_copies_is_not_applied_to_cosines_in_silence(call, client, capsys, eps):
+    with client.as_current():
+        line = "dedup in.jsonl --copies --model bert --out run --dry-run"
+        assert cli.run([*line.split(), *eps]) == 0
+    assert ("cosine above 0.8" in capsys.readouterr().err) == (not eps)
+
+
+def test_a_missing_column_is_traced_to_a_nested_field_of_its_name(call):
+    write_jsonl(Path("in.jsonl"), doc=[{"body": text, "size": 1} for text in prose(2)])
+    assert 'give "doc.body"' in call("dedup in.jsonl --copies --text body --out run", 2)
+    line = "dedup in.jsonl --copies --text doc.body --keep size:desc --out run"
+    assert 'give "doc.size"' in call(line, 2)
 
 
 def test_a_chat_is_its_turns_without_the_systems_unless_roles_say(call):
@@ -183,6 +253,8 @@ def test_a_chat_is_its_turns_without_the_systems_unless_roles_say(call):
     for flags, rows in ("", [0, 1, 2]), ("--roles user", [0, 1]), ("--roles system,user", [0]):
         call(f"dedup in.jsonl --copies {flags} --out run")
         assert kept("run") == rows
+    call("dedup run --model bert --out other")
+    assert source("other")["way"]["roles"] == ["system", "user"]
     assert "leave it out" in call("dedup in.jsonl --roles user --extend run --out new", 2)
 
 

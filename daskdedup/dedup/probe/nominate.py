@@ -5,7 +5,7 @@ one cut at a time. That never changes what is found.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain

@@ -6,8 +6,10 @@ from daskdedup.formats.records import Stamped
 from daskdedup.ingest.source import Source
 from daskdedup.results.manifest import Deduplication, Extension, Manifest, Origin, Reference
 from daskdedup.results.result import Result
+from daskdedup.store.records import TableEntry
 from daskdedup.verbs.base import Underway
 from daskdedup.verbs.extend.unseen import known_stretches
+from daskdedup.wording import rows_text
 
 
 def join_references(before: Manifest, now: Manifest) -> tuple[list[Reference], list[int]]:
@@ -45,6 +47,14 @@ def union_manifest(
         "give it again with --against"
         for one in (() if now.references or not run.dataset.alive else before.references)
     ]
+    unread = {file.path for file in now.source.files}.difference(stamps)
+    if passed := _rows_in(unread, whole) - _rows_in(unread, run.source):
+        warnings.append(
+            f"{rows_text(passed)} of files that the earlier run did not read "
+            f"{'was' if passed == 1 else 'were'} left out for having an id that was seen before: "
+            "if the ids start again in each file, give both runs ids that are unique across the "
+            "files (--ids, --ids-file)"
+        )
     return replace(
         now,
         given=list(dict.fromkeys(before.given + now.given)),
@@ -52,7 +62,7 @@ def union_manifest(
         source=_join_origins(before.source, now.source, aligned),
         warnings=now.warnings + warnings,
         on_invalid=before.on_invalid if before.summary.invalid else now.on_invalid,
-        columns=[],
+        columns=_join_columns(earlier, run),
         prunes=[replace(one, arrays={}) for one in before.prunes],
         extends=Extension(earlier.root.path, earlier.layout.rows, added, whole.rows - added),
         dedups=[
@@ -60,6 +70,24 @@ def union_manifest(
         ],
         ends_with_dedup=True,
     )
+
+
+def _join_columns(earlier: Result, run: Underway) -> list[TableEntry]:
+    """The columns that the earlier run holds itself, such as a frame's, with the new rows'."""
+    stored, new = earlier.manifest.columns, run.source.table
+    if not stored or (run.source.rows and (new is None or new.here)):
+        return []
+    from daskdedup.ingest.frames import join_stored  # It needs Arrow, which plain arrays do not.
+    from daskdedup.ingest.stored_columns import with_all_stored
+
+    old = with_all_stored(None, earlier.root, stored)
+    return join_stored(run.runner, old, new, earlier.dataset.key) if old else []
+
+
+def _rows_in(paths: set[str], source: Source) -> int:
+    """How many of the source's rows lie in those files. A narrowed part wraps its file's."""
+    parts = source.chain.parts
+    return sum(part.rows for part in parts if getattr(part, "part", part).name in paths)
 
 
 def _join_origins(before: Origin, now: Origin, aligned: bool) -> Origin:
