@@ -22,7 +22,7 @@ from daskdedup.kernels.bits import most_differing
 from daskdedup.store.dataset import Kind, light_spans
 from daskdedup.store.folder import size_text
 from daskdedup.store.layout import choose_layout
-from daskdedup.wording import clusters_text
+from daskdedup.wording import clusters_text, rows_text
 
 # A row's state (twice), cluster, distance, order, score and partner, and a short id.
 _RESULT_BYTES = 64
@@ -61,8 +61,8 @@ class Plan:
     def __str__(self) -> str:
         search = f", {self.search} search" if self.search else ""
         return (
-            f"Plan: {self.rows:,} rows x {self.width} {self.dtype}, {clusters_text(self.clusters)}"
-            f"{search}, about {self.units:,} units and {self.files:,} files\n"
+            f"Plan: {rows_text(self.rows)} x {self.width} {self.dtype}, "
+            f"{clusters_text(self.clusters)}{search}, about {self.units:,} units and {self.files:,} files\n"
             f"  workers  {self.workers} x {self.threads} threads, memory "
             f"{size_text(self.memory)} a worker (limit {size_text(self.memory_limit)})\n"
             f"  disk     {size_text(self.disk)} of results, {size_text(self.scratch)} of scratch"

@@ -32,7 +32,7 @@ _BLUR = 32
 # A row whose best gap is within this share of the radius sits out the last cut. In a flood that
 # leaves the few rows that no leaf has matched, which then meet each other.
 _SETTLED = 0.1
-_AHEAD = 12
+_WIDEST, _AHEAD = 1 << 21, 12
 
 
 class Reach(NamedTuple):
@@ -45,7 +45,8 @@ class Reach(NamedTuple):
 
 def reach(gap: float, effort: int) -> Reach:
     """The reach that finds rows up to about that gap apart, allowing for the error of codes."""
-    return Reach(int(1.4 * 1.15**effort * gap) + _BLUR, 1.3 * 1.25**effort, 8 if effort else 4)
+    radius = min(int(1.35 * 1.15**effort * gap) + _BLUR, _WIDEST)
+    return Reach(radius, 1.3 * 1.25**effort, 8 if effort else 4)
 
 
 class _Cell(NamedTuple):
@@ -100,7 +101,7 @@ def nominate(
     label. In `roles`, bit 0 marks a key and bit 1 a query.
     """
     words, halves = _words(codes), np.empty(len(codes), np.int32)
-    _halves(words, halves)
+    _halves(words.view(np.uint8), halves)
     cell = _Cell(words, halves, np.full((len(codes), within.most), NONE))
     scratch, items = _scratch(len(codes), words.shape[1]), np.empty(len(codes), np.int32)
     # An item is a row's position, above its two bits of roles.
@@ -114,11 +115,9 @@ def nominate(
 @compiled
 def _halves(codes: Array, halves: Array) -> None:
     for i in range(len(codes)):
-        total = np.int32(1)
-        for j in range(codes.shape[1]):
-            for shift in (0, 8, 16, 24):
-                value = np.int32((codes[i, j] >> shift) & 127)
-                total = np.int32(total + value * value)
+        code, total = codes[i], np.int32(1)
+        for j in range(len(code)):
+            total = np.int32(total + np.int32(code[j]) * np.int32(code[j]))
         halves[i] = total >> 1
 
 
@@ -300,11 +299,22 @@ def _gather(candidates: Array, rows: Array, offered: Array) -> None:
 
 def within_reach(candidates: Array, within: Reach) -> tuple[Array, Array]:
     """The candidates that are within reach, as their rows, ascending, and themselves."""
-    some = np.flatnonzero(candidates[:, 0] != NONE)
-    own = candidates[some]
-    gaps = own >> KEY_BITS
-    near = gaps <= np.minimum(within.radius, (gaps[:, :1] * within.slack).astype(int) + _BLUR)
-    return np.repeat(some, near.sum(axis=1)), own[near]
+    rows, own = np.empty((2, np.count_nonzero(candidates != NONE)), np.int64)
+    count = _within_reach(candidates, within.radius, within.slack, rows, own)
+    return rows[:count], own[:count]
+
+
+@compiled
+def _within_reach(candidates: Array, radius: int, slack: float, rows: Array, own: Array) -> int:
+    count = 0
+    for row in range(len(candidates)):
+        widest = min(radius, int((candidates[row, 0] >> KEY_BITS) * slack) + _BLUR)
+        for place in range(candidates.shape[1]):
+            if candidates[row, place] >> KEY_BITS > widest:
+                break
+            rows[count], own[count] = row, candidates[row, place]
+            count += 1
+    return count
 
 
 def route(codes: Array, directions: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskdedup.kernels import centroids, pairs, triangle
+from daskdedup.kernels import centroids, leaves, pairs, triangle
 from daskdedup.kernels.compiling import awaits_compiling
 from daskdedup.kernels.search import triangular_max
 from daskdedup.kernels.sketch import Sketched
@@ -36,8 +36,15 @@ def _scan() -> None:
     triangle.scan(keys, queries, nothing, pairs.Best(scores, none))
 
 
+def _cut() -> None:
+    rows, roles = np.arange(2), np.full(2, 3, np.uint8)
+    code = np.zeros((2, 16), np.uint8)
+    leaves.nominate(code, rows, roles, np.array([0, 2]), leaves.reach(1, 0), rows)
+
+
 # From the last stage to the first, so as to meet the run, which compiles from the other end.
 WARM_UPS = (
+    WarmUp(leaves._cut, _cut, ("probe",)),
     WarmUp(triangle._scan, _scan),
     WarmUp(centroids._nearest, lambda: centroids.nearest(_ROWS, _ROWS)),
     WarmUp(pairs._find_ranges, lambda: triangular_max(_ROWS, 0.1)),
