@@ -63,6 +63,11 @@ _FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
 )
 @click.option("--against-eps", type=float, metavar="E", help="The eps for --against, if not --eps.")
 @click.option(
+    "--against-recall",
+    default=1.0,
+    help="The share of the matches to find. For a large --against, 0.99 is much quicker than 1.",
+)
+@click.option(
     "--against-text",
     multiple=True,
     metavar="COLUMN",
@@ -215,8 +220,8 @@ def _with_steps(pipeline: "Pipeline", flags: dict[str, Any]) -> "Pipeline":
 
     names = "against", "against_eps", "extend", "prune", "prune_method"
     references, reference_eps, earlier, prune, method = map(flags.pop, names)
-    by_text = {name: flags.pop(f"against_{name}") for name in ("text", "ngram")}
-    for name in ("eps", *by_text):
+    ways = {name: flags.pop(f"against_{name}") for name in ("text", "ngram", "recall")}
+    for name in ("eps", *ways):
         if _is_given(f"against_{name}") and not references:
             raise InputError(f"--against-{name} is the {name} for --against: give that too")
     if prune is None and _is_given("prune_method"):
@@ -227,7 +232,7 @@ def _with_steps(pipeline: "Pipeline", flags: dict[str, Any]) -> "Pipeline":
     if reference_eps is not None:
         eps = require_share("--against-eps", reference_eps)
     for reference in references:
-        pipeline = pipeline.against(reference, eps, **by_text)
+        pipeline = pipeline.against(reference, eps, **ways)
     pipeline = pipeline.dedup(**flags) if earlier is None else pipeline.extend(earlier)
     if prune is None:
         return pipeline

@@ -7,11 +7,11 @@ from msgspec import structs
 from daskdedup.dedup.options import Options
 from daskdedup.dedup.preview import preview
 from daskdedup.dedup.probe.search import Probe
+from daskdedup.dedup.recall.audit import measured
 from daskdedup.dedup.search.compare import Search
 from daskdedup.dedup.search.merge import Scores, curve_points
 from daskdedup.dedup.signs.search import BitSearch, audit
 from daskdedup.execute.stage import Runner
-from daskdedup.kernels.binomial import interval, most_misses
 from daskdedup.results.manifest import Asked, Deduplication, Recall
 from daskdedup.store.arrays import entries
 from daskdedup.store.dataset import Dataset
@@ -52,11 +52,11 @@ def outcome(
     recall, wider, aimed = _CERTAIN, None, task.name in ("probe", "bands")
     if isinstance(task, BitSearch) and aimed:
         seen = audit(runner, task, searched, options.recall)
-        recall = _recall(seen["sampled"], seen["found"], seen["census"], options.recall)
+        recall = measured(seen["sampled"], seen["found"], seen["census"], options.recall)
         wider = seen["wider"]
     elif not isinstance(task, BitSearch) and (known := task.audit) is not None:
         found, wider = searched.done.total("audited"), known.wider
-        recall = _recall(known.duplicates, found, known.census, options.recall)
+        recall = measured(known.duplicates, found, known.census, options.recall)
     removed = map(sum, zip(*(facts["removed"] for facts in ruled.done.facts), strict=True))
     curve = list(zip(curve_points(options.eps), removed, strict=True))
     arrays = {
@@ -86,14 +86,3 @@ def outcome(
     )
     key = fingerprint(dataset.key, ruled.done.digest)
     return replace(dataset, state=ruled.state, alive=dataset.alive - ruled.found, key=key), facts
-
-
-def _recall(sampled: int, found: int, census: bool, target: float) -> Recall:
-    """The share of the audit's duplicates that the search found. A `census` audits every row."""
-    if census:
-        share = found / sampled if sampled else 1.0
-        return Recall(share, share, share, sampled, enough=True, target=target)
-    low, high = interval(found, sampled)
-    # Enough to tell: finding them all would have shown that the target is met.
-    enough = most_misses(sampled, min(target, 1 - 1e-9)) >= 0
-    return Recall(found / sampled if sampled else None, low, high, sampled, enough, target)

@@ -62,7 +62,8 @@ class Plan:
         search = f", {self.search} search" if self.search else ""
         return (
             f"Plan: {rows_text(self.rows)} x {self.width} {self.dtype}, "
-            f"{clusters_text(self.clusters)}{search}, about {self.units:,} units and {self.files:,} files\n"
+            f"{clusters_text(self.clusters)}{search}, "
+            f"about {self.units:,} units and {self.files:,} files\n"
             f"  workers  {self.workers} x {self.threads} threads, memory "
             f"{size_text(self.memory)} a worker (limit {size_text(self.memory_limit)})\n"
             f"  disk     {size_text(self.disk)} of results, {size_text(self.scratch)} of scratch"

@@ -169,18 +169,21 @@ class Pipeline:
         *,
         text: str | Sequence[str] | None = None,
         ngram: int | None = None,
+        recall: float = 1.0,
     ) -> "Pipeline":
         """Remove each row whose cosine with any row of `reference` is above `1 - eps`.
 
         `reference` is a run, its folder or a selection, whose kept rows count; or an input, as
         `read` takes it; or a pipeline with no steps. Paths are read, and texts or images embedded,
-        as this pipeline's are. Every pair is covered, and the reference is never changed.
+        as this pipeline's are. The reference is never changed. Every pair is covered, unless
+        `recall` is under 1: the much quicker "probe" search then finds that share of the matches.
 
         `text` names the reference's own columns. With `ngram`, a row also goes if it holds that
         many consecutive words of a reference row, whatever their case and punctuation. Before any
         `embed`, only the words are compared.
         """
         eps, columns = require_share("eps", eps), tuple(column_names("text", text))
+        recall = Options(recall=recall).recall
         ngram = None if ngram is None else require_whole("ngram", ngram, 1, _LONGEST_NGRAM)
         if isinstance(reference, list | tuple) and any(
             isinstance(one, Pipeline | Run | Selection) for one in reference
@@ -196,7 +199,7 @@ class Pipeline:
             reference = reference._selected
         else:
             reference = reference_of(reference, bool(columns or ngram), self._input.on_invalid)
-        return self._then(Against(reference, eps, columns, ngram))
+        return self._then(Against(reference, eps, columns, ngram, recall))
 
     def prune(
         self,

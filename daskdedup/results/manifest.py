@@ -45,6 +45,19 @@ class Wider(_Part, frozen=True):
     more: list[tuple[float, int]]
 
 
+class Recall(_Part, frozen=True):
+    """The share of duplicates that the search found, with its 95% interval."""
+
+    estimate: float | None
+    low: float
+    high: float
+    sampled: int | None
+    enough: bool
+    target: float | None
+    #: After an extension, whether the figure is the earlier run's, or that of the new rows.
+    inherited: bool | None = None
+
+
 class Reference(_Part, frozen=True):
     """Something that the run was held against, and how many rows that removed."""
 
@@ -61,6 +74,8 @@ class Reference(_Part, frozen=True):
     by_ngram: int = 0
     #: Where the search was by bands, the chance that it found a match right at eps.
     recall: float | None = None
+    #: Where the search was `probe`, the share of a sample's matches that it found.
+    audit: Recall | None = None
 
     @property
     def paths(self) -> list[str]:
@@ -71,19 +86,6 @@ class Reference(_Part, frozen=True):
 class Asked(_Part, frozen=True):
     search: str
     recall: float
-
-
-class Recall(_Part, frozen=True):
-    """The share of duplicates that the search found, with its 95% interval."""
-
-    estimate: float | None
-    low: float
-    high: float
-    sampled: int | None
-    enough: bool
-    target: float | None
-    #: After an extension, whether the figure is the earlier run's, or that of the new rows.
-    inherited: bool | None = None
 
 
 class Reached(_Part, frozen=True):

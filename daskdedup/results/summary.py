@@ -30,6 +30,7 @@ def summarise(manifest: Manifest) -> dict[str, Any]:
     """What `Run.summary` gives and `--json` prints. Its keys are part of the public surface."""
     counts, dedup = to_builtins(manifest.summary), manifest.dedups[-1] if manifest.dedups else None
     seconds, facts = counts.pop("seconds"), to_builtins(dedup) or {}
+    audits = [*(one.audit for one in manifest.references), dedup and dedup.recall]
     curve = []
     if dedup and manifest.ends_with_dedup:
         others = manifest.summary.removed - dedup.duplicates
@@ -41,14 +42,19 @@ def summarise(manifest: Manifest) -> dict[str, Any]:
         **{name: facts.get(name) for name in _DEDUP_FACTS},
         "kind": manifest.kind,
         "references": [
-            {**{name: getattr(one, name) for name in _REFERENCE_FACTS}, "wider": _wider(one.wider)}
+            {
+                **{name: getattr(one, name) for name in _REFERENCE_FACTS},
+                "wider": _wider(one.wider),
+                "audit": to_builtins(one.audit),
+            }
             for one in manifest.references
         ],
         "extends": to_builtins(manifest.extends),
         "curve": curve,
         "wider": _wider(dedup.wider, dedup.rule == "greedy") if dedup else None,
         "seconds": seconds,
-        "warnings": manifest.warnings + (_audit_warnings(dedup.recall) if dedup else []),
+        "warnings": manifest.warnings
+        + [line for one in audits if one for line in _audit_warnings(one)],
     }
 
 
@@ -78,9 +84,11 @@ def counted(count: int, rows: int) -> str:
 
 
 def _recall(summary: dict[str, Any]) -> str:
-    recall = summary["recall"]
-    if summary["search"] == "exact":
-        return "100%: every pair was covered"
+    exact = summary["search"] == "exact"
+    return "100%: every pair was covered" if exact else _audited(summary["recall"])
+
+
+def _audited(recall: dict[str, Any]) -> str:
     if recall["estimate"] is None:
         return "unknown: the audit's sample held no near duplicate, too few to tell"
     found = (
@@ -108,6 +116,8 @@ def _against(reference: dict[str, Any], rows: int) -> str:
         text += f", or with {words} of it ({reference['by_ngram']:,} by words alone)"
     if reference["recall"]:
         text += f"; bands find {reference['recall']:.2%} of the matches at that eps"
+    if reference["audit"]:
+        text += f"; recall {_audited(reference['audit'])}"
     return text
 
 

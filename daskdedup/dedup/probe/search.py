@@ -124,7 +124,7 @@ def calibrate(
         return sides[0].corpus, sides[-1].corpus
 
     whole = fingerprint(corpus.key, reference and reference.key, "distinct")
-    seen = audit(runner, whole, compared, options, previews=not (corpus.roles or reference))
+    seen = audit(runner, whole, compared, options, previews=bool(reference or not corpus.roles))
     # Too few real duplicates cannot vouch for the recall, so made-up ones must be found too.
     twins = not seen.census and most_misses(seen.duplicates, options.recall) < 0
     task = Probe(corpus, eps, seed, (), seen, twins, reference)

@@ -18,7 +18,9 @@ from daskdedup.dedup.recall.scoring import best_scores, crowded, tune
 from daskdedup.dedup.recall.wider import count_more, riding, widest
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels.arrays import Array, threshold
+from daskdedup.kernels.binomial import interval, most_misses
 from daskdedup.kernels.sketch import cheapest_width
+from daskdedup.results.manifest import Recall
 from daskdedup.store.chunks import join, take
 from daskdedup.store.folder import Folder
 from daskdedup.store.units import Output, read_record
@@ -55,6 +57,17 @@ def telling(scores: Array, eps: float) -> Array:
     """Which scores mark a duplicate that is not all but identical to its match."""
     counted: Array = (scores > threshold(eps)) & (scores <= threshold(_TIGHT * eps))
     return counted
+
+
+def measured(sampled: int, found: int, census: bool, target: float) -> Recall:
+    """The share of the audit's duplicates that the search found. A `census` audits every row."""
+    if census:
+        share = found / sampled if sampled else 1.0
+        return Recall(share, share, share, sampled, enough=True, target=target)
+    low, high = interval(found, sampled)
+    # Enough to tell: finding them all would have shown that the target is met.
+    enough = most_misses(sampled, min(target, 1 - 1e-9)) >= 0
+    return Recall(found / sampled if sampled else None, low, high, sampled, enough, target)
 
 
 def audit(

@@ -191,13 +191,21 @@ def _sample(dataset: Dataset) -> list[Array]:
     return parts
 
 
-def _axes(dataset: Dataset, reference: Dataset, eps: float, output: Output) -> Facts:
+def mixed_sample(dataset: Dataset, reference: Dataset) -> Array:
+    """Unit rows of each side in turn, which is how `pass_rates` tells one from the other.
+
+    It is empty if a side has no living row.
+    """
     if not all(samples := [_sample(dataset), _sample(reference)]):
-        return {"width": None}
+        return np.empty((0, dataset.width), np.float32)
     sides = [np.concatenate(parts) for parts in samples]
-    # Alternate rows, which is how `pass_rates` tells one side from the other.
     shape = max(map(len, sides)), dataset.width
-    mixed = np.stack([np.resize(side, shape) for side in sides], axis=1).reshape(-1, shape[1])
+    return np.stack([np.resize(side, shape) for side in sides], axis=1).reshape(-1, shape[1])
+
+
+def _axes(dataset: Dataset, reference: Dataset, eps: float, output: Output) -> Facts:
+    if not len(mixed := mixed_sample(dataset, reference)):
+        return {"width": None}
     with threadpool_limits(1):
         axes, _ = principal_axes(mixed)
         rates, wide = (pass_rates(mixed, axes, e) for e in (eps, widest(eps)))

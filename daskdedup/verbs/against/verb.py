@@ -1,12 +1,14 @@
 """`against`: remove the rows that lie within eps of any row of a reference, or hold its words."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
+from daskdedup.dedup.options import Options
 from daskdedup.dedup.plan import Plan, estimate, with_work
+from daskdedup.dedup.signs.reference import least_recall
 from daskdedup.embedding.precedent import Precedent
 from daskdedup.errors import InputError
 from daskdedup.ingest.input import Input
@@ -15,15 +17,19 @@ from daskdedup.results.manifest import Reference
 from daskdedup.results.selected import Selected
 from daskdedup.store.arrays import entries
 from daskdedup.store.dataset import Dataset
+from daskdedup.verbs.against.probe import against_by_probe
 from daskdedup.verbs.against.reference import Opened, open_reference, precedent_of
 from daskdedup.verbs.against.search import against, unit_count
 from daskdedup.verbs.base import Outlook, Step, Underway, Verb
+from daskdedup.wording import rows_text
 
 if TYPE_CHECKING:
     from daskdedup.verbs.against.words import Words
 
 # A row's state, with its match in a reference.
 _MATCH_BYTES = 17
+# What `probe` keeps for a row of either side: its cluster, distance, order and role.
+_SIDE_BYTES = 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +40,7 @@ class Against(Verb):
     eps: float
     text: tuple[str, ...] = ()
     ngram: int | None = None
+    recall: float = 1.0
 
     needs_vectors = False
 
@@ -42,7 +49,8 @@ class Against(Verb):
         named = isinstance(self.reference, tuple | Input | Selected)
         names = map(repr, given) if named else [type(self.reference).__name__]
         ngram = f", ngram={self.ngram}" * bool(self.ngram)
-        return f"against({', '.join(names)}, eps={self.eps}{ngram})"
+        recall = f", recall={self.recall}" * (self.recall < 1)
+        return f"against({', '.join(names)}, eps={self.eps}{ngram}{recall})"
 
     def precedent(self) -> Precedent | None:
         return precedent_of(self.reference)
@@ -86,10 +94,16 @@ class Against(Verb):
         disk = plain.rows * _MATCH_BYTES
         if not other.is_run:
             units, disk = units + own.units, disk + own.disk
-        ways = [f"at eps {self.eps:g}, exact search"] * by_vectors
+        probing = self.recall < 1 and by_vectors and outlook.kind == "dense"
+        if probing:
+            both = estimate(rows + plain.rows, width, dtype, "probe", 1, outlook.resources)
+            own = replace(own, memory=both.memory)
+            units, disk = both.units, disk + both.rows * _SIDE_BYTES
+        ways = [f"at eps {self.eps:g}, {'probe' if probing else 'exact'} search"] * by_vectors
         ways += [f"by runs of {self.ngram} words"] * bool(self.ngram)
-        note = f"against  {other.name}: {rows:,} rows, {', and '.join(ways)}"
-        return with_work(plan, own, units=units, disk=disk, note=note)
+        note = f"against  {other.name}: {rows_text(rows)}, {', and '.join(ways)}"
+        scratch = both.scratch if probing else 0
+        return with_work(plan, own, units=units, disk=disk, scratch=scratch, note=note)
 
     def _effect(
         self, other: Opened, by_vectors: bool, words: "Words | None", run: Underway
@@ -113,8 +127,16 @@ class Against(Verb):
 
     def _by_vectors(self, run: Underway, reference: Dataset) -> Underway:
         runner, dataset, (*listed, entry) = run.runner, run.dataset, run.manifest.references
-        left, matches, wider = against(
-            runner, dataset, reference, self.eps, len(listed), run.manifest.matches
+        place, probed = (len(listed), run.manifest.matches), None
+        if self.recall < 1 and dataset.kind == "dense":
+            options = Options(eps=self.eps, recall=self.recall)
+            probed = against_by_probe(runner, dataset, reference, options, *place)
+        left, matches, wider, audit = probed or (
+            *against(runner, dataset, reference, self.eps, *place),
+            None,
+        )
+        entry = structs.replace(
+            entry, audit=audit, recall=least_recall(dataset, reference, self.eps)
         )
         removed = dataset.alive - left.alive
         return run.leaving(left, matched=removed).noting(
