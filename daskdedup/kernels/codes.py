@@ -141,14 +141,6 @@ def _hash(row: Array, keys: Array, words: Array, mark: Array) -> None:
         mark[k] = total
 
 
-def gaps(left: Array, right: Array) -> Array:
-    """The gap of each code on the left to its own on the right: the plain form of the kernels'."""
-    a, b = left.astype(np.int64), right.astype(np.int64)
-    halves = [(np.square(side).sum(axis=-1) + 1) // 2 for side in (a, b)]
-    found: Array = halves[0] + halves[1] - (a * b).sum(axis=-1)
-    return found
-
-
 def twins(codes: Array, gap: float) -> Array:
     """A made-up code for each, about that gap away in a direction in which the codes differ."""
     steps = np.roll(codes, 1, axis=0) - np.roll(codes, 2, axis=0).astype(np.float64)

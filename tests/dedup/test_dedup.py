@@ -116,9 +116,10 @@ def test_within_compares_only_rows_with_equal_labels(dedup, tmp_path, search):
     groups = label + found["cluster"].astype(str) if search == "cluster" else label
     if search != "probe":
         assert_matches(found, brute_force(vectors, 0.1, groups=groups))
-    duplicate = brute_force(vectors, 0.1, groups=label)[1] >= 0
-    assert found["keep"][~duplicate].all()
-    assert run.summary["recall"]["estimate"] == pytest.approx((~found["keep"])[duplicate].mean())
+    scores, partners = brute_force(vectors, 0.1, groups=label)
+    assert found["keep"][partners < 0].all()
+    near = scores <= np.float32(0.999)
+    assert run.summary["recall"]["estimate"] == pytest.approx((~found["keep"])[near].mean())
 
 
 EDGES = {

@@ -52,7 +52,8 @@ def test_a_large_run_estimates_it_from_a_sample(run, tune, kind, search, purpose
     assert wider["more"] == more(scores[sampled], eps, points, wider["rate"])
     assert f"estimated from a sample of {wider['rate']:.0%} of the rows" in describe(done.summary)
     # The rows that were scored more widely are no duplicates to the audit.
-    assert done.summary["recall"]["sampled"] in (None, (scores > np.float32(1 - eps)).sum())
+    near = (scores > np.float32(1 - eps)) & (scores <= np.float32(1 - eps / 100))
+    assert done.summary["recall"]["sampled"] in (None, near.sum())
 
 
 @pytest.mark.parametrize("kind", KINDS)

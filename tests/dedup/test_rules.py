@@ -71,18 +71,11 @@ def test_within_equals_a_loop(run, tmp_path_factory, vectors, seed, eps, search)
     )
 
 
-def visited(result, vectors, found):
-    """Which rows each row meets under `probe`."""
-    units = [v / np.linalg.norm(v, axis=1, keepdims=True) for v in (vectors, result.centroids)]
-    near = units[0] @ units[1].T >= (1 - found["distance"] - result.summary["margin"])[:, None]
-    return lambda row, rows: near[row, found["cluster"][rows]]
-
-
 @pytest.mark.parametrize(
     ("search", "capacity"),
     [
-        ("probe", 10**6),
-        *(pytest.param(s, 300, marks=pytest.mark.system) for s in ("exact", "cluster", "probe")),
+        ("cluster", 10**6),
+        *(pytest.param(s, 300, marks=pytest.mark.system) for s in ("exact", "cluster")),
     ],
 )
 def test_greedy_is_over_the_pairs_compared_at_any_memory(run, tune, search, capacity):
@@ -92,24 +85,23 @@ def test_greedy_is_over_the_pairs_compared_at_any_memory(run, tune, search, capa
     result = run(daskdedup.read(vectors).dedup(0.02, **options))
     found = decisions(result)
     compared = {"exact": None, "cluster": same(found["cluster"])}.get(search)
-    compared = visited(result, vectors, found) if search == "probe" else compared
     assert_matches(found, by_loop(vectors, 0.02, "greedy", hard_order(found), compared))
     assert found["keep"][found["duplicate_of"][~found["keep"]]].all()
     assert result.summary["removed"] == result.summary["duplicates"] == (~found["keep"]).sum()
 
 
-def test_probe_and_its_audit_keep_within_labels(run, tmp_path):
-    vectors, label = embeddings(3000, 8), np.arange(3000) % 3
+def test_probe_and_its_audit_keep_within_labels(run, tune, tmp_path):
+    tune(most_cuts=2, cut_leaf_rows=64)
+    vectors, label = embeddings(4000, 64), np.arange(4000) % 2
     path = write_parquet(tmp_path / "in.parquet", vectors, label=label)
     options = {"search": "probe", "clusters": 60, "recall": 0.8, "keep": "first", "within": "label"}
     result = run(daskdedup.read(path).dedup(0.1, **options))
     found, recall = decisions(result), result.summary["recall"]
-    met = visited(result, vectors, found)
-    both = by_loop(vectors, 0.1, "earlier", None, lambda *rows: met(*rows) & same(label)(*rows))
-    assert_matches(found, both)
-    every = (by_loop(vectors, 0.1, "earlier", None, same(label))[1] >= 0).sum()
-    assert recall["sampled"] == every
-    assert recall["estimate"] == (~found["keep"]).sum() / every < 1
+    removed, scores = ~found["keep"], by_loop(vectors, 0.1, "earlier", None, same(label))[0]
+    np.testing.assert_array_equal(label[found["duplicate_of"][removed]], label[removed])
+    assert not np.isnan(scores[removed]).any()
+    assert recall["sampled"] == (scores <= np.float32(0.999)).sum()
+    assert 0.8 <= recall["estimate"] == removed[scores <= np.float32(0.999)].mean() < 1
 
 
 def test_a_greedy_run_refuses_another_eps_or_size(run):

@@ -36,21 +36,17 @@ def flooded():
     return vectors
 
 
-@pytest.mark.parametrize(
-    ("search", "clusters"), [("exact", 30), ("cluster", 4), ("probe", 4), ("probe", 700)]
-)
+@pytest.mark.parametrize(("search", "clusters"), [("exact", 30), ("cluster", 4), ("cluster", 700)])
 def test_packing_and_splitting_clusters_loses_no_pair(dedup, tune, search, clusters):
     vectors = flooded()
     expected = decisions(dedup(vectors, search=search, clusters=clusters))
-    tune(small_bytes=0, most_copies=0.4)
     for capacity in (600, 3500):
         tune(capacity=lambda *_, most=capacity: most)
         run = dedup(vectors, f"run{capacity}", search=search, clusters=clusters)
         assert_same(decisions(run), expected)
         assert capacity > 600 or ("regroup" in run.summary["seconds"]) == (search != "exact")
-    if search != "probe":
-        groups = expected["cluster"] if search == "cluster" else None
-        assert_matches(expected, brute_force(vectors, 0.1, hard_order(expected), groups))
+    groups = expected["cluster"] if search == "cluster" else None
+    assert_matches(expected, brute_force(vectors, 0.1, hard_order(expected), groups))
 
 
 @pytest.mark.parametrize("low_rank", [False, True])
@@ -60,8 +56,8 @@ def test_probe_finds_the_share_asked_for_and_nothing_else(dedup, tune, low_rank)
     vectors = embeddings(12_000, 128)
     run = dedup(vectors, search="probe", clusters=150, keep="first")
     found, recall = decisions(run), run.summary["recall"]
-    scores, partners = triangular_max(vectors, 0.1)
-    share = (~found["keep"])[partners >= 0].mean()
+    scores, _ = triangular_max(vectors, 0.1)
+    share = (~found["keep"])[scores <= 0.999].mean()
     assert share >= 0.99
     assert recall["low"] <= share <= recall["high"]
     assert (found["score"] <= scores)[~found["keep"]].all()
@@ -79,30 +75,6 @@ def test_probe_finds_the_share_asked_for_and_nothing_else(dedup, tune, low_rank)
     assert at_home["high"] < 0.98
 
 
-def test_the_audit_says_when_there_are_too_few_duplicates_to_tell(dedup):
-    vectors = embeddings(60_000, 64, copies=0.001)
-    run = dedup(vectors, search="probe", keep="first")
-    assert not run.summary["recall"]["enough"]
-    assert "too few" in str(run)
-    exact = dedup(vectors, "exact", search="exact", keep="first")
-    assert run.summary["removed"] >= exact.summary["removed"] - 1 > 20
-
-
-def test_a_missed_target_is_a_warning(dedup, tune):
-    tune(margin=lambda *_: 0.0)
-    run = dedup(embeddings(6000), search="probe", clusters=100)
-    assert "under the target of 99.00%" in run.summary["warnings"][0]
-    assert run.summary["warnings"][0] in str(run)
-
-
-def test_auto_is_exact_for_small_inputs_and_probes_large_ones(dedup, tune):
-    vectors = embeddings(6000)
-    assert dedup(vectors, clusters=200).summary["search"] == "exact"
-    tune(exact_is_cheap=lambda *_: False)
-    assert dedup(vectors, clusters=200).summary["search"] == "probe"
-    assert dedup(vectors, clusters=2).summary["search"] == "exact"
-
-
 @pytest.mark.system
 def test_exports_are_identical_for_any_workers_memory_and_files(tmp_path):
     vectors = embeddings(150_000, 256, "float16")
@@ -110,9 +82,9 @@ def test_exports_are_identical_for_any_workers_memory_and_files(tmp_path):
     (tmp_path / "parts").mkdir()
     for n, part in enumerate(np.array_split(vectors, 17)):
         np.save(tmp_path / f"parts/{n}.npy", part)
-    exports, regrouped = set(), set()
+    exports, lent = set(), set()
     ways = [("whole.npy", 1, "4GB"), ("parts", 2, "100MB"), ("whole.npy", 3, "4GB")]
-    ways += [("parts", 5, "1GB")]  # Enough units that rows are regrouped.
+    ways += [("parts", 5, "1GB")]
     for source, workers, limit in ways:
         out = tmp_path / f"run{workers}"
         flags = "--search", "probe", "--eps", 0.1, "--workers", workers, "--memory-limit", limit
@@ -120,11 +92,11 @@ def test_exports_are_identical_for_any_workers_memory_and_files(tmp_path):
         if done.returncode == 2:  # Refused, with the least limit that works.
             needed = done.stderr.split("at least ")[1].strip()
             done = command("dedup", tmp_path / source, "--out", out, *flags[:-1], needed, "--json")
-        regrouped.add("regroup" in json.loads(done.stdout)["seconds"])
+        lent.add("lend" in json.loads(done.stdout)["seconds"])
         daskdedup.open_run(out).select().export(tmp_path / "all.parquet", rows="all")
         exports.add((tmp_path / "all.parquet").read_bytes())
     assert len(exports) == 1
-    assert True in regrouped
+    assert lent == {True, False}
 
 
 def test_a_limit_that_cannot_work_is_refused_with_one_that_can(tmp_path):

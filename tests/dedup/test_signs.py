@@ -67,8 +67,9 @@ def test_an_exact_search_is_brute_force_with_labels_priorities_and_invalid_rows(
 def test_bands_compare_the_rows_that_share_one_and_the_audit_counts_the_rest(run, tune, rule):
     meets, done = with_few_bands(tune), run(dedup(rule=rule))
     assert_matches(decisions(done), by_loop(VECTORS, 0.2, rule, compared=meets))
-    found = (by_loop(VECTORS, 0.2, "earlier", compared=meets)[1] >= 0).sum()
-    assert done.summary["recall"]["estimate"] == found / (brute_force(VECTORS, 0.2)[1] >= 0).sum()
+    found = by_loop(VECTORS, 0.2, "earlier", compared=meets)[1] >= 0
+    near = brute_force(VECTORS, 0.2)[0] <= np.float32(0.998)
+    assert done.summary["recall"]["estimate"] == found[near].mean()
     assert "under the target" in done.summary["warnings"][0]
 
 

@@ -6,8 +6,7 @@ from scipy.stats import binomtest
 
 from daskdedup.kernels import centroids, kmeans
 from daskdedup.kernels.binomial import interval, most_misses
-from daskdedup.kernels.packing import bisect
-from daskdedup.kernels.products import pack, unit_rows
+from daskdedup.kernels.products import unit_rows
 from daskdedup.kernels.sketch import principal_axes, sketch
 from tests.cases import embeddings
 
@@ -41,18 +40,6 @@ def test_equal_centroids_tie_to_the_lower():
     axes, _ = principal_axes(vectors)
     prepared = centroids.prepare(np.tile(vectors[:1], (5000, 1)), axes, 0)
     assert not centroids.assign(sketch(vectors, axes, 0), prepared)[0].any()
-
-
-def test_a_row_visits_its_home_and_every_centroid_above_its_floor():
-    vectors, means = embeddings(100, 300), embeddings(1000, 300, seed=1)
-    floors, homes = np.linspace(-0.2, 0.4, 100), np.arange(100) * 11
-    rows = sketch(vectors, principal_axes(vectors)[0], 0)
-    bits = centroids.visits(rows, 0, pack(unit_rows(means)), 1000, floors, homes)
-    visited = np.unpackbits(bits.view(np.uint8), axis=1, bitorder="little").astype(bool)
-    gaps = cosines(vectors, means) - floors[:, None]
-    gaps[homes < 1000, homes[homes < 1000]] = 1
-    assert not visited[:, 1000:].any()
-    np.testing.assert_array_equal(visited[:, :1000][abs(gaps) > 1e-5], gaps[abs(gaps) > 1e-5] > 0)
 
 
 def test_kmeans_recovers_separate_blobs_of_unequal_size():
@@ -96,12 +83,3 @@ def test_most_misses_is_the_last_count_whose_interval_reaches_the_share(trials):
     misses = most_misses(trials, 0.99)
     assert misses == -1 if trials < 368 else interval(trials - misses, trials)[0] >= 0.99
     assert not trials or interval(trials - misses - 1, trials)[0] < 0.99
-
-
-def test_buckets_are_balanced_and_keep_neighbours_together():
-    random = np.random.default_rng(0)
-    blob = np.repeat(np.arange(4), 250)
-    points = 10 * blob[:, None] + random.normal(size=(1000, 8))
-    groups = bisect(points, np.ones(1000), 8)
-    assert sorted(np.concatenate(groups)) == list(range(1000))
-    assert [(len(group), len(set(blob[group]))) for group in groups] == [(125, 1)] * 8

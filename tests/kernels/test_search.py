@@ -12,7 +12,6 @@ from daskdedup.kernels import pairs, reference
 from daskdedup.kernels.search import match, triangular_max
 from daskdedup.kernels.sketch import CODE_SCALE, principal_axes, sketch
 from tests.cases import embeddings
-from tests.tuning import Tuning
 
 EPS = st.sampled_from([0, 1e-7, 1e-4, 0.01, 0.05, 0.1, 0.5, 1])
 
@@ -148,22 +147,20 @@ def test_a_sketch_keeps_only_the_coordinates_asked_for(rank, kept):
 
 @settings(max_examples=30)
 @given(st.integers(0, 2**32), st.sampled_from([1, 3, 64, 130]), st.sampled_from([1, 5]))
-def test_visits_and_labels_give_the_maximum_over_exactly_those_pairs(seed, cells, labels):
+def test_cells_and_labels_give_the_maximum_over_exactly_those_pairs(seed, cells, labels):
     random = np.random.default_rng(seed)
     vectors = embeddings(400, 12, seed=seed, copies=0.6)
     order = np.column_stack([random.integers(labels, size=400), random.permutation(400)])
-    cell, visited = random.integers(cells, size=400), random.random((400, 192)) < 0.4
-    visited[:, cells:] = False
+    cell, visited = random.integers(cells, size=400), random.integers(-1, cells, size=400)
     rows = sketch(vectors, principal_axes(vectors)[0], 7)
     keys = pairs.arrange(rows, order.astype(np.uint64), cell, cells, label_words=1)
-    bits = np.packbits(visited, axis=1, bitorder="little").view(np.int64)
-    with Tuning() as tune:
-        tune(most_visits=500)
-        listed = pairs.visit_pairs(keys, pairs.place(keys, order.astype(np.uint64)), bits, 0)
-        found = match(keys, rows, listed, 0.2)
+    listed = pairs.home_pairs(keys, pairs.place(keys, order.astype(np.uint64)), visited)
+    found = match(keys, rows, [listed], 0.2)
     expected = {}
     for row in range(400):
-        met = (order[:, 0] == order[row, 0]) & (order[:, 1] < order[row, 1]) & visited[row, cell]
+        met = (
+            (order[:, 0] == order[row, 0]) & (order[:, 1] < order[row, 1]) & (cell == visited[row])
+        )
         met = np.flatnonzero(met)[np.argsort(order[met, 1])]
         (score,), (partner,) = reference.triangular_max(vectors[[row]], 0.2, vectors[met])
         if partner >= 0:
@@ -184,6 +181,10 @@ def test_older_processors_give_the_same_answers(name, features, tmp_path):
         "from daskdedup.kernels.products import norms\n"
         "assert_equals_reference(embeddings(900, 70, 'float16'), 0.1)\n"
         "assert_equals_reference(embeddings(900, 70), 1)\n"
+        "import tests.kernels.test_leaves as cuts\n"
+        "cuts.test_a_code_is_the_rounded_product_with_the_lens(130, 'float16')\n"
+        "cuts.test_a_leaf_gives_each_query_its_nearest_earlier_keys_of_its_label(3000, 0.03)\n"
+        "cuts.test_a_code_is_routed_to_its_nearest_direction(200)\n"
         "halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)[:, None]\n"
         "finite = np.isfinite(halves[:, 0])\n"
         "assert (norms(halves)[finite] == abs(halves[finite, 0])).all()\n"

@@ -14,13 +14,13 @@ from tests.tuning import Tuning, current
 OPTIONS = {"eps": 0.1, "search": "probe", "clusters": 40, "keep": "hard", "within": "label"}
 STAGES = (
     *("ids", "ingest", "columns", "sample", "axes", "kmeans-tally", "kmeans-update", "kmeans"),
-    *("assign", "priority", "tune", "draw", "survey", "calibrate", "pack", "regroup", "search"),
-    "merge",
+    *("assign", "priority", "tune", "lens", "encode", "copies", "draw", "survey", "count", "audit"),
+    *("cells-draw", "cells", "route", "pack", "regroup", "search", "check", "calibrate"),
+    *("collect", "lend", "recheck", "merge"),
 )
 FINELY = {
     "capacity": lambda *_: 900,
-    "small_bytes": 0,
-    "most_copies": 1,
+    "most_direct": 0,
     "light_rows": 2048,
     "kmeans_group_rows": 2000,
     "kmeans_rounds": 2,

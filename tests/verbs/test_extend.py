@@ -64,12 +64,8 @@ def test_three_generations_where_the_third_repeats_rows_of_the_first(run, tmp_pa
 @pytest.mark.parametrize(
     ("search", "new", "capacity"),
     [
-        ("probe", 600, 10**6),
-        *(
-            pytest.param(*case, marks=pytest.mark.system)
-            for case in [("probe", 600, 700), ("cluster", 600, 700), ("exact", 600, 700)]
-        ),
-        pytest.param("probe", 4500, 700, marks=pytest.mark.system),
+        ("cluster", 600, 10**6),
+        *(pytest.param(s, 600, 700, marks=pytest.mark.system) for s in ("cluster", "exact")),
     ],
 )
 def test_new_rows_meet_the_pairs_of_the_earlier_search(run, tune, search, new, capacity):
@@ -79,16 +75,11 @@ def test_new_rows_meet_the_pairs_of_the_earlier_search(run, tune, search, new, c
     earlier = run(daskdedup.read(vectors[:3000]).dedup(0.05, **options))
     result = run(daskdedup.read(vectors[3000:]).extend(earlier))
     found, summary = decisions(result), result.summary
-    units = [v / np.linalg.norm(v, axis=1, keepdims=True) for v in (vectors, earlier.centroids)]
-    near = units[0] @ units[1].T >= 1 - found["distance"][:, None] - (summary["margin"] or 1e-6)
-    near |= search == "exact"
-    scores, partners = by_loop(
-        vectors, 0.05, "earlier", None, lambda r, s: near[r, found["cluster"][s]]
-    )
+    compared = same(found["cluster"]) if search == "cluster" else None
+    scores, partners = by_loop(vectors, 0.05, "earlier", None, compared)
     assert_matches({n: v[3000:] for n, v in found.items()}, (scores[3000:], partners[3000:]))
     assert_same(part(found, 3000), decisions(earlier))
-    assert ("survey" in summary["seconds"]) == (new > 3000)
-    assert ("in the earlier run" in str(result)) == (search != "exact" and new < 3000)
+    assert ("among the new rows" in str(result)) == (search == "cluster")
     assert not {"kmeans", "axes"} & set(summary["seconds"])
 
 

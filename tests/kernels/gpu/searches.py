@@ -4,7 +4,7 @@ import numpy as np
 
 from daskdedup.kernels import centroids
 from daskdedup.kernels.backend import CPU
-from daskdedup.kernels.pairs import arrange, home_pairs, place, visit_pairs
+from daskdedup.kernels.pairs import arrange, home_pairs, place
 from daskdedup.kernels.search import match
 from daskdedup.kernels.sketch import principal_axes, sketch
 from tests.cases import embeddings
@@ -58,10 +58,8 @@ def assert_scans_alike(kernels, vectors, cells=1, labels=1, probes=False, eps=0.
     keys, rows, places, cell = laid_out(vectors, cells, labels)
     pairs = [home_pairs(keys, places, cell)]
     if probes:
-        flags = np.zeros((len(vectors), 64 * -(-cells // 64)), bool)
-        flags[:, :cells] = np.random.default_rng(5).random((len(vectors), cells)) < 0.3
-        bits = np.packbits(flags, axis=1, bitorder="little").view(np.int64)
-        pairs = list(visit_pairs(keys, places, bits, 0))
+        visits = np.random.default_rng(5).integers(-1, cells, size=(3, len(vectors)))
+        pairs += [home_pairs(keys, places, visited) for visited in visits]
     expected = match(keys, rows, pairs, eps, CPU)
     assert len(expected.queries)
     assert_equal(match(keys, rows, pairs, eps, kernels), expected)
