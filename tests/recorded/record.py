@@ -2,7 +2,7 @@
 
     python tests/recorded/record.py OUT [--all] [--only NAME ...]
 
-`expected/` holds the records of release 0.1.0. After a change that users are meant to see, record
+`expected/` holds the records of this version. After a change that users are meant to see, record
 into that folder and read the diff. `--all` adds the scenarios whose results follow the processor,
 for comparing two trees on one machine.
 """
