@@ -96,15 +96,20 @@ def texts(name: str, roles: tuple[str, ...], table: pa.Table) -> pa.Array | pa.C
     if not arrow.is_text(arrow.plain_type(column.type)):
         return pa.array([_spoken(chat, roles) for chat in column.to_pylist()], kind)
     column = column.cast(kind)
-    if not pc.any(pc.starts_with(column, "[")).as_py():
-        return column
     # As bytes, since Parquet does not check that its strings are UTF-8.
-    cells = column.cast(pa.large_binary()).to_pylist()
-    for at, cell in enumerate(cells):
-        chat = parsed(cell and cell.decode(errors="replace"))
-        if chat or (cell == b"[]" and is_usual(name)):
-            cells[at] = _spoken(chat, roles)
-    return pa.array(cells, pa.large_binary()).view(kind)
+    cells = column.cast(pa.large_binary())
+    listed = pc.starts_with(cells, "[").fill_null(False)
+    given = cells.filter(listed).to_pylist()
+    read = [_if_chat(cell, is_usual(name), roles) for cell in given]
+    if read == given:
+        return column
+    whole = cells.combine_chunks(), listed.combine_chunks(), pa.array(read, pa.large_binary())
+    return pc.replace_with_mask(*whole).view(kind)
+
+
+def _if_chat(cell: bytes, usual: bool, roles: tuple[str, ...]) -> bytes | None:
+    chat = parsed(cell.decode(errors="replace"))
+    return _spoken(chat, roles) if chat or (cell == b"[]" and usual) else cell
 
 
 def shown(cell: str, roles: tuple[str, ...]) -> str:

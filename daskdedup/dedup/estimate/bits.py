@@ -12,7 +12,7 @@ from daskdedup.kernels.bands import agreeing, band_count
 from daskdedup.kernels.simd import BIT_BOUND, BIT_STEP
 
 #: The fewest and the most rows of an audit.
-AUDIT_ROWS = 2048, 8192
+AUDIT_ROWS = 2048, 4096
 #: The eps of plans, which are made before it is known.
 USUAL_EPS = 0.2
 # Hashing and sorting a row for one band.
