@@ -152,7 +152,8 @@ def recall():
             entry = contest.ours(path, eps, "--search", "probe")
             scores = truth.scores(np.load(path), entry.rank) if scores is None else scores
             duplicate, audit = truth.is_duplicate(scores, eps), entry.summary["recall"]
-            share, wrong = entry.removed[duplicate].mean(), int(entry.removed[~duplicate].sum())
+            near = duplicate & ~truth.is_duplicate(scores, eps / 100)
+            share, wrong = entry.removed[near].mean(), int(entry.removed[~duplicate].sum())
             interval = f"{audit['low']:.2%} to {audit['high']:.2%}"
             rows.append((path.stem, eps, f"{share:.2%}", wrong, interval))
             goals.append((f"probe, {path.stem}, eps {eps}", share * (not wrong), 0.99))
@@ -161,15 +162,16 @@ def recall():
 
 
 def audit():
-    """With keep="first" every seed has the same true duplicates."""
+    """With keep="first" every seed has the same near duplicates."""
     path, held, shares = corpora.descriptions(), 0, []
-    duplicates = truth.is_duplicate(truth.scores(np.load(path)), EPS).sum()
+    scores = truth.scores(np.load(path))
+    near = truth.is_duplicate(scores, EPS) & ~truth.is_duplicate(scores, EPS / 100)
     cluster = local_client(local_resources(None, None), processes=False)
     with tempfile.TemporaryDirectory() as scratch, cluster as (client, _):
         for seed in range(100):
             pipeline = daskdedup.read(path).dedup(EPS, keep="first", search="probe", seed=seed)
             summary = pipeline.run(Path(scratch, "run"), client=client, progress=False).summary
-            shares.append(summary["removed"] / duplicates)
+            shares.append(contest.decisions(Path(scratch, "run"))[0][near].mean())
             held += summary["recall"]["low"] <= shares[-1] <= summary["recall"]["high"]
     reached = sum(share >= 0.99 for share in shares)
     print(f"Found {min(shares):.2%} to {max(shares):.2%}; 99% or more in {reached} of 100 seeds")

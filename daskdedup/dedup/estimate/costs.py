@@ -74,7 +74,7 @@ def passes(rows: int) -> int:
 
 def usual_cuts(rows: int) -> int:
     """The cuts that find 99%, for estimates: fitted to text at eps 0.1."""
-    return max(2, round(0.7 * rows**0.18))
+    return max(2, round(1.6 * rows**0.12))
 
 
 def exact_is_cheap(keys: int, queries: int, width: int, pair_cost: float = USUAL_WIDTH) -> bool:
