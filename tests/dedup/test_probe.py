@@ -102,6 +102,34 @@ def test_a_reference_is_probed_on_request(run):
     assert "; recall " in str(result)
 
 
+def turned(vectors, cosine, random):
+    """Unit rows at that cosine with the vectors."""
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    aside = random.normal(size=units.shape)
+    aside -= units * (aside * units).sum(axis=1, keepdims=True)
+    aside /= np.linalg.norm(aside, axis=1, keepdims=True)
+    return cosine * units + np.sqrt(1 - cosine**2) * aside
+
+
+def test_crowds_that_face_a_reference_are_audited(run):
+    random = np.random.default_rng(0)
+    theirs = random.normal(size=(20_000, 64))
+    ours = turned(np.repeat(turned(theirs[:20], 0.91, random), 100, axis=0), 0.9999, random)
+    result = run(daskdedup.read(ours).against(theirs, 0.1, recall=0.99))
+    audit = result.summary["references"][0]["audit"]
+    assert_honest(audit, ~decisions(result)["keep"], np.ones(len(ours), bool))
+
+
+def test_crowds_that_labels_divide_are_audited(run, tmp_path):
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(10, 64))[random.integers(10, size=8500)]
+    vectors = turned(np.repeat(centres, 2, axis=0), 0.955, random)
+    path = write_parquet(tmp_path / "in.parquet", vectors, pair=np.arange(len(vectors)) // 2)
+    result = run(daskdedup.read(path).dedup(**PROBE, within="pair"))
+    close = (vectors[::2] * vectors[1::2]).sum(axis=1) > 0.9
+    assert_honest(result.summary["recall"], ~decisions(result)["keep"][1::2], close)
+
+
 def test_a_reference_with_no_living_row_removes_nothing(run):
     empty = daskdedup.read(np.zeros((5, 32)), on_invalid="keep")
     for reference in empty, run(empty.dedup()):

@@ -126,7 +126,7 @@ def calibrate(
     whole = fingerprint(corpus.key, reference and reference.key, "distinct")
     seen = audit(runner, whole, compared, options, previews=bool(reference or not corpus.roles))
     # Too few real duplicates cannot vouch for the recall, so made-up ones must be found too.
-    twins = not seen.census and most_misses(seen.duplicates, options.recall) < 0
+    twins = not seen.census and most_misses(int((~seen.crowds()).sum()), options.recall) < 0
     task = Probe(corpus, eps, seed, (), seen, twins, reference)
     stage = runner.stage("calibrate", task.key, seen.digest, options.recall)
     done = stage.reuse(1)
@@ -182,7 +182,7 @@ def _misses(
     recall: float,
     verdicts: dict[tuple[int, int], bool],
 ) -> list[tuple[int, int, int]]:
-    """For the audit's duplicates and for the twins: the misses, the count, and the misses allowed.
+    """The misses, the count and the misses allowed: of lone duplicates, of crowds and of twins.
 
     `verdicts` remembers which of the audit's pairs are duplicates, from one round to the next.
     """
@@ -199,10 +199,14 @@ def _misses(
     )
     if fresh := [pair for pair in pairs if pair not in verdicts]:
         verdicts |= _check(runner, task, field, np.array(fresh))
-    missed = count - len({pair[0] for pair in pairs if verdicts[pair]})
-    allowed = int((1 - recall) * count) if task.audit.census else most_misses(count, recall)
+    missed, crowds, tallies = np.ones(count, bool), task.audit.crowds(), []
+    missed[[pair[0] for pair in pairs if verdicts[pair]]] = False
+    for part in missed[~crowds], missed[crowds]:
+        size = len(part)
+        allowed = int((1 - recall) * size) if task.audit.census else most_misses(size, recall)
+        tallies.append((int(part.sum()), size, max(allowed, 0)))
     lonely = twins - len(np.unique(watched["row"][~real]))
-    return [(missed, count, max(allowed, 0)), (lonely, twins, int((1 - recall) / 2 * twins))]
+    return [*tallies, (lonely, twins, int((1 - recall) / 2 * twins))]
 
 
 def _check(runner: Runner, task: Probe, field: Field, pairs: Array) -> dict[tuple[int, int], bool]:

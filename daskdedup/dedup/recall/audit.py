@@ -2,6 +2,9 @@
 
 Only those count that a search could well miss. Rows that are all but identical to their match are
 left out, and so are crowds, or they would fill the sample and hide the misses among the rest.
+
+A crowd is easy only if its rows may match each other. One that faces a reference, or is spread over
+many labels, can be missed all at once. Such rows count, and must reach the recall by themselves.
 """
 
 from collections.abc import Callable
@@ -49,6 +52,10 @@ class Audit:
         """The duplicates, ascending."""
         return read_record(self.folder)["row"]
 
+    def crowds(self) -> Array:
+        """Which of them lie in a crowd."""
+        return read_record(self.folder)["crowd"]
+
     def vectors(self) -> Array:
         return read_record(self.folder)["vectors"]
 
@@ -91,6 +98,7 @@ def _survey(
     """Sample in rounds, until there are enough duplicates to go by or the cost is too high."""
     eps, allowed, rows = options.eps, max(1 - options.recall, 1e-9), max(queries.queries, 1)
     rate, more, found, wider, counted = 0.0, float(costs.SURVEY_ROWS), 0, None, []
+    apart, lone = keys.key != queries.key, 0
     for _ in range(_MOST_ROUNDS):
         pick = Picked(min(1.0, rate + more / rows), options.seed, AUDIT, rate)
         drawing = runner.stage("draw", queries.key, repr(pick), scratch=True)
@@ -99,15 +107,16 @@ def _survey(
         )
         wide = riding(keys, eps, pick) if previews and not rate else None
         width = _sketch_width(runner, keys, eps, wide.rate / pick.rate if wide else 0)
-        scores = best_scores(runner, "survey", keys, sample, eps, width, wide, crowds=False)
+        scores = best_scores(runner, "survey", keys, sample, eps, width, wide, crowds=apart)
         wider = {"rate": wide.rate, "counts": count_more(scores, eps)} if wide else wider
         counting = runner.stage("count", keys.key, sample.digest, eps, scratch=True)
-        done = counting.run([partial(_count, sample, np.flatnonzero(telling(scores, eps)), eps)])
-        rate, found = pick.rate, found + done.total("duplicates")
+        duplicates, labels = np.flatnonzero(telling(scores, eps)), keys.label_words
+        done = counting.run([partial(_count, sample, duplicates, eps, labels, apart)])
+        rate, found, lone = pick.rate, found + done.total("duplicates"), lone + done.total("lone")
         counted.append(done.folder)
-        if rate == 1 or found * allowed >= _ENOUGH:
+        if rate == 1 or lone * allowed >= _ENOUGH:
             break
-        more = min(costs.ROUND_ROWS, (_AIM / allowed / max(found, 1) - 1) * rate * rows)
+        more = min(costs.ROUND_ROWS, (_AIM / allowed / max(lone, 1) - 1) * rate * rows)
     return counted, {"duplicates": found, "census": rate == 1, "wider": wider}
 
 
@@ -118,12 +127,16 @@ def _sketch_width(runner: Runner, keys: Corpus, eps: float, previewed: float) ->
     return cheapest_width(mixed, keys.dataset.width, partners=costs.SURVEY_ROWS / 2)[0]
 
 
-def _count(sample: Sample, duplicates: Array, eps: float, output: Output) -> Facts:
+def _count(
+    sample: Sample, duplicates: Array, eps: float, label_words: int, apart: bool, output: Output
+) -> Facts:
     """A group may be few of the rows, and still a crowd among the duplicates."""
     record = take(join(sample.records()), duplicates)
-    record = take(record, np.flatnonzero(~crowded(record["vectors"], eps)))
-    output.record({name: record[name] for name in ("row", "vectors")})
-    return {"duplicates": len(record["row"])}
+    record["crowd"] = crowded(record, eps)
+    if not apart:
+        record = take(record, np.flatnonzero(~crowded(record, eps, label_words)))
+    output.record({name: record[name] for name in ("row", "vectors", "crowd")})
+    return {"duplicates": len(record["row"]), "lone": int(np.count_nonzero(~record["crowd"]))}
 
 
 def _keep(counted: list[Folder], facts: Facts, output: Output) -> Facts:

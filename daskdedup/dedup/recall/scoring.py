@@ -39,13 +39,16 @@ def _count(model: Model, eps: float, output: Output) -> Facts:
     return {"rates": list(rates.items())}
 
 
-def crowded(vectors: Array, eps: float) -> Array:
-    """Which of a sample's rows lie in a crowd."""
-    rows = np.arange(len(vectors))
-    pivots = unit_rows(vectors, rows[np.argsort(hashes(rows, 0, "pivots"))[:_PIVOTS]])
+def crowded(sample: Record, eps: float, label_words: int = 0) -> Array:
+    """Which of a sample's rows lie in a crowd of rows that share their label."""
+    vectors, rows = sample["vectors"], np.arange(len(sample["row"]))
+    pivots = np.argsort(hashes(rows, 0, "pivots"))[:_PIVOTS]
     products = np.empty((len(vectors), len(pivots)), np.float32)
-    project(vectors, rows, pack(pivots), products)
-    many: Array = np.count_nonzero(products > threshold(eps), axis=1) > _CROWD
+    project(vectors, rows, pack(unit_rows(vectors, pivots)), products)
+    close = products > threshold(eps)
+    for word in sample["order"].T[:label_words]:
+        close &= word[:, None] == word[pivots]
+    many: Array = np.count_nonzero(close, axis=1) > _CROWD
     return many
 
 
@@ -90,11 +93,11 @@ def all_scores(corpus: Corpus, eps: float, device: str) -> Array:
 
 @lru_cache(maxsize=1)
 def _queries(
-    sample: Sample, model: Model, eps: float, width: int, crowds: bool
+    sample: Sample, model: Model, eps: float, width: int, crowds: bool, label_words: int
 ) -> tuple[Record, Sketched, Array]:
     """The sample, its sketches, and which of its rows are to be scored."""
     record = join(sample.records())
-    scored = np.ones(len(record["row"]), bool) if crowds else ~crowded(record["vectors"], eps)
+    scored = np.ones(len(record["row"]), bool) if crowds else ~crowded(record, eps, label_words)
     return record, sketch(record["vectors"], model.load()[0], width), scored
 
 
@@ -110,7 +113,7 @@ def _score(
     output: Output,
 ) -> None:
     model, scores = corpus.clustering.model, np.zeros(sum(sample.sizes), np.float32)
-    record, queries, scored = _queries(sample, model, eps, width, crowds)
+    record, queries, scored = _queries(sample, model, eps, width, crowds, corpus.label_words)
     picked = wide(record["row"]) if wide else np.zeros(len(queries), bool)
     for rows in corpus.records(KEY, span):
         living = np.flatnonzero(acting(rows, KEY))
