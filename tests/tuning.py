@@ -62,6 +62,7 @@ KNOBS = {
     "ranking_held": "daskdedup.kernels.ranking._HELD",
     "reference_bands": "daskdedup.dedup.signs.reference.choose_bands",
     "repeats_few_rows": "daskdedup.ingest.repeats._FEW_ROWS",
+    "settled_bytes": "daskdedup.dedup.greedy._SETTLED_BYTES",
     "small_bytes": "daskdedup.dedup.search.buckets._SMALL_BYTES",
     "text_batch_rows": "daskdedup.formats.text.scanning._BATCH_ROWS",
     "text_block_bytes": "daskdedup.formats.text.decoding._BLOCK_BYTES",

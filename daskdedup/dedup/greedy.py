@@ -35,6 +35,8 @@ from daskdedup.store.units import Output, read_record
 _LEAF_ROWS = 256
 # One core settles this many open rows in about the time that a round takes to organise.
 _FEW_ROWS = 1 << 15
+# The bytes of rows that any unit has room to settle, however little memory it has.
+_SETTLED_BYTES = 1 << 25
 # A round pays if it leaves at most this share of the open rows.
 _PAYING = 0.75
 
@@ -78,6 +80,9 @@ def _against_survivors(
 
     # What bands and cuts match depends on which keys meet in a round, so memory must have no say.
     room = max(1, capacity_for(runner, task) // 2) if isinstance(task, Search) else _FEW_ROWS
+    if isinstance(task, Probe):
+        row_bytes = sum(array.row_bytes for array in task.corpus.arrays.values())
+        room = min(room, max(1, _SETTLED_BYTES // row_bytes))
     before = np.inf
     corpus = cast(runner, task.corpus, partial(_first_roles, _Open(task.corpus, state)), key)
     found = compare(corpus)

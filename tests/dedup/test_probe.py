@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import daskdedup
+from daskdedup.dedup import greedy
 from daskdedup.kernels.search import triangular_max
 from tests.cases import assert_same, decisions, embeddings, write_parquet
 from tests.dedup.loops import cosines
@@ -164,6 +165,23 @@ def test_memory_never_changes_what_is_found(run, tune, tmp_path, rule):
     assert_same(decisions(result), expected)
     stages = {"lend", "copies-out"} | ({"regroup"} if rule == "earlier" else set())
     assert stages <= set(result.summary["seconds"])
+
+
+def test_greedy_settles_no_more_bytes_than_any_worker_can_hold(run, tune, monkeypatch):
+    steps = np.random.default_rng(0).normal(size=(2007, 256))
+    chain = sum(steps[start : start + 2000] for start in range(8)).astype("float32")
+    held, survivors = [], greedy._survivors
+
+    def watched(task, record, index):
+        held.append(record["vectors"].nbytes)
+        return survivors(task, record, index)
+
+    monkeypatch.setattr(greedy, "_survivors", watched)
+    tune(settled_bytes=1 << 19)
+    found = decisions(run(daskdedup.read(chain).dedup(**{**PROBE, "eps": 0.16}, rule="greedy")))
+    assert 0 < max(held) <= 1 << 19
+    assert found["keep"][found["duplicate_of"][~found["keep"]]].all()
+    assert (triangular_max(chain[found["keep"]], 0.16)[1] < 0).mean() > 0.98
 
 
 def test_made_up_twins_set_the_cuts_where_duplicates_are_too_few_to(run):
