@@ -12,7 +12,7 @@ from daskdedup.dedup.clustering.assign import assign
 from daskdedup.dedup.clustering.fit import fit
 from daskdedup.dedup.clustering.priority import order_words, prioritise
 from daskdedup.dedup.estimate import costs
-from daskdedup.dedup.estimate.budget import BitShape, Shape
+from daskdedup.dedup.estimate.budget import BitShape, CodeShape, Shape
 from daskdedup.dedup.greedy import only_kept_remove
 from daskdedup.dedup.options import Options, require_search
 from daskdedup.dedup.outcome import nothing_compared, outcome
@@ -74,8 +74,14 @@ def _require_memory(
         BitShape(dataset.layout, dataset.width, words).capacity(resources)
         return
     k = min(dataset.alive, options.clusters or costs.cluster_count(dataset.alive))
-    sizes = dataset.width, dataset.vectors.row_bytes, k * (options.centroids is None)
-    Shape(dataset.layout, *sizes, words).capacity(resources)
+    sizes, rows = (dataset.layout, dataset.width, dataset.vectors.row_bytes), dataset.alive
+    shapes: list[Shape | CodeShape] = [Shape(*sizes, k * (options.centroids is None), words)]
+    chosen = options.search == "auto" and not costs.exact_is_cheap(rows, rows, dataset.width)
+    if options.recall < 1 and (chosen or options.search == "probe"):
+        shapes.append(CodeShape(*sizes, rows, words))
+    # The refusal names a limit that is enough for every stage.
+    most = max(shapes, key=lambda shape: shape.worker_bytes(resources.threads, shape.least_rows))
+    most.capacity(resources)
 
 
 def _refuse_clusters(runner: Runner, options: Options) -> None:

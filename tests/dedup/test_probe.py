@@ -1,5 +1,7 @@
 """`probe` finds its share of the near duplicates, whatever else the input holds, and says so."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -182,6 +184,21 @@ def test_greedy_settles_no_more_bytes_than_any_worker_can_hold(run, tune, monkey
     assert 0 < max(held) <= 1 << 19
     assert found["keep"][found["duplicate_of"][~found["keep"]]].all()
     assert (triangular_max(chain[found["keep"]], 0.16)[1] < 0).mean() > 0.98
+
+
+@pytest.mark.system
+def test_the_limit_that_long_labels_ask_for_is_enough(tmp_path):
+    label = ["a" * 500 + str(row % 3) for row in range(100_000)]
+    path = write_parquet(tmp_path / "in.parquet", embeddings(100_000, 16), 10_000, label=label)
+    pipeline = daskdedup.read(path).dedup(0.05, search="probe", within="label")
+    limit = "100MB"
+    # The first refusal is the plan's, which has not seen the labels.
+    for _ in range(2):
+        with pytest.raises(daskdedup.InputError, match="too small") as refusal:
+            pipeline.run(tmp_path / "run", workers=1, memory_limit=limit, progress=False)
+        limit = re.findall(r"at least (\d+MB)", str(refusal.value))[0]
+    result = pipeline.run(tmp_path / "run", workers=1, memory_limit=limit, progress=False)
+    assert result.summary["search"] == "probe"
 
 
 def test_made_up_twins_set_the_cuts_where_duplicates_are_too_few_to(run):
