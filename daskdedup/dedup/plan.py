@@ -9,8 +9,8 @@ from daskdedup.dedup.estimate.bits import USUAL_EPS, Load, choose_bands
 from daskdedup.dedup.estimate.budget import BitShape, CodeShape, Shape
 from daskdedup.dedup.options import Options, require_search
 from daskdedup.dedup.probe import nominate, recheck
+from daskdedup.dedup.search import buckets
 from daskdedup.dedup.search.buckets import (
-    MOST_DIRECT,
     part_count,
     slice_count,
 )
@@ -129,7 +129,7 @@ def estimate(
     elif search == "cluster":
         pairs = rows * rows / 2 / max(k, 1) / parts
         units += spans * _SURVEY_STAGES + parts * slice_count(rows / parts, pairs, capacity)
-        if parts > MOST_DIRECT:
+        if parts > buckets.MOST_DIRECT:
             units += len(regroup_spans(layout, rows // parts))
             scratch += regroup_bytes(rows, shape)
     elif search:
