@@ -1,9 +1,12 @@
 """`probe` finds its share of the near duplicates, whatever else the input holds, and says so."""
 
+import re
+
 import numpy as np
 import pytest
 
 import daskdedup
+from daskdedup.dedup import greedy
 from daskdedup.kernels.search import triangular_max
 from tests.cases import assert_same, decisions, embeddings, write_parquet
 from tests.dedup.loops import cosines
@@ -102,6 +105,34 @@ def test_a_reference_is_probed_on_request(run):
     assert "; recall " in str(result)
 
 
+def turned(vectors, cosine, random):
+    """Unit rows at that cosine with the vectors."""
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    aside = random.normal(size=units.shape)
+    aside -= units * (aside * units).sum(axis=1, keepdims=True)
+    aside /= np.linalg.norm(aside, axis=1, keepdims=True)
+    return cosine * units + np.sqrt(1 - cosine**2) * aside
+
+
+def test_crowds_that_face_a_reference_are_audited(run):
+    random = np.random.default_rng(0)
+    theirs = random.normal(size=(20_000, 64))
+    ours = turned(np.repeat(turned(theirs[:20], 0.91, random), 100, axis=0), 0.9999, random)
+    result = run(daskdedup.read(ours).against(theirs, 0.1, recall=0.99))
+    audit = result.summary["references"][0]["audit"]
+    assert_honest(audit, ~decisions(result)["keep"], np.ones(len(ours), bool))
+
+
+def test_crowds_that_labels_divide_are_audited(run, tmp_path):
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(10, 64))[random.integers(10, size=8500)]
+    vectors = turned(np.repeat(centres, 2, axis=0), 0.955, random)
+    path = write_parquet(tmp_path / "in.parquet", vectors, pair=np.arange(len(vectors)) // 2)
+    result = run(daskdedup.read(path).dedup(**PROBE, within="pair"))
+    close = (vectors[::2] * vectors[1::2]).sum(axis=1) > 0.9
+    assert_honest(result.summary["recall"], ~decisions(result)["keep"][1::2], close)
+
+
 def test_a_reference_with_no_living_row_removes_nothing(run):
     empty = daskdedup.read(np.zeros((5, 32)), on_invalid="keep")
     for reference in empty, run(empty.dedup()):
@@ -136,6 +167,38 @@ def test_memory_never_changes_what_is_found(run, tune, tmp_path, rule):
     assert_same(decisions(result), expected)
     stages = {"lend", "copies-out"} | ({"regroup"} if rule == "earlier" else set())
     assert stages <= set(result.summary["seconds"])
+
+
+def test_greedy_settles_no_more_bytes_than_any_worker_can_hold(run, tune, monkeypatch):
+    steps = np.random.default_rng(0).normal(size=(2007, 256))
+    chain = sum(steps[start : start + 2000] for start in range(8)).astype("float32")
+    held, survivors = [], greedy._survivors
+
+    def watched(task, record, index):
+        held.append(record["vectors"].nbytes)
+        return survivors(task, record, index)
+
+    monkeypatch.setattr(greedy, "_survivors", watched)
+    tune(settled_bytes=1 << 19)
+    found = decisions(run(daskdedup.read(chain).dedup(**{**PROBE, "eps": 0.16}, rule="greedy")))
+    assert 0 < max(held) <= 1 << 19
+    assert found["keep"][found["duplicate_of"][~found["keep"]]].all()
+    assert (triangular_max(chain[found["keep"]], 0.16)[1] < 0).mean() > 0.98
+
+
+@pytest.mark.system
+def test_the_limit_that_long_labels_ask_for_is_enough(tmp_path):
+    label = ["a" * 500 + str(row % 3) for row in range(100_000)]
+    path = write_parquet(tmp_path / "in.parquet", embeddings(100_000, 16), 10_000, label=label)
+    pipeline = daskdedup.read(path).dedup(0.05, search="probe", within="label")
+    limit = "100MB"
+    # The first refusal is the plan's, which has not seen the labels.
+    for _ in range(2):
+        with pytest.raises(daskdedup.InputError, match="too small") as refusal:
+            pipeline.run(tmp_path / "run", workers=1, memory_limit=limit, progress=False)
+        limit = re.findall(r"at least (\d+MB)", str(refusal.value))[0]
+    result = pipeline.run(tmp_path / "run", workers=1, memory_limit=limit, progress=False)
+    assert result.summary["search"] == "probe"
 
 
 def test_made_up_twins_set_the_cuts_where_duplicates_are_too_few_to(run):
