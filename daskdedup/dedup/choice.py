@@ -12,6 +12,9 @@ from daskdedup.dedup.search.compare import Search
 from daskdedup.execute.stage import Runner
 from daskdedup.kernels.sketch import cheapest_width
 
+# Some hours of one core. Beyond that, a `probe` that gave up stands, with its warning.
+_MOST_FALLBACK_PAIRS = 1e14
+
 
 def choose_search(runner: Runner, corpus: Corpus, options: Options) -> Search | Probe:
     """The search that the options ask for, audited unless it is exact."""
@@ -35,7 +38,10 @@ def choose_search(runner: Runner, corpus: Corpus, options: Options) -> Search | 
             _distinct_keys(runner, corpus, eps), corpus.queries, width, pair_cost
         ):
             return Probe(corpus, eps, options.seed, exact=exact)
-    return replace(calibrate(runner, corpus, options), exact=exact)
+    probe = replace(calibrate(runner, corpus, options), exact=exact)
+    if name == "auto" and probe.gave_up and corpus.keys * corpus.queries <= _MOST_FALLBACK_PAIRS:
+        return exact
+    return probe
 
 
 def _distinct_keys(runner: Runner, corpus: Corpus, eps: float) -> int:

@@ -74,7 +74,7 @@ def _audit_warnings(recall: Recall) -> list[str]:
         return []
     return [
         f"the audit found {recall.estimate:.2%} of its duplicates, under the target of "
-        f'{recall.target:.2%}: raise the recall, or use the "exact" search'
+        f'{recall.target:.2%}: the "exact" search finds them all'
     ]
 
 

@@ -235,3 +235,13 @@ def test_auto_counts_only_the_distinct_rows(run, tune):
     auto, exact = (run(daskdedup.read(copied).dedup(0.1, search=s)) for s in ("auto", "exact"))
     assert auto.summary["search"] == "exact"
     assert_same(decisions(auto), decisions(exact))
+
+
+def test_auto_turns_to_the_exact_search_where_codes_cannot_tell_rows_apart(run, tune):
+    tune(exact_is_cheap=lambda *_: False, most_cuts=8)
+    vectors = 1 + 0.002 * embeddings(3000)
+    vectors[::50] = embeddings(60)
+    result = run(daskdedup.read(vectors).dedup(2e-7, keep="first"))
+    assert "route" in result.summary["seconds"]
+    assert result.summary["search"] == "exact"
+    np.testing.assert_array_equal(decisions(result)["keep"], triangular_max(vectors, 2e-7)[1] < 0)

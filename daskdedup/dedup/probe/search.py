@@ -59,6 +59,11 @@ class Probe:
         return "probe" if self.audit else "exact"
 
     @property
+    def gave_up(self) -> bool:
+        """Whether it ran out of cuts, as it does where codes are too coarse to tell rows apart."""
+        return max(self.rounds, default=0) >= _MOST_CUTS
+
+    @property
     def key(self) -> str:
         """A fingerprint of the pairs that it compares."""
         return fingerprint(self.corpus.key, self.reference and self.reference.key, *self.pairing)
