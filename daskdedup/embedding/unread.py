@@ -13,8 +13,9 @@ import xxhash
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.hashing import hashes
 
-# However long a text is, the part that the model read keeps half of the say.
-_MOST_REST = 0.5
+# However long a text is, its rest has a third of the say. With more, a copy whose wording overlaps
+# by nine tenths would lie at the very edge of the default eps.
+_MOST_REST = 1 / 3
 # One unknown token takes a text at least this far, as a squared sine, from where it would be.
 _LEAST_TURN = 0.2
 

@@ -39,7 +39,7 @@ def aligned_like(like: Array, rows: int) -> Array:
 
 
 def gathered(source: Array, rows: Array) -> Array:
-    """`source[rows]`, for rows that lie far apart."""
+    """Copy some rows that lie far apart, fetching ahead."""
     move(source, rows, target := aligned_like(source, len(rows)), np.arange(len(rows)))
     return target
 

@@ -26,6 +26,7 @@ def dedup(client, capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.system
 def test_references_run_first_and_a_size_counts_what_they_removed(dedup):
     flags = "--against test.npy --against new.npy --against-eps 0.02 --count 300"
     _, summary = dedup(f"old.npy --out run {flags}")

@@ -99,6 +99,7 @@ def test_exports_are_identical_for_any_workers_memory_and_files(tmp_path):
     assert lent == {True, False}
 
 
+@pytest.mark.system
 def test_a_limit_that_cannot_work_is_refused_with_one_that_can(tmp_path):
     pipeline = daskdedup.read(embeddings(5000)).dedup()
     with pytest.raises(daskdedup.InputError, match=r"at least \d+MB") as refusal:
@@ -108,6 +109,7 @@ def test_a_limit_that_cannot_work_is_refused_with_one_that_can(tmp_path):
     assert pipeline.run(tmp_path / "run", workers=2, memory_limit=needed).rows == 5000
 
 
+@pytest.mark.system
 def test_long_labels_are_counted_before_any_clustering(tmp_path):
     labels = ["x" * 1000] + ["y"] * 139_999
     source = write_parquet(tmp_path / "in.parquet", embeddings(140_000, 4), url=labels)

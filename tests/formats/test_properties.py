@@ -79,6 +79,7 @@ def test_a_damaged_file_is_read_or_refused_by_name_and_never_crashes(folder, nam
     path.unlink()
 
 
+@pytest.mark.system
 def test_no_damaged_byte_of_a_parquet_file_changes_its_rows_unnoticed(folder):
     WRITERS["a.parquet"](folder / "a.parquet", VECTORS)
     content = (folder / "a.parquet").read_bytes()

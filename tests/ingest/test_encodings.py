@@ -29,6 +29,7 @@ def assert_named(summary, path):
     assert warning.startswith(f"{path} is not Unicode, and was read as Windows-1252: ")
 
 
+@pytest.mark.system
 def test_the_summary_names_the_file_and_its_export_is_byte_for_byte(run, table, tmp_path, client):
     done = run(daskdedup.read(table).dedup(eps=0.1, keep="first"))
     assert_named(done.summary, table)

@@ -32,6 +32,7 @@ def call(tmp_path):
     return call
 
 
+@pytest.mark.system
 def test_compiled_kernels_are_reused_until_an_upgrade_changes_one_that_they_call(call):
     assert [call(7), call(7), call(80)] == [(7, 0), (7, 1), (80, 0)]
 

@@ -18,9 +18,14 @@ STAGES = (
     *("cells-draw", "cells", "route", "pack", "regroup", "search", "check", "calibrate"),
     *("collect", "lend", "recheck", "merge"),
 )
+SINGLE = (
+    *("axes", "kmeans-update", "kmeans", "tune", "lens", "copies", "count", "audit", "cells"),
+    *("pack", "search", "calibrate"),
+)
 FINELY = {
     "capacity": lambda *_: 900,
     "most_direct": 0,
+    "cut_leaf_rows": 64,
     "light_rows": 2048,
     "kmeans_group_rows": 2000,
     "kmeans_rounds": 2,
@@ -53,8 +58,7 @@ def main(source, folder, log, stage=None, fault=None):
         with open(log, "a") as file:
             print(f"{Path(output.folder.path).name}/done/{output.unit}", file=file)
         # The second unit where there are several, so that the stage is left half done.
-        single = stage in ("axes", "kmeans-update", "kmeans", "tune", "calibrate", "pack")
-        if stage_of(output) == stage and output.unit == (0 if single else 1):
+        if stage_of(output) == stage and output.unit == (0 if stage in SINGLE else 1):
             if fault == "full":
                 _fill_disk(folder)
             else:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pytest
 
 from recipes import demo
 
@@ -32,6 +33,7 @@ def test_docstrings_are_first_paragraphs_with_their_places(tmp_path):
     ]
 
 
+@pytest.mark.system
 def test_the_standard_library_has_thousands_of_docstrings():
     records = islice(demo.docstrings(Path(sysconfig.get_path("stdlib"))), 2000)
     assert len(list(records)) == 2000

@@ -36,6 +36,7 @@ def s3(monkeypatch, tmp_path):
     server.stop()
 
 
+@pytest.mark.system
 def test_input_run_folder_and_export_may_all_be_on_s3(s3, client, tmp_path, tune):
     tune(capacity=lambda *_: 400)
     vectors = embeddings(1800)
@@ -49,7 +50,7 @@ def test_input_run_folder_and_export_may_all_be_on_s3(s3, client, tmp_path, tune
         return pipeline.run(folder, client=client, progress=False)
 
     expected = np.flatnonzero(decisions(dedup(vectors, tmp_path / "run"))["keep"])
-    assert "regroup" in dedup("s3://bucket/in", "s3://bucket/run").summary["seconds"]
+    assert "lend" in dedup("s3://bucket/in", "s3://bucket/run").summary["seconds"]
     assert not s3.glob("bucket/run/stages/regroup-*")
     (chunk,) = s3.glob("bucket/run/stages/assign-*/distance/c.1")
     s3.pipe_file(chunk, b"short")

@@ -84,7 +84,10 @@ def audit(
     options: Options,
     previews: bool,
 ) -> Audit:
-    """`compared` gives the corpus of the keys and that of the queries. `key` fingerprints both."""
+    """Find a sample's near duplicates, unless an earlier attempt has.
+
+    `compared` gives the corpus of the keys and that of the queries. `key` fingerprints both.
+    """
     stage = runner.stage("audit", key, options.eps, options.seed, options.recall)
     if (done := stage.reuse(1)) is None:
         counted, facts = _survey(runner, *compared(), options, previews)

@@ -38,6 +38,7 @@ asyncio.run(cell())
         pytest.param(True, {"workers": 1}, marks=pytest.mark.system),
     ],
 )
+@pytest.mark.system
 def test_a_script_with_no_main_guard_and_a_notebook_cell_both_work(tmp_path, in_event_loop, where):
     script = tmp_path / "script.py"
     script.write_text(SCRIPT.replace("WHERE", repr(where)))
