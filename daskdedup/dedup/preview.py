@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from daskdedup.dedup.clustering.priority import Corpus
+from daskdedup.dedup.clustering.priority import KEY, Corpus
 from daskdedup.dedup.clustering.sample import Picked, draw
 from daskdedup.dedup.options import Options
 from daskdedup.dedup.recall import wider
@@ -53,6 +53,6 @@ def _count_some(runner: Runner, corpus: Corpus, options: Options) -> Facts:
         rates = tune(runner, corpus.clustering.model, eps)
         width, _ = cheapest_width(rates, corpus.dataset.width, partners=pick.rate * corpus.keys / 2)
     drawing = runner.stage("wider-draw", corpus.key, repr(pick), scratch=True)
-    sample = draw(drawing, corpus.dataset, corpus.arrays, pick)
+    sample = draw(drawing, corpus.dataset, corpus.arrays, pick, partial(corpus.having, KEY))
     scores = best_scores(runner, "wider-survey", corpus, sample, eps, width)
     return {"rate": pick.rate, "counts": wider.count_more(scores, options.eps)}

@@ -126,6 +126,7 @@ def test_what_a_model_cannot_read_counts_and_what_it_reads_in_full_keeps_its_vec
 
 
 @pytest.mark.parametrize("long", ["whole", "head", "0.1.0"])
+@pytest.mark.system
 def test_extend_and_against_read_long_texts_as_the_earlier_run_or_store_did(long, call):
     head, (one, other) = "a " * LIMIT, prose(2, 400)
     write_jsonl(Path("old.jsonl"), id=[0], body=[head + one])
@@ -166,6 +167,7 @@ def test_copies_sets_the_model_the_eps_and_the_priority_unless_flags_do(call):
     assert "holds images" in call("dedup images --copies --out run", 2)
 
 
+@pytest.mark.system
 def test_a_run_as_the_input_lends_the_options_that_are_not_given(call):
     def options(line):
         summary = call(f"dedup {line} --out again")

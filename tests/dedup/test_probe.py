@@ -66,6 +66,7 @@ def test_copies_do_not_hide_misses(run, extra):
 
 @pytest.mark.parametrize("noise", [0.001, 0.1])
 @pytest.mark.parametrize("rule", RULES)
+@pytest.mark.system
 def test_a_flood_is_removed_and_hides_no_miss(run, tune, noise, rule):
     tune.unchecked(exact_is_cheap=lambda *_: False)
     vectors, ordinary = among(lambda _, random: 1 + noise * random.normal(size=(40_000, 48)))

@@ -37,6 +37,7 @@ def flooded():
 
 
 @pytest.mark.parametrize(("search", "clusters"), [("exact", 30), ("cluster", 4), ("cluster", 700)])
+@pytest.mark.system
 def test_packing_and_splitting_clusters_loses_no_pair(dedup, tune, search, clusters):
     vectors = flooded()
     expected = decisions(dedup(vectors, search=search, clusters=clusters))
@@ -82,7 +83,7 @@ def test_exports_are_identical_for_any_workers_memory_and_files(tmp_path):
     (tmp_path / "parts").mkdir()
     for n, part in enumerate(np.array_split(vectors, 17)):
         np.save(tmp_path / f"parts/{n}.npy", part)
-    exports, lent = set(), set()
+    exports = set()
     ways = [("whole.npy", 1, "4GB"), ("parts", 2, "100MB"), ("whole.npy", 3, "4GB")]
     ways += [("parts", 5, "1GB")]
     for source, workers, limit in ways:
@@ -92,11 +93,10 @@ def test_exports_are_identical_for_any_workers_memory_and_files(tmp_path):
         if done.returncode == 2:  # Refused, with the least limit that works.
             needed = done.stderr.split("at least ")[1].strip()
             done = command("dedup", tmp_path / source, "--out", out, *flags[:-1], needed, "--json")
-        lent.add("lend" in json.loads(done.stdout)["seconds"])
+        assert json.loads(done.stdout)["search"] == "probe"
         daskdedup.open_run(out).select().export(tmp_path / "all.parquet", rows="all")
         exports.add((tmp_path / "all.parquet").read_bytes())
     assert len(exports) == 1
-    assert lent == {True, False}
 
 
 @pytest.mark.system

@@ -31,6 +31,8 @@ print(psutil.Process().children())
 RACE = """
 import sys, time, pathlib, numpy as np
 from daskdedup.kernels import compiling, pairs
+
+pytestmark = pytest.mark.system
 gate, lock = pathlib.Path(sys.argv[1]), compiling.locked
 def together(path):
     (gate / sys.argv[2]).touch()

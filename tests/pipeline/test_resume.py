@@ -87,9 +87,10 @@ def crashing(*arguments):
     "faults",
     [
         [("regroup", "SIGKILL"), ("search", "SIGINT")],
-        pytest.param([(stage, "SIGKILL") for stage in STAGES], marks=pytest.mark.system),
+        [(stage, "SIGKILL") for stage in STAGES],
     ],
 )
+@pytest.mark.system
 def test_a_killed_driver_resumes_and_repeats_no_finished_unit(source, expected, tmp_path, faults):
     folder, log = tmp_path / "run", tmp_path / "log"
     for fault in [*faults, ()]:
@@ -209,6 +210,7 @@ def test_verify_names_each_damaged_chunk_and_a_rerun_rebuilds_it(
 
 
 @pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.system
 def test_damaged_scratch_and_marks_are_rebuilt_on_resume(source, client, expected, tmp_path, harm):
     with Tuning() as tune, stop_at("merge", tune):
         dedup(source, tmp_path / "run", client)
@@ -254,6 +256,7 @@ def test_a_rerun_does_nothing_and_a_new_eps_reuses_ingest_and_kmeans(
         {"recall": 0.8},
     ],
 )
+@pytest.mark.system
 def test_changed_options_reuse_no_stale_work(source, client, expected, finished, tmp_path, change):
     found = decisions(dedup(source, finished, client, **change))
     assert_same(found, decisions(dedup(source, tmp_path / "fresh", client, **change)))

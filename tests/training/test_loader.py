@@ -80,6 +80,7 @@ def train(loader, steps=None):
 
 
 @pytest.mark.parametrize(("workers", "start"), [(0, None), (2, "fork"), SPAWN])
+@pytest.mark.system
 def test_resume_from_two_ranks_on_three_loses_and_repeats_no_row(workers, start):
     options = {"num_workers": workers, "multiprocessing_context": start}
     two, three = (loaders(n, persistent_workers=start == "spawn", **options) for n in (2, 3))

@@ -221,6 +221,7 @@ def test_ids_that_no_unit_can_hold_are_matched_in_buckets(run, tune, spell):
 
 
 @pytest.mark.parametrize("added", [0.1, 1], ids=["few new ids", "as many new ids"])
+@pytest.mark.system
 def test_matching_ids_looks_at_each_a_fixed_number_of_times(run, tune, added):
     def counting(wanted, among):
         looked_at.append((len(wanted), len(among)))

@@ -25,7 +25,6 @@ from daskdedup.kernels.products import unit_rows
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.dataset import light_spans
 from daskdedup.store.folder import Folder
-from daskdedup.store.layout import Layout
 from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output, read_record
 
@@ -109,8 +108,8 @@ class Routed:
 
     sent: Shuffled
     cuts: range
-    #: For each side, its first unit and its layout.
-    sides: tuple[tuple[int, Layout], ...]
+    #: For each side, its first unit, the blocks of a unit, and the rows of a block.
+    sides: tuple[tuple[int, int, int], ...]
 
     def sizes(self) -> Array:
         """By cut, cell and role, how many rows there are."""
@@ -118,19 +117,19 @@ class Routed:
 
     def cells(self, cut: int, side: int, blocks: range) -> Iterator[Array]:
         """Those of each block in turn."""
-        first, layout = self.sides[side]
-        step = len(light_spans(layout)[0])
+        first, step, rows = self.sides[side]
         for unit, own in groupby(blocks, lambda block: block // step):
             (piece,) = self.sent.receive(self.cuts.index(cut), senders=[first + unit])
-            yield from (piece["cell"][b % step * layout.block :][: layout.block] for b in own)
+            yield from (piece["cell"][b % step * rows :][:rows] for b in own)
 
 
 def route(runner: Runner, field: Field, cuts: range) -> Routed:
     works: list[Work] = []
     sides = []
     for side in field.sides:
-        sides.append((len(works), side.code.layout))
-        works += [partial(_route, field, cuts, side, s) for s in light_spans(side.code.layout)]
+        spans = light_spans(side.code.layout)
+        sides.append((len(works), len(spans[0]), side.code.block))
+        works += [partial(_route, field, cuts, side, span) for span in spans]
     done = runner.stage("route", field.key, cuts.start, cuts.stop, scratch=True).run(works)
     return Routed(Shuffled.of(done, len(cuts) + 1), cuts, tuple(sides))
 
