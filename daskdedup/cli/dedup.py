@@ -12,12 +12,12 @@ from daskdedup.cli.inputs import input_options, take_input
 from daskdedup.errors import InputError, say, warn
 
 if TYPE_CHECKING:
+    from daskdedup.embedding.copies import Copies
     from daskdedup.pipeline.chain import Pipeline
     from daskdedup.results.manifest import Manifest
 
 # Other tools take the threshold itself. An eps this wide removes nearly every row.
 _LIKE_A_COSINE = 0.7
-_COPIES: dict[str, Any] = {"model": "minhash", "eps": 0.2, "keep": "first"}
 _FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
 
 
@@ -27,14 +27,14 @@ _FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
 @click.option(
     "--copies",
     is_flag=True,
-    help="Find edited copies, not texts that mean the same: --model minhash --eps 0.2 "
-    "--keep first.",
+    help="Find edited copies of a text, an image or a clip, not look-alikes. It sets the --model, "
+    "--eps and --keep that suit each.",
 )
 @click.option(
     "--eps",
     type=float,
     help="Remove rows whose similarity is above 1 - eps, so a larger eps removes more.  "
-    "[default: 0.05; 0.2 with --copies]",
+    "[default: 0.05; wider with --copies]",
 )
 @click.option("--count", type=int, metavar="N", help="Keep exactly N rows, instead of an eps.")
 @click.option("--fraction", type=float, metavar="F", help="Keep exactly this share of the rows.")
@@ -98,22 +98,21 @@ _FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and stop.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 def dedup(inputs: tuple[str, ...], out: str, dry_run: bool, as_json: bool, **flags: Any) -> None:
-    """Find the duplicates in INPUT: files, folders or globs of embeddings, texts or images.
+    """Find the duplicates in INPUT: files, folders or globs of embeddings, texts, images or clips.
 
-    Embeddings are .npy, Parquet, Zarr, JSON Lines, CSV and more. Texts and images are embedded
-    first; --text names the column. The same command resumes an interrupted run.
+    Embeddings are .npy, Parquet, Zarr, JSON Lines, CSV and more. The others are embedded first;
+    --text, --image or --video names the column. The same command resumes an interrupted run.
 
     INPUT can also be a run, to try other options on its vectors. Flags that you leave out, such as
     --eps, --keep and --within, are then those of that run.
     """
     if (where := take_cluster(flags, out, dry_run)) is None:
         return
-    if flags.pop("copies"):
-        _for_copies(flags)
+    copies = _for_copies(inputs, flags) if flags.pop("copies") else None
     if len(inputs) == 1 and flags["extend"] is None:
         _follow_run(inputs[0], flags)
-    doubts = _doubts(out, flags)
-    pipeline = _with_steps(take_input(flags, inputs), flags)
+    doubts = _doubts(out, flags, copies)
+    pipeline = _with_steps(take_input(flags, inputs, bool(copies)), flags, copies)
     for doubt in doubts:
         warn(doubt, line=True)
     if dry_run:
@@ -132,14 +131,39 @@ def dedup(inputs: tuple[str, ...], out: str, dry_run: bool, as_json: bool, **fla
     click.echo(json.dumps(summary) if as_json else str(run))
 
 
-def _for_copies(flags: dict[str, Any]) -> None:
-    """Set the flags that were not given as they suit copies."""
+def _for_copies(inputs: tuple[str, ...], flags: dict[str, Any]) -> "Copies":
+    """Set the flags that were not given as they suit copies of what the input holds."""
+    from daskdedup.embedding.copies import COPIES
+
     if flags["vectors"] is not None:
-        raise InputError("--copies compares texts, and --vectors reads embeddings: give one")
+        raise InputError(
+            "--copies compares texts or images, and --vectors reads embeddings: give one"
+        )
     sized = flags["count"] is not None or flags["fraction"] is not None
-    for name, value in _COPIES.items():
+    copies = COPIES[_content(inputs, flags)]
+    for name, value in copies._asdict().items():
         if not _is_given(name) and not (name == "eps" and sized):
             flags[name] = value
+    return copies
+
+
+def _content(inputs: tuple[str, ...], flags: dict[str, Any]) -> str:
+    """What will be embedded: "text", "image" or "video"."""
+    from daskdedup.formats.media.finding import media_in
+    from daskdedup.paths import absolute
+    from daskdedup.verbs.against.reference import precedent_of
+
+    if flags["text"] or flags["roles"] or flags["model"] == "minhash":
+        return "text"
+    if named := [kind for kind in ("image", "video") if flags[kind]]:
+        return named[0]
+    paths = tuple(map(absolute, inputs))
+    made = precedent_of((absolute(flags["extend"]),) if flags["extend"] else paths)
+    if made and made.records:
+        media = None if made.records.text else made.records.content
+    elif (media := media_in(paths)) and media.column:
+        flags[media.kind] = media.column
+    return media.kind if media else "text"
 
 
 def _follow_run(path: str, flags: dict[str, Any]) -> None:
@@ -187,7 +211,7 @@ def _options_of(manifest: "Manifest") -> dict[str, Any]:
     )
 
 
-def _doubts(out: str, flags: dict[str, Any]) -> list[str]:
+def _doubts(out: str, flags: dict[str, Any], copies: "Copies | None") -> list[str]:
     """Flags that are valid, but more likely a slip. They are named before the work starts."""
     measure = "Jaccard similarity" if flags["model"] == "minhash" else "cosine"
     doubts = [
@@ -196,11 +220,12 @@ def _doubts(out: str, flags: dict[str, Any]) -> list[str]:
         for flag, eps in (("--eps", flags["eps"]), ("--against-eps", flags["against_eps"]))
         if eps is not None and _LIKE_A_COSINE <= eps < 1
     ]
-    wide = flags["eps"] == _COPIES["eps"] and not _is_given("eps") and flags["extend"] is None
-    if wide and _is_given("copies") and flags["model"] != "minhash":
+    own = not _is_given("eps") and flags["extend"] is None
+    if copies and own and flags["eps"] == copies.eps and flags["model"] != copies.model:
         doubts.append(
-            f"--copies sets an eps of 0.2, which suits minhash; with {flags['model']} it removes "
-            "rows with a cosine above 0.8: leave out --copies, or give --eps"
+            f"--copies sets an eps of {copies.eps}, which suits {copies.model}; with "
+            f"{flags['model']} it removes rows with a cosine above {1 - copies.eps:g}: "
+            "leave out --copies, or give --eps"
         )
     if out.lower().endswith(_FILE_SUFFIXES):
         doubts.append(
@@ -213,7 +238,7 @@ def _is_given(name: str) -> bool:
     return click.get_current_context().get_parameter_source(name) != ParameterSource.DEFAULT
 
 
-def _with_steps(pipeline: "Pipeline", flags: dict[str, Any]) -> "Pipeline":
+def _with_steps(pipeline: "Pipeline", flags: dict[str, Any], copies: "Copies | None") -> "Pipeline":
     """The pipeline with the steps that `flags` asks for. No other flags are left in it."""
     from daskdedup.arguments import require_share
     from daskdedup.dedup.options import DEFAULT_EPS
@@ -228,7 +253,7 @@ def _with_steps(pipeline: "Pipeline", flags: dict[str, Any]) -> "Pipeline":
         raise InputError("--prune-method says what --prune drops: give that too")
     eps = flags["eps"] if earlier is None else _earlier_eps(earlier, flags)
     if eps is None:
-        eps = _COPIES["eps"] if _is_given("copies") else DEFAULT_EPS
+        eps = copies.eps if copies else DEFAULT_EPS
     if reference_eps is not None:
         eps = require_share("--against-eps", reference_eps)
     for reference in references:

@@ -18,7 +18,7 @@ from daskdedup.errors import warn
 @click.option("--dry-run", is_flag=True, help="Check the input and the model, and stop.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 def embed(sources: tuple[str, ...], out: str, dry_run: bool, as_json: bool, **flags: Any) -> None:
-    """Embed SOURCE: an image folder, or Parquet, JSON Lines, CSV or plain lines.
+    """Embed SOURCE: a folder of images or clips, tars, Parquet, JSON Lines, CSV or plain lines.
 
     The store is an input for dedup. The same command resumes an interrupted run.
     """

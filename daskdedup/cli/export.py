@@ -43,6 +43,7 @@ class _Output(click.Argument):
     help="Write the original records: those that the run read, or those in SOURCE.",
 )
 @click.option("--shards", type=int, metavar="N", help="How many WebDataset tars to write.")
+@click.option("--copy", is_flag=True, help="Write a folder's images as real files, not as links.")
 @worker_options
 def export(
     run: str,
@@ -54,6 +55,7 @@ def export(
     columns: str | None,
     dataset: tuple[str, ...],
     shards: int | None,
+    copy: bool,
     **flags: Any,
 ) -> None:
     """Write RUN's decisions, or with --dataset its records, to OUTPUT.
@@ -83,6 +85,7 @@ def export(
         shards,
         True,
         where,
+        copy,
     )
     click.echo(
         f"Wrote {output}: {written.count:,} {written.kind} "

@@ -1,6 +1,6 @@
 """The flags that say how to read the input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,7 +20,12 @@ raw_options = together(
         metavar="COLUMN",
         help="The column of texts or chats, or a nested field such as doc.body; repeatable.",
     ),
-    click.option("--model", metavar="NAME", help="minhash, or a Hugging Face model or folder."),
+    click.option("--image", metavar="COLUMN", help="The column of images: their bytes or paths."),
+    click.option("--video", metavar="COLUMN", help="The column of clips: their bytes or paths."),
+    click.option("--frames", type=int, metavar="N", help="The frames to take of a clip, if not 8."),
+    click.option(
+        "--model", metavar="NAME", help="minhash, dinov2-copies, or a Hugging Face model or folder."
+    ),
     click.option(
         "--long",
         metavar="WAY",
@@ -42,7 +47,7 @@ input_options = together(
         help="NaN, zero, null or unreadable rows: error, drop or keep.",
     ),
 )
-_RAW_FLAGS = ("text", "model", "batch_size", "long", "roles")
+_RAW_FLAGS = ("text", "model", "batch_size", "long", "roles", "image", "video", "frames")
 _FLAGS = ("vectors", "ids", "ids_file", "dim", "dtype", "on_invalid", *_RAW_FLAGS)
 
 
@@ -62,19 +67,26 @@ def raw_input(inputs: tuple[str, ...], **flags: Any) -> "Pipeline":
     return embed([_Named(path) for path in inputs], **flags)
 
 
-def take_input(flags: dict[str, Any], inputs: tuple[str, ...]) -> "Pipeline":
-    """Start a pipeline with the input's flags, which are taken out of `flags`."""
+def take_input(flags: dict[str, Any], inputs: tuple[str, ...], every: bool = False) -> "Pipeline":
+    """Start a pipeline with the input's flags, which are taken out of `flags`.
+
+    With `every`, a folder's rows are all the images that Pillow can open, whatever the model.
+    """
     from daskdedup.formats.raw import looks_raw
     from daskdedup.paths import absolute
     from daskdedup.pipeline.start import read
 
     own = {name: flags.pop(name) for name in _FLAGS}
     vectors, raw = own.pop("vectors"), {name: own.pop(name) for name in _RAW_FLAGS}
-    asked = raw["text"] or any(raw[name] is not None for name in ("model", "long", "roles"))
+    asked = any(value not in (None, ()) for name, value in raw.items() if name != "batch_size")
     if asked and vectors is not None:
         raise InputError("--vectors reads embeddings, and --text and --model make them: give one")
     if asked or (vectors is None and looks_raw([absolute(path) for path in inputs])):
-        return raw_input(inputs, **own, **raw)
+        pipeline = raw_input(inputs, **own, **raw)
+        recipe = pipeline._input.recipe
+        recipe = replace(recipe, every=True) if recipe and every else recipe
+        return replace(pipeline, _input=replace(pipeline._input, recipe=recipe))
     if raw["batch_size"] is not None:
-        raise InputError("--batch-size is for embedding: also give --text or --model")
-    return read(inputs, vectors=vectors, **own)
+        raise InputError("--batch-size is for embedding: also give --text, --image or --model")
+    pipeline = read(inputs, vectors=vectors, **own)
+    return replace(pipeline, _input=replace(pipeline._input, or_media=True))

@@ -40,11 +40,11 @@ class Batcher:
     def _stacked(self, batches: list[Array]) -> Array:
         return np.concatenate([np.empty((0, self.width or 0), np.float32), *batches])
 
-    def items(self, items: Iterable[Any]) -> Array:
-        """The vectors of items, which are read no sooner than they are needed."""
+    def prepared(self, items: Iterable[Any]) -> Array:
+        """The vectors of prepared items, which are read no sooner than they are needed."""
         batches, waiting = [], []
         for item in items:
-            waiting.append(self.encoder.prepare(item))
+            waiting.append(item)
             if len(waiting) == self.size:
                 batches.append(self._encode(waiting))
                 waiting = []

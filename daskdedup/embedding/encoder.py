@@ -41,6 +41,8 @@ class Encoder:
     prepare: Callable[[Any], Any] = _as_given
     measure: Callable[[list[str]], Measured] = _by_characters
     limit: int | None = None
+    #: Whether `prepare` makes a picture small.
+    shrinks: bool = False
 
     def __call__(self, batch: list[Any]) -> Array:
         result = to_numpy(self.encode(batch), "float")

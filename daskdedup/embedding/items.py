@@ -3,35 +3,44 @@
 Each is a `Source` with no vectors. Its identity is None where nothing tells if it has changed.
 """
 
-import os
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
-import pyarrow as pa
 import xxhash
 
+from daskdedup.embedding.media_choice import choose_media, media_items
+from daskdedup.embedding.models import IMAGE_COPIES, MINHASH
 from daskdedup.errors import InputError
-from daskdedup.formats import files
+from daskdedup.formats import files, lists, tars
 from daskdedup.formats.arrays.parts import ArrayTable
 from daskdedup.formats.files import Found
-from daskdedup.formats.images.decoding import decode, visible
-from daskdedup.formats.images.listing import Listing, list_images
-from daskdedup.formats.parts import Chain, Columns, Part
-from daskdedup.formats.raw import is_image_folder
-from daskdedup.formats.records import Records
+from daskdedup.formats.folders import data_files
+from daskdedup.formats.images.listing import list_images
+from daskdedup.formats.media.finding import media_of, tars_in
+from daskdedup.formats.media.folder import (
+    LABEL,
+    PATH,
+    TARGET,
+    folder_parts,
+    labels,
+    stamp,
+    uncompared,
+)
+from daskdedup.formats.media.headers import WithSizes
+from daskdedup.formats.parts import Chain, Columns, Part, TablePart
+from daskdedup.formats.raw import folder_media
+from daskdedup.formats.records import Media, Records
 from daskdedup.formats.registry import ARRAY_SUFFIXES
-from daskdedup.formats.table_files import open_tables
+from daskdedup.formats.table_files import column_names, open_tables
 from daskdedup.ingest.frames import open_frame
-from daskdedup.ingest.input import Input
+from daskdedup.ingest.input import Input, Recipe
 from daskdedup.ingest.source import Source, with_ids
 from daskdedup.kernels.arrays import Array
 
-#: An image's columns: its path from the root, its class's name and that class's number.
-PATH, LABEL, TARGET = "id", "label", "target"
-# A unit is sent the parts that it reads, so none holds a whole large listing.
-_PART_IMAGES = 4096
+_PACKED = (".zip", ".7z", ".rar")
 _ONLY_VECTORS = (".npy", *ARRAY_SUFFIXES, ".zarr")
 
 
@@ -56,20 +65,44 @@ class ItemPart(Part, Protocol):
 
 def open_records(given: Input) -> Source:
     """Open an input that has no vectors yet."""
-    opened = replace(_open(given), width=1, dtype="int8", kind="none")
+    opened = replace(
+        _open(given, given.sought or given.recipe or Recipe()), width=1, dtype="int8", kind="none"
+    )
     if given.numbered and given.ids is None and given.ids_file is None:
         return opened
-    return with_ids(opened, given.ids, given.ids_file)
+    return with_ids(
+        opened, _own_ids(opened, given) if given.ids is None else given.ids, given.ids_file
+    )
 
 
-def _open(given: Input) -> Source:
+def _own_ids(source: Source, given: Input) -> str | None:
+    """A sample goes by its key, whatever fields it has, and a list's entry by its path."""
+    if given.ids_file or not given.paths or source.table is None or not source.rows:
+        return None
+    recipe = given.sought or given.recipe or Recipe()
+    if tars.is_tar(source.found[0].path):
+        return tars.KEY
+    part = source.table.chain.parts[0]
+    return lists.PATH if not recipe.text and lists.is_listed(part) and media_of(part) else None
+
+
+def _open(given: Input, recipe: Recipe) -> Source:
     if given.frame:
-        return open_frame(given.data)
+        # A Hugging Face dataset's images are copied only if they may be embedded.
+        texts = (
+            recipe.text or recipe.model == MINHASH or "text" in getattr(given.data, "features", ())
+        )
+        return open_frame(given.data, media=bool(recipe.media) or not texts)
     if not (paths := given.paths):
         return _open_dataset(given.data)
-    if (given.recipe and given.recipe.text) or not any(map(is_image_folder, paths)):
+    if paths[0].lower().endswith(_PACKED):
+        raise InputError(
+            f"{paths[0]} is an archive that cannot be read in place: unpack it, and give the folder"
+        )
+    kind = next(filter(None, map(folder_media, paths)), None)
+    if (given.recipe and given.recipe.text) or not kind or _has_column(paths, recipe):
         try:
-            return _open_tables(paths)
+            return _with_sizes(_open_tables(_files(paths, recipe)), given, recipe)
         except InputError:
             if not all(path.lower().endswith(_ONLY_VECTORS) for path in paths):
                 raise
@@ -82,7 +115,69 @@ def _open(given: Input) -> Source:
             f"{len(paths)} inputs were given, and an image folder comes alone: "
             "give the folder above them, or embed each into its own store"
         )
-    return open_images(paths[0])
+    kind = recipe.media.kind if recipe.media else kind
+    folder = open_folder(paths[0], Media(kind, every=recipe.every and kind == "image"))
+    return _with_sizes(folder, given, recipe)
+
+
+def _has_column(paths: Sequence[str], recipe: Recipe) -> bool:
+    """Whether a column is named of a table that lies in a folder beside its images."""
+    if recipe.media is None or recipe.media.column == PATH:
+        return False
+    with contextlib.suppress(InputError):
+        return recipe.media.column in column_names(one.path for one in data_files(paths[0]))
+    return False
+
+
+def _files(paths: Sequence[str], recipe: Recipe) -> Sequence[str]:
+    """The tars among the paths, unless a text is to come from the tables beside them."""
+    if not (shards := tars_in(paths)):
+        return paths
+    with contextlib.suppress(InputError):
+        beside = [one.path for path in paths for one in data_files(path)]
+        if not recipe.media and beside[0].endswith(".parquet"):
+            wanted = recipe.text or ["text"] * (recipe.model != IMAGE_COPIES)
+            if wanted and set(wanted) <= set(column_names(beside)):
+                return paths
+    return shards
+
+
+def _with_sizes(source: Source, given: Input, recipe: Recipe) -> Source:
+    """The source with its files' sizes as columns, for the steps that come before `embed`."""
+    if given.recipe or source.table is None or not source.rows:
+        return source
+    try:
+        media = choose_media(source, recipe, None)
+        items = media_items(source, media) if media else None
+    except InputError:  # The column may be one that a step assigns.
+        return source
+    if media is None or items is None:
+        return source
+    pairs = zip(source.table.chain.parts, items.parts, strict=True)
+    chain: Chain[TablePart] = Chain(tuple(WithSizes(*pair, media.kind) for pair in pairs))
+    identity = [
+        source.identity,
+        media.column,
+        files.each(stamp, items.parts) if media.column else 0,
+    ]
+    return replace(source, table=Columns(chain, identity))
+
+
+def open_folder(root: str, media: Media) -> Source:
+    """A folder of images or clips, in `ImageFolder`'s order."""
+    own = files.digest(Found(root))
+    listing = list_images(root, allow_empty=True, media=media)
+    chain: Chain[Any] = Chain(folder_parts(listing))
+    return Source(
+        chain,
+        [root, listing.fingerprint, files.each(stamp, chain.parts)],
+        found=(Found(root),),
+        stamps=(own,),
+        table=Columns(chain, listing.fingerprint),
+        warnings=tuple(uncompared(listing, media)),
+        records=Records("images", [], root, [], None if media == Media("image") else media),
+        itemised=True,
+    )
 
 
 def _open_tables(paths: Sequence[str]) -> Source:
@@ -90,87 +185,6 @@ def _open_tables(paths: Sequence[str]) -> Source:
     stamps = tuple(table.identity["stamps"])
     source = Source(table.chain, stamps, found=found, stamps=stamps, table=table)
     return replace(source, records=Records("table", source.files, None, []))
-
-
-@dataclass(frozen=True)
-class _Images:
-    listing: Listing
-    cuts: None = None
-
-    @property
-    def name(self) -> str:
-        return self.listing.root
-
-    @property
-    def rows(self) -> int:
-        return len(self.listing)
-
-    @property
-    def schema(self) -> pa.Schema:
-        return self._table(0, 0).schema
-
-    def _table(self, start: int, stop: int) -> pa.Table:
-        ids = {PATH: self.listing.ids(start, stop)}
-        classes = self.listing.classes
-        return pa.table(
-            ids | (_labels(self.listing.labels(start, stop), classes) if classes else {})
-        )
-
-    def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
-        yield self._table(start, stop).select(list(columns))
-
-    def items(self, rows: Array) -> Iterator[Row]:
-        for row in rows.tolist():
-            try:
-                yield [decode(self.listing.path(row), visible)]
-            except InputError as error:
-                yield Unreadable(_spelled(str(error)))
-
-    def where(self, row: int) -> str:
-        return _spelled(self.listing.path(row))
-
-    def stamp(self) -> str:
-        """What changes whenever one of the images does."""
-        digest = xxhash.xxh3_128()
-        for row in range(self.rows):
-            try:
-                state = os.stat(self.listing.path(row))
-                digest.update(b"%d %d %d," % (state.st_size, state.st_mtime_ns, state.st_ctime_ns))
-            except OSError:
-                digest.update(b",")
-        return digest.hexdigest()
-
-
-def _spelled(name: str) -> str:
-    """A file name that is not UTF-8, as its id spells it."""
-    return os.fsencode(name).decode(errors="backslashreplace")
-
-
-def _labels(targets: Any, classes: Sequence[str]) -> dict[str, pa.Array]:
-    names = pa.array([_spelled(str(name)) for name in classes], pa.large_string())
-    return {LABEL: names.take(targets), TARGET: pa.array(targets)}
-
-
-def open_images(root: str) -> Source:
-    """An image folder, in `ImageFolder`'s order."""
-    stamp = files.digest(Found(root))
-    listing = list_images(root, allow_empty=True)
-    parts = tuple(
-        _Images(listing.take(np.arange(start, min(start + _PART_IMAGES, len(listing)))))
-        for start in range(0, len(listing), _PART_IMAGES)
-    )
-    identity = [root, listing.fingerprint, files.each(_Images.stamp, parts)]
-    loose = f"{listing.loose:,} images in {root} itself are in no class folder, and were left out"
-    return Source(
-        Chain(parts),
-        identity,
-        found=(Found(root),),
-        stamps=(stamp,),
-        table=Columns(Chain(parts), listing.fingerprint),
-        warnings=(loose,) * bool(listing.loose),
-        records=Records("images", [], root, []),
-        itemised=True,
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,6 +230,6 @@ def _target_columns(targets: Any, classes: Sequence[str]) -> Columns | None:
         return None
     targets = targets.astype(np.int64)
     named = targets.min() >= 0 and targets.max() < len(classes)
-    columns = _labels(targets, classes) if named else dict.fromkeys((LABEL, TARGET), targets)
+    columns = labels(targets, classes) if named else dict.fromkeys((LABEL, TARGET), targets)
     identity = [xxhash.xxh3_128_hexdigest(targets.tobytes()), list(map(str, classes))]
     return Columns(Chain((ArrayTable(columns, "the dataset", len(targets)),)), identity, here=True)

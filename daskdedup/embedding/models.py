@@ -26,6 +26,8 @@ from daskdedup.paths import absolute
 DEFAULTS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
 #: The built-in model, which the stage `embedding.signs` runs.
 MINHASH = "minhash"
+#: The built-in model for copies of an image, which has the weights of the default for images.
+IMAGE_COPIES = "dinov2-copies"
 _CONFIGS = ("modules.json", "config.json")
 
 
@@ -74,6 +76,12 @@ def find_model(given: Any, modality: str | None, version: str | None) -> Model:
         if modality != "text":
             raise InputError("the model minhash finds copies of texts, and the input holds images")
         return Model(MINHASH, [MINHASH], _minhash)
+    if name == IMAGE_COPIES and not _configs(name):
+        if modality != "image":
+            raise InputError(f"the model {name} finds copies of images, and the input holds texts")
+        with _loading(name):
+            commit = _on_hub(DEFAULTS["image"])[1]
+        return Model(name, [name, commit], partial(_image_copies, commit))
     with _loading(name):
         if os.path.exists(folder := absolute(name)) or name.startswith(("/", ".", "~")):
             if not (configs := _configs(folder)):
@@ -89,7 +97,7 @@ def find_model(given: Any, modality: str | None, version: str | None) -> Model:
 
 def is_named(name: str | None) -> bool:
     """Whether a recorded name is enough to load the model again, as a function's is not."""
-    return name is not None and (name == MINHASH or "/" in name)
+    return name is not None and (name in (MINHASH, IMAGE_COPIES) or "/" in name)
 
 
 def _configs(folder: str) -> list[str]:
@@ -100,6 +108,13 @@ def _minhash(device: str) -> Encoder:
     from daskdedup.kernels.minhash import signs
 
     return Encoder(signs)
+
+
+def _image_copies(revision: str | None, device: str) -> Encoder:
+    with _loading(IMAGE_COPIES):
+        from daskdedup.embedding import image_copies, pretrained
+
+        return image_copies.encoder(pretrained.backbone(DEFAULTS["image"], revision, device)[0])
 
 
 def _on_hub(name: str) -> tuple[str, str, str]:

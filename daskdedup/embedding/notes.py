@@ -1,13 +1,13 @@
 """What embedding notices about the items, and the warnings that come of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from daskdedup.embedding.items import ItemPart, Unreadable
+from daskdedup.embedding.items import ItemPart
 from daskdedup.formats.parts import Chain
 from daskdedup.kernels.arrays import Array
 
@@ -19,8 +19,9 @@ _COMMON_SHARE, _FEWEST_SHARING = 0.2, 3
 _MOST_NAMED = 10
 _BAD_VECTOR = "has a vector that is NaN, infinite or all zero"
 _MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-#: An item's flags: the model saw it, it is longer than the model reads, it has an unknown token.
-EMBEDDED, CUT, UNKNOWN = 1, 2, 4
+#: An item's flags: the model saw it, it is longer than the model reads, it has an unknown token,
+#: it is a hidden file.
+EMBEDDED, CUT, UNKNOWN, HIDDEN = 1, 2, 4, 8
 
 
 @dataclass
@@ -35,6 +36,9 @@ class Notes:
     limit: int | None = None
     distinct: int = 0
     invalid: int = 0
+    #: Hidden files, and images of several frames.
+    hidden: int = 0
+    animated: int = 0
     #: The first invalid rows, each with whether it held nothing to embed.
     faults: list[tuple[int, bool]] = field(default_factory=list)
     #: A column's number, an opening that is common in it, and how many distinct texts have that.
@@ -60,15 +64,13 @@ class Notes:
             sharing = (text for text in distinct if text[:_OPENING] in common)
             self.openings += _grouped((column, text[:_LONGEST_OPENING], 1) for text in sharing)
 
-    def reasons(self, chain: Chain[ItemPart], tabular: bool, roles: Sequence[str]) -> list[str]:
-        """What is wrong with each of the first invalid rows. An item is read again to tell."""
-        found, empty = [], "has no text" + f' under the roles "{",".join(roles)}"' * bool(roles)
-        for row, blank in self.faults:
-            part, within = chain.locate(row)
-            item = next(part.items(np.array([within]))) if blank and not tabular else None
-            fault = f"{part.where(within)} {empty if blank else _BAD_VECTOR}"
-            found.append(item.reason if isinstance(item, Unreadable) else fault)
-        return found
+    def reasons(self, chain: Chain[ItemPart], why: Callable[[ItemPart, int], str]) -> list[str]:
+        """What is wrong with each of the first invalid rows. `why` tells of one that is blank."""
+        located = ((*chain.locate(row), blank) for row, blank in self.faults)
+        return [
+            why(part, row) if blank else f"{part.where(row)} {_BAD_VECTOR}"
+            for part, row, blank in located
+        ]
 
 
 def _grouped(openings: Iterable[tuple[int, str, int]]) -> list[tuple[int, str, int]]:
@@ -92,7 +94,7 @@ def merged(facts: Iterable[Any]) -> Notes:
     each = [Notes(**one) for one in facts]
     counts: dict[str, Any] = {
         name: sum(getattr(notes, name) for notes in each)
-        for name in ("texts", "truncated", "unknown", "distinct", "invalid")
+        for name in ("texts", "truncated", "unknown", "distinct", "invalid", "hidden", "animated")
     }
     return Notes(
         **counts,
@@ -127,6 +129,17 @@ def warnings(notes: Notes, columns: Sequence[str], whole: bool, reasons: list[st
                 f"({opening[:60]!r}{'...' * (len(opening) > 60)}), which makes unrelated ones "
                 "look alike: remove it before embedding"
             )
+    if notes.hidden:
+        found.append(
+            f"{notes.hidden:,} hidden {'file was' if notes.hidden == 1 else 'files were'} "
+            "filtered out: those named ._*, and those in __MACOSX or in a folder that starts with "
+            "a dot"
+        )
+    if notes.animated:
+        found.append(
+            f"{notes.animated:,} {'image has' if notes.animated == 1 else 'images have'} several "
+            "frames or pages, of which only the first was compared"
+        )
     if notes.invalid:
         more = notes.invalid - len(notes.faults)
         found.append(

@@ -4,7 +4,7 @@ A piece is a record of the cells that were embedded, with their vectors and thei
 that is no text is one cell.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import islice
@@ -16,11 +16,15 @@ from daskdedup.embedding.batches import Batcher, require_width
 from daskdedup.embedding.encoder import Encoder
 from daskdedup.embedding.items import ItemPart, Row, Unreadable
 from daskdedup.embedding.job import Job
+from daskdedup.embedding.media.earlier import Earlier, Lender, find_lenders, offer
+from daskdedup.embedding.media.vectors import FACTS, embed_media
 from daskdedup.embedding.models import inference, place
 from daskdedup.embedding.notes import CUT, EMBEDDED, Notes
 from daskdedup.embedding.reading import Reader, Readers
+from daskdedup.errors import InputError
 from daskdedup.execute.parcels import Parcel, in_process, sent
 from daskdedup.execute.stage import Facts, Stage
+from daskdedup.formats.images.decoding import upright
 from daskdedup.formats.parts import Chain
 from daskdedup.kernels.arrays import Array
 from daskdedup.store import chunks
@@ -50,6 +54,8 @@ class Pieces:
     layout: Layout
     width: int
     dtype: str
+    #: The type of each of their other arrays.
+    facts: Mapping[str, str]
 
     def covering(self, start: int, stop: int) -> Iterator[Record]:
         for piece, _ in self.layout.covering(start, stop):
@@ -62,25 +68,32 @@ def _name(piece: int) -> str:
 
 def looked_up(cells: Array, held: Iterable[Record], like: Pieces) -> Record:
     """A piece for those cells, from others whose cells ascend. A cell that none holds is zeros."""
-    vectors, flags = np.zeros((len(cells), like.width), like.dtype), np.zeros(len(cells), np.uint8)
+    found = {name: np.zeros(len(cells), kind) for name, kind in like.facts.items()}
+    found["vectors"] = np.zeros((len(cells), like.width), like.dtype)
     for piece in held:
         if len(own := piece["cell"]):
             at = np.minimum(np.searchsorted(own, cells), len(own) - 1)
             hit = np.flatnonzero(own[at] == cells)
-            vectors[hit], flags[hit] = piece["vectors"][at[hit]], piece["flags"][at[hit]]
-    return {"cell": cells, "vectors": vectors, "flags": flags}
+            for name, values in found.items():
+                values[hit] = piece[name][at[hit]]
+    return {"cell": cells, **found}
 
 
 def embed_pieces(
-    stage: Stage, job: Job, chain: Chain[ItemPart], read: Readers, takes: Takes
+    stage: Stage, job: Job, chain: Chain[ItemPart], read: Readers, takes: Takes, strict: bool
 ) -> tuple[Pieces, list[Facts]]:
-    """Embed each cell that takes its own vector. The notes come second."""
+    """Embed each cell that takes its own vector. The notes come second.
+
+    If `strict`, the first file that cannot be decoded is an error.
+    """
     layout, cluster = _layout(chain.rows, job.textual), stage.runner.cluster
     if not in_process(cluster.client):
         job.model.unload()
+    lenders = find_lenders(stage, job.family)
+    offer(stage, job.family, layout)
     try:
         with sent(cluster.client, job, "the model") as parcel:
-            work = partial(_embed, parcel, cluster.device, layout, takes)
+            work = partial(_embed, parcel, cluster.device, layout, takes, lenders, strict)
             spans = _spans(chain, layout)
             done = stage.run([partial(work, read(*layout.bounds(span)), span) for span in spans])
     finally:
@@ -88,7 +101,9 @@ def embed_pieces(
     width = job.width
     for own in filter(None, (facts["width"] for facts in done.facts)):
         width = require_width(own, width)
-    return Pieces(done.folder, layout, width or 1, job.dtype), [f["notes"] for f in done.facts]
+    kinds = {"flags": "uint8", **(FACTS if job.media else {})}
+    pieces = Pieces(done.folder, layout, width or 1, job.dtype, kinds)
+    return pieces, [facts["notes"] for facts in done.facts]
 
 
 def _layout(rows: int, textual: bool) -> Layout:
@@ -113,6 +128,8 @@ def _embed(
     device: str,
     layout: Layout,
     takes: Takes,
+    lenders: Sequence[Lender],
+    strict: bool,
     reader: Reader,
     span: range,
     output: Output,
@@ -130,11 +147,25 @@ def _embed(
         part = slice(*(row - reader.start for row in layout.bounds(piece)))
         cells, rows = numbers[part][own[part]], islice(items, own[part].any(axis=1).sum())
         with inference():
-            found = (_texts if job.textual else _items)(job, batcher, cells, rows, notes)
+            if job.media:
+                earlier = Earlier(lenders, *layout.bounds(piece), layout.rows)
+                files = (None if isinstance(row, Unreadable) else row[0] for row in rows)
+                refuse = partial(_refuse, job, reader if strict else None)
+                found = embed_media(job.decoder, batcher, earlier, cells, files, refuse)
+            else:
+                found = (_texts if job.textual else _items)(job, batcher, cells, rows, notes)
         with np.errstate(over="ignore"):
             found = {**found, "vectors": found["vectors"].astype(job.dtype, copy=False)}
         output.file(_name(piece), chunks.encode(found))
     return {"width": batcher.width, "notes": asdict(replace(notes, limit=encoder.limit))}
+
+
+def _refuse(job: Job, reader: Reader | None, row: int, fault: str | None) -> None:
+    if reader is not None and job.media is not None:
+        raise InputError(
+            f"{fault or f'{reader.where(row)} has no {job.media.kind}'}. To go on, delete or mend "
+            'it, or give on_invalid="drop" or "keep" (--on-invalid): what has been embedded is kept'
+        )
 
 
 def _items(job: Job, batcher: Batcher, cells: Array, rows: Iterable[Row], notes: Notes) -> Record:
@@ -144,11 +175,18 @@ def _items(job: Job, batcher: Batcher, cells: Array, rows: Iterable[Row], notes:
         for cell, row in zip(cells.tolist(), rows, strict=True):
             if not isinstance(row, Unreadable) and row[0] is not None:
                 read.append(cell)
-                yield row[0]
+                yield batcher.encoder.prepare(_turned(row[0]) if job.way.upright else row[0])
 
-    vectors = batcher.items(readable())
+    vectors = batcher.prepared(readable())
     flags = np.full(len(read), EMBEDDED, np.uint8)
     return {"cell": np.array(read, np.int64), "vectors": vectors, "flags": flags}
+
+
+def _turned(item: Any) -> Any:
+    """A dataset's item, with its Pillow image upright."""
+    if type(item) is tuple and item:
+        return (_turned(item[0]), *item[1:])
+    return upright(item) if hasattr(item, "getexif") else item
 
 
 def _texts(job: Job, batcher: Batcher, cells: Array, rows: Iterable[Row], notes: Notes) -> Record:

@@ -7,7 +7,8 @@ from daskdedup.errors import InputError
 from daskdedup.formats.records import Records, Way
 from daskdedup.ingest.input import Recipe
 
-_DEFAULT = Way("whole", ())
+_DEFAULT = Way("whole", (), upright=True)
+_FRAMES = 8
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,8 @@ class Precedent:
 
     def model_for(self, modality: str | None) -> str | None:
         """Its model, if that can be loaded by name and takes such items."""
-        other = self.records is not None and (self.records.kind == "images") != (
-            modality == "image"
-        )
+        pictures = self.records and self.records.content and not self.records.text
+        other = self.records is not None and bool(pictures) != (modality == "image")
         return self.model if is_named(self.model) and not other else None
 
     def way_for(self, recipe: Recipe, text: tuple[str, ...], tokenised: bool) -> Way:
@@ -48,6 +48,16 @@ class Precedent:
         alike = self.joined or (self.records is not None and tuple(self.records.text) == text)
         roles = recipe.roles or (own.roles if alike else ())
         return Way(recipe.long or own.long, roles)
+
+    def way_of_pictures(self, recipe: Recipe, clips: bool) -> Way:
+        """The way for a recipe that embeds images, or clips."""
+        own = self.way
+        if recipe.frames and not clips:
+            raise InputError("frames (--frames) is for video, and the input has none: leave it out")
+        if self.name and own.frames and recipe.frames not in (None, own.frames):
+            raise self._refusal("frames", str(recipe.frames), str(own.frames))
+        frames = recipe.frames or own.frames or _FRAMES
+        return Way(upright=own.upright or clips, frames=frames if clips else None)
 
     def _refusal(self, keyword: str, asked: str | None, own: str) -> InputError:
         return InputError(

@@ -79,6 +79,16 @@ def image_model(name: str, revision: str | None, device: str) -> Encoder:
             raise InputError(
                 f"the model {name} has no image processor: give a model for images"
             ) from None
+    model, pooled = backbone(name, revision, device)
+    encode = partial(_image_features, model, pooled)
+    return Encoder(encode, partial(_pixels, processor), shrinks=True)
+
+
+def backbone(name: str, revision: str | None, device: str) -> tuple[Any, bool]:
+    """A model for images, and whether it has weights for its pooler."""
+    options: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
+    library: Any = transformers
+    with _quiet():
         model, report = library.AutoModel.from_pretrained(
             name, weights_only=True, output_loading_info=True, **options
         )
@@ -89,8 +99,7 @@ def image_model(name: str, revision: str | None, device: str) -> Encoder:
     pooled = not any("pooler" in key for key in missing)
     if getattr(model.config, "mask_ratio", 0):
         model.config.mask_ratio = 0.0
-    encode = partial(_image_features, _placed(model, device), pooled)
-    return Encoder(encode, partial(_pixels, processor))
+    return _placed(model, device), pooled
 
 
 def _pixels(processor: Any, item: Any) -> Any:

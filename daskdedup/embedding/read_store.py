@@ -1,10 +1,13 @@
 """Reading the stores that `daskdedup embed` wrote, and through them their records."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import msgspec
 import numpy as np
 
+from daskdedup.embedding.media.vectors import MEASURED
 from daskdedup.embedding.precedent import Precedent
 from daskdedup.embedding.store import IDS, VECTORS, Store, StoreColumns, attributes
 from daskdedup.errors import InputError
@@ -14,6 +17,7 @@ from daskdedup.formats.parts import Chain, Columns, LazyColumns
 from daskdedup.formats.records import Records, Stamped, Way
 from daskdedup.formats.table_files import open_tables
 from daskdedup.ingest.source import Source
+from daskdedup.ingest.stored_columns import beside
 from daskdedup.store.folder import Folder
 
 
@@ -65,6 +69,11 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
             msgspec.to_builtins(records.files),
         )
         table = LazyColumns(lambda: open_tables(paths)[1].chain, files_then)
+        if measured := {name: name for name in names if name in MEASURED}:
+            more: Chain[Any] = Chain(tuple(replace(part, names=measured) for part in parts))
+            table = LazyColumns(
+                lambda: beside(open_tables(paths)[1].chain, more), [files_then, stamps]
+            )
     return Source(
         Chain(tuple(store for store in stores if store.rows)),
         identity,
@@ -91,7 +100,11 @@ def _joined(each: Sequence[Records | None]) -> Records | None:
     first = each[0]
     if len(each) == 1 or first is None:
         return first
-    alike = [own for own in each if own and own.kind == "table" and own.text == first.text]
+    alike = [
+        own
+        for own in each
+        if own and own.kind == "table" and (own.text, own.media) == (first.text, first.media)
+    ]
     if len(alike) < len(each):
         return None
     return msgspec.structs.replace(first, files=[file for own in alike for file in own.files])

@@ -40,6 +40,11 @@ class Reader:
                 yield row
             _require_all(part, rows, count)
 
+    def where(self, row: int) -> str:
+        """One of its rows, for messages."""
+        part, (within,) = next(self._chosen(np.arange(self.start, self.stop) == row))
+        return str(part.where(int(within)))
+
     def texts(self, dataset: Dataset, span: range) -> Iterator[tuple[int, Iterator[Batch]]]:
         """Each block, with its living rows' texts in batches that stay in the processor's cache."""
         tables, held = self._tables(alive(dataset, self.start, self.stop)), pa.table({})

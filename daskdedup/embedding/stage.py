@@ -3,43 +3,58 @@
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import structs
 
 from daskdedup.embedding import repeats
 from daskdedup.embedding.items import ItemPart
 from daskdedup.embedding.job import Job
-from daskdedup.embedding.notes import Notes, merged, warnings
+from daskdedup.embedding.media.earlier import offer
+from daskdedup.embedding.media.vectors import measured_table
+from daskdedup.embedding.notes import HIDDEN, Notes, merged, warnings
 from daskdedup.embedding.pieces import Pieces, Takes, embed_pieces, looked_up
 from daskdedup.embedding.reading import Readers, alive, readers
 from daskdedup.embedding.signs import store_signs
 from daskdedup.errors import InputError
 from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Done, Facts, Runner, Stage
+from daskdedup.formats.media.headers import measured_schema
 from daskdedup.formats.parts import Chain
 from daskdedup.ingest.source import Source
-from daskdedup.ingest.vectors import reading_spans
+from daskdedup.ingest.stored_columns import schema_text, with_stored
+from daskdedup.ingest.vectors import reading_spans, require_valid
 from daskdedup.kernels.arrays import Array
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import join
 from daskdedup.store.dataset import Dataset, State
+from daskdedup.store.records import TableEntry, encode_table, table_name
 from daskdedup.store.units import Output, marked
 
 _Stored = tuple[StoredArray, StoredArray, Done]
 
 
-def embed(runner: Runner, job: Job, source: Source, dataset: Dataset) -> tuple[Dataset, Source]:
-    """The rows with the model's vectors, and the source with what was noticed on the way.
+class Embedded(NamedTuple):
+    """The rows with their vectors, and the source with what was noticed on the way.
 
-    Invalid rows are marked, so that a refusal of them loses no work. The source's `warnings` and
-    `invalid` are this step's alone.
+    The source's `warnings` and `invalid` are this step's alone.
     """
+
+    dataset: Dataset
+    source: Source
+    #: The columns that decoding added to the source's table, and the hidden files that it left out.
+    columns: list[TableEntry]
+    hidden: int
+
+
+def embed(
+    runner: Runner, job: Job, source: Source, dataset: Dataset, on_invalid: str = "keep"
+) -> Embedded:
+    """Invalid rows are marked, so that a refusal of them loses no work."""
     chain, before = job.items(source), set(runner.stages)
     columns = job.tabular and source.table and source.table.identity
     key = job.identity, job.way.roles, dataset.key, columns
-    store = _signs if job.kind == "signs" else _vectors
+    store = _signs if job.kind == "signs" else partial(_vectors, strict=on_invalid == "error")
     try:
         with readers(runner.cluster.client, chain, job.in_memory) as read:
             vectors, state, done = store(runner, job, key, dataset, chain, read)
@@ -55,21 +70,27 @@ def embed(runner: Runner, job: Job, source: Source, dataset: Dataset) -> tuple[D
         raise
     _discard(runner, before, lambda stage: stage.scratch)
     notes = merged(one for facts in done.facts for one in facts["notes"])
-    reasons = notes.reasons(chain, job.tabular, job.way.roles or ())
-    records = source.records and structs.replace(source.records, text=list(job.text))
-    left = Dataset(
-        dataset.layout, vectors, state, dataset.alive - notes.invalid, done.digest, job.kind
-    )
-    return left, replace(
+    reasons = notes.reasons(chain, job.why_blank)
+    layout, table, entries = dataset.layout, source.table, []
+    if (names := job.measured(source)) and layout.rows:
+        path, schema = done.folder.path.removeprefix(f"{runner.root.path}/"), measured_schema(names)
+        entries = [TableEntry(path, schema_text(schema), layout.block, [0, layout.rows])]
+        table = with_stored(table, runner.root, entries[0], done.digest, "the input")
+    living = dataset.alive - notes.invalid - notes.hidden
+    source = replace(
         source,
         model=job.model.name,
-        way=job.way if job.textual else None,
-        records=records,
+        way=job.way,
+        records=job.records(source),
+        table=table,
         warnings=(*job.doubts, *warnings(notes, job.text, job.whole, reasons)),
         truncated=notes.truncated,
         invalid=notes.invalid,
         fault=next(iter(reasons), None),
     )
+    require_valid(source, on_invalid)
+    left = Dataset(layout, vectors, state, living, done.digest, job.kind)
+    return Embedded(left, source, entries, notes.hidden)
 
 
 def _since(runner: Runner, before: set[str]) -> list[Stage]:
@@ -93,7 +114,7 @@ def _signs(
 
 
 @dataclass(frozen=True)
-class _Embedded:
+class _Found:
     """All that the blocks are put together from."""
 
     takes: Takes
@@ -102,10 +123,16 @@ class _Embedded:
 
 
 def _vectors(
-    runner: Runner, job: Job, key: Any, dataset: Dataset, chain: Chain[ItemPart], read: Readers
+    runner: Runner,
+    job: Job,
+    key: Any,
+    dataset: Dataset,
+    chain: Chain[ItemPart],
+    read: Readers,
+    strict: bool,
 ) -> _Stored:
     layout, width = dataset.layout, job.width
-    embedded = cache(partial(_run_model, runner, job, key, dataset, chain, read))
+    embedded = cache(partial(_run_model, runner, job, key, dataset, chain, read, strict))
     if width is None:
         # The pieces do not stay, so a rerun learns the width from this stage.
         shape = runner.stage("embed-width", key)
@@ -120,22 +147,30 @@ def _vectors(
         work = partial(_join, dataset, found, vectors, state)
         # The first unit's mark keeps the pieces' notes.
         done = stage.run([partial(work, [] if s.start else [asdict(notes)], s) for s in spans])
+        offer(stage, job.family, layout, vectors)
     return vectors, state, done
 
 
 def _run_model(
-    runner: Runner, job: Job, key: Any, dataset: Dataset, chain: Chain[ItemPart], read: Readers
-) -> tuple[_Embedded, Notes]:
+    runner: Runner,
+    job: Job,
+    key: Any,
+    dataset: Dataset,
+    chain: Chain[ItemPart],
+    read: Readers,
+    strict: bool,
+) -> tuple[_Found, Notes]:
     layout, firsts = dataset.layout, None
     if job.textual:
         spans = reading_spans(chain, layout)
         firsts = repeats.find_firsts(runner, key, dataset, job.columns, read, spans)
     takes = firsts or partial(_living, dataset)
-    pieces, noted = embed_pieces(runner.stage("embed", key, scratch=True), job, chain, read, takes)
+    stage = runner.stage("embed", key, scratch=True)
+    pieces, noted = embed_pieces(stage, job, chain, read, takes, strict)
     lent = None
     if firsts and firsts.repeats and layout.blocks > 1:
         lent = repeats.lend(runner, key, layout, firsts, pieces)
-    return _Embedded(takes, pieces, lent), merged(noted)
+    return _Found(takes, pieces, lent), merged(noted)
 
 
 def _living(dataset: Dataset, start: int, stop: int) -> Array:
@@ -144,7 +179,7 @@ def _living(dataset: Dataset, start: int, stop: int) -> Array:
 
 def _join(
     dataset: Dataset,
-    found: _Embedded,
+    found: _Found,
     vectors: StoredArray,
     state: StoredArray,
     earlier: list[Facts],
@@ -158,6 +193,11 @@ def _join(
         cells, states = found.takes(start, stop), dataset.state.read(block).copy()
         own = looked_up(cells.reshape(-1), [*borrowed, *pieces.covering(start, stop)], pieces)
         values = own["vectors"].reshape(stop - start, -1)
+        if "key" in own:
+            states[hidden := own["flags"] == HIDDEN] = State.FILTER
+            notes.hidden += int(np.count_nonzero(hidden))
+            notes.animated += int(own["animated"].sum())
+            output.file(table_name(start), encode_table(measured_table(own)))
         sound = np.isfinite(values).all(axis=1) & values.any(axis=1)
         bad = np.flatnonzero(~sound & (states == State.ALIVE))
         states[bad] = State.INVALID

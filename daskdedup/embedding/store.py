@@ -1,4 +1,4 @@
-"""A store of embeddings: a Zarr group with `vectors`, `id`, and for images `label` and `target`.
+"""A store of embeddings: a Zarr group with `vectors`, `id`, and for images their classes and sizes.
 
 Its attributes say which model made it and where the records are. Chunks are read and written
 here, with their checksums, as a run's are.
@@ -166,7 +166,8 @@ def _write(
             if array.name == VECTORS:
                 values = vectors.read(block)
             elif folder := tables.get(array.name):
-                values = read_table(folder, block).column(0).to_numpy()
+                column = read_table(folder, block).column(0)
+                values = (column.fill_null(0) if column.null_count else column).to_numpy()
             else:
                 values = store.layout.numbers(block)
             chunks.write(store.root, array.chunk_name(block), array.encode(values))

@@ -11,14 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.embedding import store as stores
-from daskdedup.embedding.items import LABEL, TARGET, open_records
+from daskdedup.embedding.items import open_records
 from daskdedup.embedding.job import Job, open_job
+from daskdedup.embedding.media.vectors import MEASURED
 from daskdedup.embedding.stage import embed
 from daskdedup.embedding.store import IDS, Store
 from daskdedup.execute.attempt import attempt
 from daskdedup.execute.clusters.choice import Where, choose
 from daskdedup.execute.progress import Progress
 from daskdedup.execute.stage import Runner
+from daskdedup.formats.media.folder import LABEL, TARGET
+from daskdedup.formats.media.headers import measured_schema
 from daskdedup.ingest import columns
 from daskdedup.ingest.input import Input, Recipe
 from daskdedup.ingest.source import Source
@@ -51,6 +54,7 @@ def write_store(given: Input, path: Path, where: Where, dry_run: bool = False) -
         source = replace(source, room=width * np.dtype(job.dtype).itemsize)
         shape = {"store": root.path, "rows": source.rows, "width": width, "dtype": job.dtype}
         kinds = {name: stores.stored_type(schema.types[0]) for name, schema in wanted.items()}
+        kinds |= dict.fromkeys(job.measured(source), "int64")
         block = source_layout(source).block
         store = Store(root, source.rows, block, width, job.dtype, {IDS: "int64", **kinds})
         # Two copies of the vectors lie side by side for a moment.
@@ -118,9 +122,11 @@ def _fill(
         else columns.store_keys(runner, name, source, schema).folder
         for name, schema in wanted.items()
     }
-    dataset, embedded = embed(runner, job, source, blank(runner, source))
+    dataset, embedded, measured, _ = embed(runner, job, source, blank(runner, source))
+    for name in job.measured(source) if measured else ():
+        copied[name] = columns.store_keys(runner, name, embedded, measured_schema([name])).folder
     stores.describe(store.root)
-    for name in (LABEL, TARGET):
+    for name in (LABEL, TARGET, *MEASURED):
         store.root.remove(name)
     stores.write(runner, store, dataset.vectors, copied)
     source = replace(embedded, warnings=source.warnings + embedded.warnings)

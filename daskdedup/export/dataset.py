@@ -21,16 +21,15 @@ from daskdedup.execute.stage import Runner
 from daskdedup.export.chosen import Chosen, has_written, store_chosen
 from daskdedup.export.columns import PARTNER_ID, Decisions, rows_of
 from daskdedup.export.destination import Destination
-from daskdedup.export.links import PATH, export_links
+from daskdedup.export.links import PATH, export_links, shown_classes
 from daskdedup.export.originals import Originals, find_originals, image_places
 from daskdedup.export.tables import ById, Partitions, export_tables
 from daskdedup.export.targets import require_harmless, require_unsought
 from daskdedup.export.tars import export_tars
 from daskdedup.export.writers import writer_for
-from daskdedup.formats import partitions
+from daskdedup.formats import partitions, tars
 from daskdedup.formats.images.listing import Listing
 from daskdedup.formats.registry import format_of
-from daskdedup.formats.tars import webdataset
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
 from daskdedup.results.selected import Selected
@@ -102,8 +101,9 @@ def export_dataset(
     shards: int | None,
     workers: WorkerKeywords,
     shown: bool,
+    copy: bool = False,
 ) -> str:
-    """Write the records, and say what they are: "records", "links" or "samples"."""
+    """Write the records, and say what they are: "records", "links", "files" or "samples"."""
     result, progress = selected.result, Progress(shown)
     # Copying needs no GPU, and a worker for each would leave cores idle.
     where = Where(**workers, device="cpu")
@@ -125,7 +125,7 @@ def export_dataset(
     places = None if listing is None else image_places(result, listing)
     with tidy_parents(destination.path), _working(destination, inputs, where, progress) as runner:
         if listing is not None:
-            built, kind = _links(runner, job, listing, places), "links"
+            built, kind = _links(runner, job, listing, places, copy), "files" if copy else "links"
         elif originals.kind == "tars":
             built, kind = _tars(runner, job, shards), "samples"
         else:
@@ -141,9 +141,9 @@ def export_dataset(
 def _is_one_file(target: str, originals: Originals) -> bool:
     """Whether the target is a file, as its suffix says, and not a folder."""
     if originals.kind == "images" and not Folder(target).local:
-        raise InputError(f"{target}: images are exported as links, which need a mounted disk")
+        raise InputError(f"{target}: a folder of images is exported only to a mounted disk")
     wanted = format_of(target)
-    if not wanted and not target.lower().endswith((*webdataset.SUFFIXES, ".npy")):
+    if not wanted and not target.lower().endswith((*tars.SUFFIXES, ".npy")):
         return False
     if originals.kind != "table":
         raise InputError(f"{target} names a file, and {originals.kind} need a folder: give one")
@@ -240,26 +240,26 @@ def _same_names(job: _Job) -> dict[str, list[str]]:
 
 def _tars(runner: Runner, job: _Job, shards: int | None) -> Folder:
     chosen, originals = job.choose(runner, job.added), job.originals
-    built, unknown = export_tars(
-        runner, chosen, originals.paths, job.result.ids, shards, originals.stamps
-    )
+    ids = None if originals.aligned else job.result.ids
+    built, unknown = export_tars(runner, chosen, originals.paths, ids, shards, originals.stamps)
     if unknown:
         warn(f"{unknown:,} samples have keys that the run never saw: left out", line=True)
     return built
 
 
-def _links(runner: Runner, job: _Job, listing: Listing, places: Array | None) -> Folder:
+def _links(runner: Runner, job: _Job, listing: Listing, places: Array | None, copy: bool) -> Folder:
     def with_paths(table: pa.Table) -> pa.Table:
         rows = table["at"].to_numpy()
         return table.append_column(
             PATH, listing.names.take(rows if places is None else places[rows])
         )
 
-    built = export_links(runner, job.choose(runner, [], with_paths), listing.root, listing.classes)
+    chosen = job.choose(runner, [], with_paths)
+    built = export_links(runner, chosen, listing, copy, others=job.rows != "removed")
     if job.added:
         with built.create(_LINKED_DECISIONS) as file:
             writer_for(_LINKED_DECISIONS).write(file, job.tables(["id", *job.added]), int)
-    elif empty := [name for name in listing.classes if not os.listdir(built.locate(name))]:
+    elif empty := [name for name in shown_classes(listing) if not os.listdir(built.locate(name))]:
         warn(
             f"{len(empty):,} classes have no image left, such as {empty[0]!r}: their "
             "folders stay, so that labels keep their numbers; load with allow_empty=True",

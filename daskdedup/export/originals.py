@@ -9,13 +9,18 @@ from typing import Any
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.formats import files
+from daskdedup.formats import files, tars
 from daskdedup.formats.files import Found
 from daskdedup.formats.folders import data_files
 from daskdedup.formats.images.listing import Listing, list_images
-from daskdedup.formats.records import Records
+from daskdedup.formats.media.folder import folder_parts
+from daskdedup.formats.parts import Chain, Columns
+from daskdedup.formats.raw import folder_media
+from daskdedup.formats.records import Media, Records
 from daskdedup.formats.registry import format_of
+from daskdedup.formats.table_files import open_tables
 from daskdedup.formats.tars import webdataset
+from daskdedup.ingest.stored_columns import with_all_stored
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import absolute, is_path, real
 from daskdedup.results.matching import find_places
@@ -64,7 +69,7 @@ def find_originals(result: Result, named: Any = None) -> Originals:
     """The run's own records, or those in the paths `named`. A changed source is refused."""
     record = recorded(result)
     if named is not None:
-        originals = named_originals(named)
+        originals = named_originals(named, record.content if record else None)
     elif record is None and result.manifest.source.records:
         raise InputError(
             f"the run in {result.root.path} was made from a frame: give that to Selection.apply, "
@@ -76,11 +81,12 @@ def find_originals(result: Result, named: Any = None) -> Originals:
             "they stand for, as in --dataset SOURCE (dataset=SOURCE)"
         )
     elif record.root is not None:
-        originals = _images(record.root)
+        originals = _images(record.root, record.content)
     else:
         paths = tuple(one.path for one in record.files)
         try:
-            originals = Originals("table", paths, _stamps(paths))
+            kind = "tars" if paths and tars.is_tar(paths[0]) else "table"
+            originals = Originals(kind, paths, _stamps(paths))
         except InputError as error:
             raise InputError(f"{error}, though the run read it: {_AGAIN}") from None
     if record is None:
@@ -113,11 +119,36 @@ def modified_since(result: Result, paths: Iterable[str]) -> str | None:
     return None
 
 
-def _images(root: str) -> Originals:
-    return Originals("images", (), (), listing=list_images(root, allow_empty=True))
+def source_columns(result: Result) -> Columns | None:
+    """The columns of a run's records, row for row, with those that the run holds itself."""
+    table, path = None, result.root.path
+    if recorded(result):
+        try:
+            originals = find_originals(result)
+        except InputError as error:
+            raise InputError(
+                f"the columns of the run in {path} are out of reach: {error}"
+            ) from None
+        if (listing := originals.listing) is not None:
+            aligned = image_places(result, listing) is None
+            table = Columns(Chain(folder_parts(listing)), listing.fingerprint)
+        else:
+            aligned, table = originals.aligned, open_tables(originals.paths)[1]
+        if not aligned or table.chain.rows != result.layout.rows:
+            raise InputError(
+                f"the records of the run in {path} do not match it row for row, so their columns "
+                "cannot be used: give the records as the input"
+            )
+    return with_all_stored(table, result.root, result.manifest.columns)
 
 
-def named_originals(named: Any) -> Originals:
+def _images(root: str, like: Media | None) -> Originals:
+    """A folder, listed as the run's own was."""
+    media = like if like and like.column is None else Media(folder_media(root) or "image")
+    return Originals("images", (), (), listing=list_images(root, allow_empty=True, media=media))
+
+
+def named_originals(named: Any, like: Media | None = None) -> Originals:
     """Tars, one image folder or tables, whichever the paths hold."""
     given = [named] if is_path(named) else named
     if not isinstance(given, list | tuple) or not given or not all(map(is_path, given)):
@@ -127,19 +158,19 @@ def named_originals(named: Any) -> Originals:
         for path in map(absolute, given)
         for one in ([path] if os.path.exists(path) else webdataset.expand_ranges(path))
     ]
-    return replace(_found(paths), given=tuple(paths))
+    return replace(_found(paths, like), given=tuple(paths))
 
 
-def _found(paths: Sequence[str]) -> Originals:
+def _found(paths: Sequence[str], like: Media | None) -> Originals:
     # Tars first: img2dataset leaves a Parquet file beside each.
     with contextlib.suppress(InputError):
-        tars = [one.path for path in paths for one in files.expand(path, webdataset.SUFFIXES)]
-        if all(path.lower().endswith(webdataset.SUFFIXES) for path in tars):
-            return Originals("tars", tuple(tars), _stamps(tars))
+        shards = [one.path for path in paths for one in files.expand(path, tars.SUFFIXES)]
+        if all(map(tars.is_tar, shards)):
+            return Originals("tars", tuple(shards), _stamps(shards))
     if len(paths) == 1 and os.path.isdir(paths[0]):
         # Images next: their folder may hold a table of labels.
         with contextlib.suppress(InputError):
-            return _images(paths[0])
+            return _images(paths[0], like)
     found = [one.path for path in paths for one in data_files(path)]
     if other := next((path for path in found if not format_of(path)), None):
         raise InputError(

@@ -19,7 +19,7 @@ ROWS = ("kept", "removed", "all")
 
 @dataclass(frozen=True)
 class Written:
-    """How many rows an export wrote, and of what kind: "rows", "records", "links" or "samples"."""
+    """How many rows an export wrote, and of what kind: "rows", "records", "links" and so on."""
 
     count: int
     kind: str
@@ -35,6 +35,7 @@ def export(
     shards: int | None,
     progress: bool,
     where: WorkerKeywords,
+    copy: bool = False,
 ) -> Written:
     """See `Selection.export`."""
     require_known("export", where, WorkerKeywords)
@@ -47,7 +48,7 @@ def export(
             f"run.select(eps={others[0]}).export(...); for a column, give the list [{others[0]}]"
         )
     if dataset is False or dataset is None:
-        for name, value in {"shards": shards, **where}.items():
+        for name, value in {"shards": shards, "copy": copy or None, **where}.items():
             if value is not None:
                 raise InputError(f"{name} has no use without dataset= (--dataset): leave it out")
         with selected.result.reading():
@@ -61,5 +62,5 @@ def export(
         )
     named = None if dataset is True else dataset
     with selected.result.reading():
-        kind = export_dataset(selected, target, rows, named, shards, where, progress)
+        kind = export_dataset(selected, target, rows, named, shards, where, progress, copy)
     return Written(count_rows(selected, rows), kind)

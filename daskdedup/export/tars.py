@@ -12,7 +12,7 @@ from daskdedup.errors import InputError
 from daskdedup.execute.shuffle import Shuffled, as_piece
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.export.chosen import Chosen, write_file, write_files
-from daskdedup.export.join import Surveyed, join, spread, starts_of
+from daskdedup.export.join import Joined, Surveyed, join, spread, starts_of
 from daskdedup.formats.tars import webdataset
 from daskdedup.formats.text.spelling import json_objects
 from daskdedup.ingest.id_buckets import bucket_count
@@ -28,18 +28,28 @@ _Tar = tuple[int, str, int, int]
 
 
 def export_tars(
-    runner: Runner, chosen: Chosen, paths: Sequence[str], ids: Ids, shards: int | None, key: Any
+    runner: Runner,
+    chosen: Chosen,
+    paths: Sequence[str],
+    ids: Ids | None,
+    shards: int | None,
+    key: Any,
 ) -> tuple[Folder, int]:
     """The new tars' folder, and the number of samples that the run does not know.
 
-    `key` changes whenever a tar does.
+    Without `ids`, the samples are the run's rows in their order. `key` changes whenever a tar does.
     """
-    buckets, numeric = bucket_count(chosen.layout.rows), pa.types.is_integer(ids.kind)
+    buckets = bucket_count(chosen.layout.rows) if ids else 1
+    numeric = ids is not None and pa.types.is_integer(ids.kind)
     works = [partial(_survey, path, numeric, buckets) for path in paths]
     survey = runner.stage("list", key, numeric, buckets).run(works)
     starts = starts_of(survey)
     source = Surveyed(paths, Shuffled.of(survey, buckets + 1), starts, samples=True)
-    joined = join(runner, chosen, ids, source, partial(webdataset.comparable, numeric=numeric))
+    if ids is None:
+        counts = [len(read_table(chosen.folder, block)) for block in range(chosen.layout.blocks)]
+        joined = Joined(chosen, counts, 0)
+    else:
+        joined = join(runner, chosen, ids, source, partial(webdataset.comparable, numeric=numeric))
     before, block = np.cumsum([0, *joined.counts]), joined.chosen.layout.block
     total = int(before[-1])
     if shards is None:

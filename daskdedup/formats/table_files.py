@@ -3,25 +3,32 @@
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
-from daskdedup.formats import chats, files, partitions
+from daskdedup.formats import chats, files, lists, partitions
 from daskdedup.formats.files import Found
 from daskdedup.formats.folders import data_files
 from daskdedup.formats.named_columns import with_column
 from daskdedup.formats.naming import NoColumnError, folded
-from daskdedup.formats.parts import Chain, Columns, TablePart
-from daskdedup.formats.registry import table_format
+from daskdedup.formats.parts import Chain, Columns, Over, TablePart
+from daskdedup.formats.registry import format_of, table_format
 from daskdedup.formats.tables.picks import Cells, Original, Picked, pick_rows
+from daskdedup.formats.tars import is_tar, samples
 from daskdedup.formats.text.scanning import TextPart, as_text, harmonised
 from daskdedup.kernels.arrays import Array
 
 
-def open_table(path: str) -> TablePart:
-    return table_format(path).open_table(path)
+def _reader(path: str) -> Any:
+    """A table's format. Tars are not in the registry, since a folder's data files are no tars."""
+    return samples.FORMAT if is_tar(path) else table_format(path)
+
+
+def open_table(path: str, typed: bool = True) -> TablePart:
+    part: TablePart = _reader(path).open_table(path, typed)
+    return lists.with_entries(part) if typed and isinstance(part, TextPart) else part
 
 
 def as_one(parts: Sequence[TablePart]) -> Chain[TablePart]:
@@ -55,13 +62,15 @@ def census(path: str, id_column: str | None, named: bool) -> Census:
     """Count a file's records. Columns are sure to be listed only if `named`."""
     if not files.size(path):
         return Census(0)
-    part = table_format(path).open_table(path, typed=named or id_column is not None)
-    names, ids = part.schema.names, None
+    part = open_table(path, typed=named or id_column is not None)
+    ids = None
     if id_column is not None and (found := _having(part, [id_column]))[1]:
         keyed, (column,) = found[0], found[1].values()
         ids = as_text(keyed, [column]).records(0, part.rows, [column])
+    while isinstance(part, Over):
+        part = part.part
     quoted = not isinstance(part, TextPart) or part.syntax.quoted
-    return Census(part.rows, tuple(names), quoted, ids)
+    return Census(part.rows, tuple(part.schema.names), quoted, ids)
 
 
 def _having(part: TablePart, wanted: Sequence[str]) -> tuple[TablePart, dict[str, str]]:
@@ -79,10 +88,19 @@ def column_names(paths: Iterable[str]) -> list[str]:
     Of a text file, they are those of its first records.
     """
     for path in filter(files.size, paths):
-        if names := table_format(path).column_names(path):
+        if names := _reader(path).column_names(path):
+            names = open_table(path).schema.names if is_list(path) else names
             own = set(map(folded, names))
             return [*names, *(n for n in partitions.named_by(path) if folded(n) not in own)]
     return []
+
+
+def is_list(path: str) -> bool:
+    """Whether a file has a path and a label in each line, and no header."""
+    if format_of(path) not in ("text.plain", "text.csv"):
+        return False
+    first = table_format(path).first_cells(path, 1)  # type: ignore[union-attr]
+    return lists.is_list(list(first), next(iter(first.values()), []))
 
 
 def pick(
@@ -104,8 +122,10 @@ def pick(
 
 
 def _pick(path: str, rows: Array, columns: Sequence[str]) -> Picked:
-    if not any("." in name or name in partitions.named_by(path) for name in columns):
-        return table_format(path).pick(path, rows, columns)
+    made = {*partitions.named_by(path), *(lists.COLUMNS if is_list(path) else ())}
+    if not any("." in name or name in made for name in columns):
+        picked: Picked = _reader(path).pick(path, rows, columns)
+        return picked
     part, names = _having(open_table(path), columns)
     own = list(names.values())
     records, count = pick_rows(as_text(part, own), rows, own)

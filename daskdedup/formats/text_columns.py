@@ -106,6 +106,6 @@ def _require_prose(part: TablePart, name: str, texts: Sequence[str]) -> None:
         raise InputError(
             f'{part.name}: column "{name}" holds file paths or URLs, such as '
             f"{locations[0][:80]!r}, and their names say little of their content. To compare the "
-            "files, give their embeddings or a folder of images; to compare the names themselves, "
-            f'give text="{name}" (--text {name})'
+            f"files, name the column with image= or video= (--image, --video); to compare the "
+            f'names themselves, give text="{name}" (--text {name})'
         )

@@ -70,15 +70,19 @@ def _name(lost: Sequence[str]) -> str:
     return "the frame" + unheld * bool(lost)
 
 
-def open_frame(frame: Any) -> Source:
-    """A Dask frame is computed once here, for the length of each partition."""
+def open_frame(frame: Any, media: bool = False) -> Source:
+    """A Dask frame is computed once here, for the length of each partition.
+
+    A Hugging Face dataset keeps its images and clips only with `media`.
+    """
     if hasattr(frame, "npartitions"):
         lengths, lazy = frame.map_partitions(len).compute().tolist(), frame.to_delayed()
         filled = [(rows, one) for rows, one in zip(lengths, lazy, strict=True) if rows]
         table, lost = _to_arrow(filled[0][1].compute() if filled else {})
         parts = [_Slice(_name(lost), table.schema, rows, one.compute, one) for rows, one in filled]
     else:
-        table, lost = (_undecoded(frame), []) if hasattr(frame, "with_format") else _to_arrow(frame)
+        hub = hasattr(frame, "with_format")
+        table, lost = (_undecoded(frame, media), []) if hub else _to_arrow(frame)
         schema = table[:0].schema
         parts = [
             _Slice(_name(lost), schema, len(rows), partial(table.__getitem__, slice(at, rows.stop)))
@@ -94,10 +98,11 @@ def open_frame(frame: Any) -> Source:
     return Source(chain, "frame", table=table, records=records)
 
 
-def _undecoded(dataset: Any) -> Any:
-    """A Hugging Face dataset that gives Arrow tables, without its images, sound and video."""
-    media = [name for name, feature in dataset.features.items() if hasattr(feature, "decode")]
-    return dataset.remove_columns(media).with_format("arrow")
+def _undecoded(dataset: Any, media: bool) -> Any:
+    """A Hugging Face dataset that gives Arrow tables, without the files that are not wanted."""
+    kinds = {n: type(one).__name__ for n, one in dataset.features.items() if hasattr(one, "decode")}
+    dropped = [name for name, kind in kinds.items() if not media or kind not in ("Image", "Video")]
+    return dataset.remove_columns(dropped).with_format("arrow")
 
 
 def store_frame(runner: Runner, source: Source) -> tuple[Source, TableEntry]:

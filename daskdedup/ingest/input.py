@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from daskdedup.errors import InputError
+from daskdedup.formats.records import Media
 from daskdedup.paths import absolute, is_path
 
 ON_INVALID = ("error", "drop", "keep")
@@ -21,6 +22,11 @@ class Recipe:
     dtype: str = "float32"
     long: str | None = None
     roles: tuple[str, ...] | None = None
+    #: The column of images or clips that was named, and the frames to take of a clip.
+    media: Media | None = None
+    frames: int | None = None
+    #: Whether a folder's rows are every image that Pillow can open.
+    every: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +49,10 @@ class Input:
     numbered: bool = False
     #: How it is embedded, where that is the pipeline's first step.
     recipe: Recipe | None = None
+    #: The first `embed`, wherever it stands, by which the files to open are chosen.
+    sought: Recipe | None = None
+    #: Whether an input with no vectors is embedded if it holds images or clips.
+    or_media: bool = False
 
     @property
     def ids_apart(self) -> bool:

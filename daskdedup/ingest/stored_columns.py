@@ -64,6 +64,36 @@ def with_stored(
     return Columns(Chain(parts), [base.identity, digest], base.here)
 
 
+def beside(base: Chain[TablePart], more: Chain[TablePart]) -> Chain[TablePart]:
+    """A table with the columns of another that has the same rows, in whatever parts."""
+    starts = accumulate((part.rows for part in base.parts), initial=0)
+    return Chain(
+        tuple(
+            _Overlaid(part, _Window(more, start, part.rows))
+            for part, start in zip(base.parts, starts, strict=False)
+        )
+    )
+
+
+@dataclass(frozen=True)
+class _Window:
+    """The `rows` of a chain from `first` on, as one part."""
+
+    chain: Chain[TablePart]
+    first: int
+    rows: int
+    name: str = "the store"
+    cuts: None = None
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.chain.parts[0].schema
+
+    def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
+        for own in self.chain.stretches(self.first + start, self.first + stop):
+            yield from own.part.records(own.start, own.stop, columns)
+
+
 @dataclass(frozen=True)
 class _Stored:
     """The `rows` from `first` on. A table starts at every `step` rows after `origin`."""

@@ -60,14 +60,22 @@ class Pipeline:
         batch_size: int | None = None,
         dim: int | None = None,
         dtype: Any = None,
+        image: str | None = None,
+        video: str | None = None,
+        frames: int | None = None,
     ) -> "Pipeline":
-        """Give the rows that are left a vector each, from their text or their image.
+        """Give the rows that are left a vector each, from their text, their image or their clip.
 
-        `model` is "minhash", for copies of a text, or the name or folder of a sentence-transformers
-        or transformers model; texts and images each have a default. It can also be a callable that
-        turns a list of items into a 2-D array, a torch module, or a class whose instance is either,
-        which each worker makes once. A callable or a map-style dataset is embedded again on every
-        run, unless `version` says that it has not changed.
+        `model` is "minhash" for copies of a text, "dinov2-copies" for copies of an image, or the
+        name or folder of a sentence-transformers or transformers model; texts and images each have
+        a default. It can also be a callable that turns a list of items into a 2-D array, a torch
+        module, or a class whose instance is either, which each worker makes once. A callable or a
+        map-style dataset is embedded again on every run, unless `version` says that it has not
+        changed.
+
+        `image` or `video` names a column of files' bytes or paths. A clip's vector is the mean over
+        `frames` of its frames, 8 unless given. Decoding adds the columns `width`, `height`,
+        `pixels`, `bytes` and `fidelity`, which is highest for the best of an image's copies.
 
         `text` names the columns to embed. Several are embedded apart, made unit length and joined.
         `long` is "whole", so that what the model cannot read of a text counts too, or "head". Of
@@ -77,7 +85,10 @@ class Pipeline:
         `dim` gives the model's width, so that it need not be tried first. `dtype` is "float32" or
         "float16". An unreadable image and a null text are invalid rows.
         """
-        own, given = recipe(model, text, long, roles, version, batch_size, dim, dtype), self._input
+        own = recipe(
+            model, text, long, roles, version, batch_size, dim, dtype, image, video, frames
+        )
+        given = self._input
         if given.raw and not given.recipe and not self._steps:
             return replace(self, _input=replace(given, recipe=own))
         return self._then(Embed(own))

@@ -10,12 +10,14 @@ import msgspec
 
 from daskdedup.dedup.plan import Plan
 from daskdedup.embedding.models import is_named
+from daskdedup.embedding.precedent import Precedent
 from daskdedup.errors import InputError
 from daskdedup.execute.attempt import attempt
 from daskdedup.execute.clusters.choice import Where, choose
 from daskdedup.execute.progress import Progress
 from daskdedup.execute.resources import Resources
 from daskdedup.formats.naming import NoVectorsError
+from daskdedup.formats.records import Media
 from daskdedup.ingest.input import Input, Recipe
 from daskdedup.paths import absolute, lies_in, nearest_existing, real
 from daskdedup.results.manifest import Manifest, StageEntry
@@ -24,6 +26,7 @@ from daskdedup.store.folder import Folder
 from daskdedup.verbs import read
 from daskdedup.verbs.base import Outlook, Underway, Verb
 from daskdedup.verbs.embed import Embed
+from daskdedup.verbs.extend.verb import Extend
 
 
 def plan(given: Input, verbs: Sequence[Verb], where: Where, folder: str | None = None) -> Plan:
@@ -67,12 +70,12 @@ def run(given: Input, verbs: Sequence[Verb], root: Folder, where: Where, shown: 
 
 def _check(given: Input, verbs: Sequence[Verb], resources: Resources) -> Outlook:
     try:
-        outlook = read.check(given, resources)
-    except NoVectorsError:
-        if given.raw or given.vectors or not _extends_texts(verbs):
+        outlook = read.check(_seeking(given, verbs), resources)
+    except InputError as error:
+        if given.raw or given.vectors or not (recipe := _implied(given, verbs, error)):
             raise
-        given = replace(given, raw=True, recipe=Recipe())
-        outlook = read.check(given, resources)
+        given = replace(given, raw=True, recipe=recipe)
+        outlook = read.check(_seeking(given, verbs), resources)
     verbs = [Embed(given.recipe), *verbs] if given.recipe else verbs
     for at, verb in enumerate(verbs):
         if verb.needs_vectors:
@@ -81,11 +84,36 @@ def _check(given: Input, verbs: Sequence[Verb], resources: Resources) -> Outlook
     return outlook
 
 
-def _extends_texts(verbs: Sequence[Verb]) -> bool:
-    """Whether the rows will join a run that knows from which columns, and how, to embed them."""
-    made = verbs[-1].precedent() if verbs else None
-    embeds = any(verb.replaces_vectors for verb in verbs)
-    return bool(made and made.text and is_named(made.model) and not embeds)
+def _joined(verbs: Sequence[Verb]) -> Precedent | None:
+    """How the run was embedded that the rows will join."""
+    return verbs[-1].precedent() if verbs and isinstance(verbs[-1], Extend) else None
+
+
+def _seeking(given: Input, verbs: Sequence[Verb]) -> Input:
+    """Records with what will be embedded of them. A folder is listed as an earlier run's was."""
+    later = (verb.recipe for verb in verbs if isinstance(verb, Embed))
+    if not given.raw or (recipe := given.recipe or next(later, None)) is None:
+        return given
+    made = _joined(verbs)
+    if made and made.records and (like := made.records.content) and like.column is None:
+        media = recipe.media or (Media(like.kind, "id") if like.kind == "video" else None)
+        recipe = replace(recipe, every=like.every, media=media)
+    return replace(given, sought=recipe)
+
+
+def _implied(given: Input, verbs: Sequence[Verb], error: InputError) -> Recipe | None:
+    """How to embed an input that has no vectors, if an earlier run or the input itself tells."""
+    if not given.paths or any(verb.replaces_vectors for verb in verbs):
+        return None
+    from daskdedup.formats.media.finding import media_in, tars_in  # They need Arrow.
+
+    if not isinstance(error, NoVectorsError) and not tars_in(given.paths):
+        return None
+    made = _joined(verbs)
+    if made and made.records and (made.text or made.records.content) and is_named(made.model):
+        return Recipe()
+    media = media_in(given.paths) if given.or_media else None
+    return Recipe(media=media if media.column else None) if media else None
 
 
 def _require_usable(root: Folder, outlook: Outlook, planned: Plan) -> None:

@@ -7,8 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from daskdedup.arguments import column_names, listed, require_choice, require_whole
+from daskdedup.embedding.models import IMAGE_COPIES
 from daskdedup.errors import InputError
 from daskdedup.formats.parts import WIDEST
+from daskdedup.formats.records import Media
 from daskdedup.formats.registry import format_of
 from daskdedup.ingest.input import Input, Recipe, paths_or_array
 from daskdedup.paths import Path, absolute, is_path, is_url
@@ -17,6 +19,7 @@ from daskdedup.pipeline.run import Run
 # The precisions in which a model's vectors can be stored, and the ways to read a long text.
 _DTYPES = ("float32", "float16")
 _LONG = ("whole", "head")
+_MOST_FRAMES = 256
 
 
 def recipe(
@@ -28,7 +31,16 @@ def recipe(
     batch_size: int | None,
     dim: int | None,
     dtype: Any,
+    image: str | None = None,
+    video: str | None = None,
+    frames: int | None = None,
 ) -> Recipe:
+    named = {kind: name for kind, name in (("image", image), ("video", video)) if name is not None}
+    if len(named) + bool(column_names("text", text)) > 1:
+        raise InputError("give one of text, image and video: to use several, embed each in turn")
+    for kind, name in named.items():
+        if not isinstance(name, str):
+            raise InputError(f"{kind} is {name!r:.80}: give the name of a column")
     if not (model is None or is_path(model) or callable(model)):
         raise InputError(f"model is {model!r:.80}: give a name, a folder or a callable")
     if batch_size is not None:
@@ -43,6 +55,9 @@ def recipe(
         dtype=require_choice("dtype", dtype, _DTYPES),
         long=None if long is None else require_choice("long", long, _LONG),
         roles=None if roles is None else _roles(roles),
+        media=next((Media(*pair) for pair in named.items()), None),
+        frames=None if frames is None else require_whole("frames", frames, 1, _MOST_FRAMES),
+        every=isinstance(model, str) and model == IMAGE_COPIES,
     )
 
 
@@ -80,10 +95,10 @@ def raw_input(source: Any, as_items: bool = False) -> Input:
     return Input((), items if table is None else table, ids=ids, raw=True, frame=table is not None)
 
 
-def items_input(source: Any, text: Sequence[str], ids: str | None) -> Input:
+def items_input(source: Any, text: Sequence[str], ids: str | None, media: bool) -> Input:
     """Records as the function `embed` reads them, which numbers the items of a list or a dataset.
 
-    Those are read as a table only where `text` or `ids` needs its columns.
+    Those are read as a table only where `text`, `ids` or `media` needs its columns.
     """
     first = source[0] if isinstance(source, list | tuple) and source else None
     # Chats and dotted paths are known only in tables.
@@ -91,7 +106,7 @@ def items_input(source: Any, text: Sequence[str], ids: str | None) -> Input:
         isinstance(first.get(name.partition(".")[0]), list | dict) for name in text
     )
     tabular = bool(text) and (hasattr(source, "with_format") or ids is not None or nested)
-    given = raw_input(source, as_items=not tabular)
+    given = raw_input(source, as_items=not tabular and not media)
     if given.paths or is_frame(source):
         return given
     if given.frame and hasattr(source, "with_format"):

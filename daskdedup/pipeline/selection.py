@@ -65,6 +65,7 @@ class Selection:
         columns: str | Sequence[str] | None = None,
         dataset: bool | Path | Sequence[Path] | None = False,
         shards: int | None = None,
+        copy: bool = False,
         progress: bool = True,
         **where: Unpack[WorkerKeywords],
     ) -> None:
@@ -76,10 +77,11 @@ class Selection:
 
         With `dataset=True`, or a source, the original records are written instead, on workers
         chosen as for `Pipeline.run`, less its `device`; `shards` is the number of WebDataset tars.
+        A folder's images become links, or with `copy` files of their own.
         """
         from daskdedup.export.request import export
 
-        export(self._selected, path, rows, eps, columns, dataset, shards, progress, where)
+        export(self._selected, path, rows, eps, columns, dataset, shards, progress, where, copy)
 
     def apply(self, data: Any) -> Any:
         """The kept rows of `data`, as the same kind of object and in its own order.

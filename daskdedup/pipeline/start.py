@@ -47,9 +47,10 @@ def records(
 ) -> Pipeline:
     """Start a pipeline from records that have no vectors yet. `Pipeline.embed` gives them some.
 
-    `source` is files, folders or globs of Parquet, Arrow, JSON, CSV or plain lines; an image
-    folder; a pandas, Dask, Polars or Arrow frame; a Hugging Face dataset; a list of texts or of
-    dicts; or any map-style dataset. The keywords are those of `read`.
+    `source` is files, folders or globs of Parquet, Arrow, JSON, CSV, plain lines or WebDataset
+    tars; a folder of images or clips; a pandas, Dask, Polars or Arrow frame; a Hugging Face
+    dataset; a list of texts or of dicts; or any map-style dataset. The keywords are those of
+    `read`.
     """
     return Pipeline(_with_ids(raw_input(source), ids, ids_file, on_invalid))
 
@@ -68,12 +69,21 @@ def embed(
     on_invalid: str = "error",
     long: str | None = None,
     roles: str | Sequence[str] | None = None,
+    image: str | None = None,
+    video: str | None = None,
+    frames: int | None = None,
 ) -> Pipeline:
-    """Start a pipeline from texts or images: a short form of `records(source).embed(model)`.
+    """Start a pipeline from texts, images or clips: a short form of `records(source).embed(model)`.
 
     A list or a Hugging Face dataset has no ids here, unless `ids` gives some.
     """
-    given = items_input(source, column_names("text", text), ids if isinstance(ids, str) else None)
+    # A function of the user's gets a dataset's own items, unless a column is named.
+    features = (
+        source.features if hasattr(source, "with_format") and not (text or callable(model)) else {}
+    )
+    media = bool(image or video) or any(hasattr(one, "decode") for one in (features or {}).values())
+    named = column_names("text", text), ids if isinstance(ids, str) else None
+    given = items_input(source, *named, media)
     return Pipeline(_with_ids(given, ids, ids_file, on_invalid)).embed(
         model,
         text=text,
@@ -83,6 +93,9 @@ def embed(
         batch_size=batch_size,
         dim=dim,
         dtype=dtype,
+        image=image,
+        video=video,
+        frames=frames,
     )
 
 

@@ -4,20 +4,25 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from daskdedup.errors import InputError
 from daskdedup.export.originals import Originals, find_originals, image_places, recorded
-from daskdedup.formats import chats, naming, table_files
-from daskdedup.formats.images import SUFFIXES
+from daskdedup.formats import chats, lists, naming, table_files, tars
 from daskdedup.formats.images.listing import Listing
+from daskdedup.formats.media.columns import as_media
+from daskdedup.formats.media.encoded import Encoded
+from daskdedup.formats.media_names import kind_of
 from daskdedup.formats.named_columns import with_column
-from daskdedup.formats.records import Records
-from daskdedup.formats.tables.picks import Cells, pick_rows
-from daskdedup.ingest.stored_columns import with_all_stored
+from daskdedup.formats.parts import Chain, TablePart
+from daskdedup.formats.records import Media, Records
+from daskdedup.formats.tables.picks import Cells, between, pick_rows
+from daskdedup.ingest.stored_columns import stored_names, with_all_stored
 from daskdedup.kernels.arrays import Array
+from daskdedup.report.thumbnails import preview
 from daskdedup.results.result import Result
 
 # Where nothing was embedded, the first of these that a table has is shown.
@@ -30,8 +35,8 @@ _TEXT_NAMES = (
     "prompt",
     "question",
     "title",
+    "txt",
 )
-_IMAGE_SUFFIXES = (*SUFFIXES, ".gif", ".avif")
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class Item:
     row: int
     id: str | None = None
     cells: Cells = field(default_factory=dict)
-    image: str | None = None
+    image: Encoded | None = None
 
 
 @dataclass(frozen=True)
@@ -57,28 +62,39 @@ def find_items(
     """Look the rows up. Records out of reach are an error if `show` or `named` is given."""
     rows, record = np.array(sorted(wanted), np.int64), recorded(result)
     items = [Item(row, own) for row, own in zip(rows.tolist(), _ids(result, rows), strict=True)]
-    if named is None and (held := _with_stored_cells(result, items, show)):
-        return Items({item.row: item for item in held}, [])
+    media = record.content if record else None
+    # Sizes are the run's own columns, and are shown beside whatever the records give.
+    stored = {name for entry in result.manifest.columns for name in stored_names(entry)}
+    sizes = [name for name in show if media and name in stored]
+    show, sized = (
+        [name for name in show if name not in sizes],
+        _with_stored_cells(result, items, sizes) if sizes else [],
+    )
+    if named is None and not media and (held := _with_stored_cells(result, items, show)):
+        frame = result.manifest.source.records
+        return Items({item.row: item for item in _with_frame_images(result, held, frame)}, [])
     originals, notes = None, []
     try:
         if named is not None or show or (record and record.kind == "table"):
             originals = find_originals(result, named)
-        if originals is not None and originals.kind == "table":
+        if originals is not None and originals.listing is None:
             items = _with_cells(result, items, originals, show)
     except InputError as error:
         if named is not None or show:
             raise
-        notes.append(f"Texts are not shown: {error}.")
-    if originals is not None and originals.kind == "tars":
-        raise InputError("a report cannot look into tars: name a table or an image folder")
+        notes.append(f"{'Images' if media else 'Texts'} are not shown: {error}.")
     if originals is not None and (listing := originals.listing) is not None:
         places = image_places(result, listing)
         items = [
             listed_item(item, listing, item.row if places is None else int(places[item.row]), show)
             for item in items
         ]
-    else:
-        items = _with_images(result, items, record)
+    elif not any(item.image for item in items):
+        items = _with_frame_images(
+            result, _with_images(result, items, record), result.manifest.source.records
+        )
+    for at, own in enumerate(sized):
+        items[at] = replace(items[at], cells=items[at].cells | own.cells)
     if items and not notes and not any(item.cells or item.image for item in items):
         remedy = "columns with --show" if originals else "their records with --dataset SOURCE"
         notes.append(f"To see what these rows hold, name {remedy}.")
@@ -102,7 +118,9 @@ def listed_item(item: Item, listing: Listing, place: int, show: Sequence[str]) -
         target = int(listing.labels(place, place + 1)[0])
         known |= {"label": listing.classes[target], "target": str(target)}
     names = [naming.find_column(list(known), name, listing.root) for name in show]
-    return Item(item.row, item.id or known["id"], {n: known[n] for n in names}, listing.path(place))
+    return Item(
+        item.row, item.id or known["id"], {n: known[n] for n in names}, _file(listing.path(place))
+    )
 
 
 def _with_stored_cells(result: Result, items: list[Item], show: Sequence[str]) -> list[Item]:
@@ -136,24 +154,55 @@ def _with_cells(
         return items
     embedded = [name for name in (record.text if record else ()) if name in names]
     shown = [naming.find_column(names, name, paths[0]) for name in show]
-    if not (shown := shown or embedded or usual_columns(names)) or not items:
+    media = record.media if record and record.media and record.media.column in names else None
+    if originals.kind == "tars" and media is None:
+        media = next((Media(kind, kind) for kind in ("video", "image") if kind in names), None)
+    usual = [] if id_column == lists.PATH and media else usual_columns(names)
+    if not ((shown := shown or embedded or usual) or media) or not items:
         return items
+    id_column = tars.KEY if originals.kind == "tars" and id_column not in names else id_column
     keyed = not originals.aligned and id_column in filter(None, names) and items[0].id is not None
     places, way = [item.row for item in items], result.manifest.source.way
     pick = partial(table_files.pick, paths, roles=(way and way.roles) or ())
-    found, count = pick(np.array(places), [*shown, *[id_column] * keyed])
+    found, count = pick(np.array(places), [*shown, *[id_column] * keyed] or names[:1])
     if keyed and any(found.get(item.row, {}).get(id_column) != item.id for item in items):
         places = _places_by_id(items, paths, id_column)
-        found, _ = pick(np.unique(places), shown)
+        found, _ = pick(np.unique(places), shown or names[:1])
     elif not keyed and count != result.layout.rows:
         raise InputError(
             f"{paths[0]}: the source has {count:,} records, and the run {result.layout.rows:,} "
             "rows: name the records that it was made from"
         )
+    images = _previews(table_files.open_tables(paths)[1].chain, media, places) if media else {}
     return [
-        replace(item, cells={name: found[place].get(name, "") for name in shown})
-        for item, place in zip(items, places, strict=True)
+        replace(item, cells={name: found[at].get(name, "") for name in shown}, image=images.get(at))
+        for item, at in zip(items, places, strict=True)
     ]
+
+
+def _with_frame_images(result: Result, items: list[Item], record: Records | None) -> list[Item]:
+    """The items with the images of a frame, which the run holds itself."""
+    if record is None or record.kind != "frame" or record.media is None:
+        return items
+    table = with_all_stored(None, result.root, result.manifest.columns)
+    images = _previews(table.chain, record.media, [item.row for item in items]) if table else {}
+    return [replace(item, image=images.get(item.row)) for item in items]
+
+
+def _previews(table: Chain[TablePart], media: Media, places: Sequence[int]) -> dict[int, Encoded]:
+    """The images or clips at some places in a table, made small as they are read."""
+    rows, found = np.unique(np.array(places, np.int64)), dict[int, Encoded]()
+    for part, first in zip(
+        table.parts, accumulate((p.rows for p in table.parts), initial=0), strict=False
+    ):
+        if own := between(rows, first, part.rows):
+            read = zip(own, as_media(part, media).items(np.array(own)), strict=True)
+            found |= {first + at: preview(item, media.kind) for at, (item,) in read if item}
+    return found
+
+
+def _file(path: str) -> Encoded:
+    return Encoded(path, path)
 
 
 def usual_columns(names: Sequence[str]) -> list[str]:
@@ -176,9 +225,10 @@ def _with_images(result: Result, items: list[Item], record: Records | None) -> l
     inputs = [os.path.dirname(path) for path in result.manifest.inputs[:1]]
     roots = [record.root] if record and record.root else [*inputs, os.getcwd()]
 
-    def image(name: str | None) -> str | None:
-        if name is None or not name.lower().endswith(_IMAGE_SUFFIXES):
+    def image(name: str | None) -> Encoded | None:
+        if name is None or not kind_of(name):
             return None
-        return next(filter(os.path.isfile, (os.path.join(root, name) for root in roots)), None)
+        found = filter(os.path.isfile, (os.path.join(root, name) for root in roots))
+        return next(map(_file, found), None)
 
     return [replace(item, image=image(item.id)) for item in items]

@@ -1,27 +1,49 @@
-"""Images, small enough to go inside the page."""
+"""Images, and a frame of each clip, small enough to go inside the page."""
 
 import base64
+import contextlib
 import io
-import os
+from typing import TYPE_CHECKING
 
-from daskdedup.formats.images.decoding import visible
+from daskdedup.errors import InputError
+from daskdedup.formats.images.decoding import open_image, upright, visible
+from daskdedup.formats.media import video
+from daskdedup.formats.media.encoded import Encoded
+from daskdedup.formats.media_names import kind_of
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _SIDES = (160, 128, 96, 64, 32)
 _QUALITY = 70
 
 
-def thumbnail(path: str, room: int) -> str | None:
-    """A JPEG as a data URL of about `room` characters at most; None if it cannot be read."""
-    from PIL import Image, ImageOps
-
-    if not os.path.isfile(path):
-        return None
-    try:
-        with Image.open(path) as opened:
+def _picture(item: Encoded, kind: str | None) -> "Image":
+    with item.opened("a clip" if kind == "video" else "an image") as file:
+        if kind == "video":
+            (image,) = video.frames(file, 1)
+        else:
+            opened = open_image(file)
             # A JPEG is then decoded at a fraction of its size.
             opened.draft("RGB", (_SIDES[0], _SIDES[0]))
-            image = visible(ImageOps.exif_transpose(opened))
-    except Exception:  # Pillow's decoders raise many kinds on a damaged file.
+            image = visible(upright(opened))
+    image.thumbnail((_SIDES[0], _SIDES[0]))
+    return image
+
+
+def preview(item: Encoded, kind: str) -> Encoded:
+    """A small image that stands for an item, or else the item, so that its fault shows later."""
+    with contextlib.suppress(InputError):
+        _picture(item, kind).save(file := io.BytesIO(), "PNG", compress_level=1)
+        return Encoded(item.name, file.getvalue())
+    return item
+
+
+def thumbnail(item: Encoded, room: int) -> str | None:
+    """A JPEG as a data URL of about `room` characters at most; None if it cannot be read."""
+    try:
+        image = _picture(item, kind_of(item.content) if isinstance(item.content, str) else None)
+    except (InputError, OSError):
         return None
     for side in _SIDES:
         image.thumbnail((side, side))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from daskdedup.formats.files import each
+from daskdedup.formats.media.encoded import Encoded
 from daskdedup.report.differences import Runs, marked
 from daskdedup.report.items import Item
 from daskdedup.report.thumbnails import thumbnail
@@ -30,7 +31,7 @@ class View:
 class Viewer:
     """Makes the views of rows. Each text and image gets the share `scale` of its usual room."""
 
-    thumbnails: Mapping[str, str | None]
+    thumbnails: Mapping[Encoded | None, str | None]
     scale: float
 
     @classmethod
@@ -55,4 +56,4 @@ class Viewer:
         name, half = item.id, int(_MOST_ID_CHARACTERS * self.scale) // 2 + 8
         if name is not None and len(name) > 2 * half:
             name = f"{name[:half]}\u2026{name[-half:]}"
-        return View(item.row, name, cells, self.thumbnails.get(item.image or ""), same)
+        return View(item.row, name, cells, self.thumbnails.get(item.image), same)

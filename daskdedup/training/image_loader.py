@@ -74,9 +74,12 @@ def _above_split(tree: Path, split: str) -> Path:
     while not (folder / split).is_dir():
         inner = [path for path in folder.iterdir() if path.is_dir() and not path.is_symlink()]
         if len(inner) != 1:
+            # The last lone folder may be the one that holds the classes, or the images.
+            place = folder.relative_to(tree).as_posix()
             raise InputError(
                 f"no folder {split!r} was found in {tree}: say where the splits lie with "
-                "subfolder=, or name another with split="
+                f"subfolder=, or name another with split=. If the archive has no splits, give "
+                f"split={place!r}"
             )
         folder = inner[0]
     return folder

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from daskdedup.errors import InputError, warn
+from daskdedup.formats.records import Media
 
 if TYPE_CHECKING:
     from daskdedup.pipeline.selection import Selection
@@ -27,6 +28,7 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
 
     An item is `(transform(image), target_transform(label))`, where the image is in RGB, or is
     what `loader(path)` gives. `split` names a subfolder of `root`, such as "train" or "val".
+    A folder with no class folders is one class.
 
     `subset` is a file with one name or relative path a line, a list of those, or a selection of a
     run over this folder. Items then come in the subset's order, and labels stay those of the whole
@@ -49,24 +51,21 @@ class ImageFolder(Dataset[tuple[Any, Any]]):
         from daskdedup.formats.images.decoding import decode
         from daskdedup.formats.images.listing import list_images
 
-        listing = list_images(_split_folder(root, split), cache=cache, allow_empty=allow_empty)
-        if not listing.classes:
-            raise InputError(
-                f"{listing.root} holds images but no class folders: give the folder above it, "
-                "or move each image into a folder named after its class"
-            )
+        folder, media = _split_folder(root, split), _listed_as(subset)
+        listing = list_images(folder, cache=cache, allow_empty=allow_empty, media=media)
         self.root = listing.root
         self.transform, self.target_transform = transform, target_transform
         self.loader = loader or decode
-        self.classes = list(listing.classes)
+        self.classes = list(listing.classes or [os.path.basename(listing.root)])
         self.class_to_idx = {name: label for label, name in enumerate(self.classes)}
         #: Each item's label, as int64.
-        self.targets = listing.labels()
+        self.targets = listing.labels() + (not listing.classes)
         self._listing, self._rows = listing, np.arange(len(listing))
-        if split not in (None, "train"):
+        if split not in (None, "train") and listing.classes:
             self._compare_classes(Path(root).expanduser() / "train")
         if subset is not None:
-            self._rows = self._subset_rows(subset)
+            rows = self._subset_rows(subset)
+            self._rows = rows[self.targets[rows] >= 0]  # Images beside class folders have no label.
             self.targets = self.targets[self._rows]
             vars(self).pop("ids", None)
 
@@ -153,6 +152,14 @@ class _Samples(Sequence[tuple[str, int]]):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
+
+
+def _listed_as(subset: Any) -> Media:
+    """A run that looked for copies has also the images that torchvision passes over."""
+    selected = getattr(subset, "_selected", None)
+    records = selected.result.manifest.source.records if selected is not None else None
+    own = records and records.media
+    return own if own and own.column is None else Media("image")
 
 
 def _split_folder(root: str | os.PathLike[str], split: str | None) -> str | os.PathLike[str]:

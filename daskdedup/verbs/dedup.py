@@ -81,9 +81,15 @@ def find_keys(options: Options, source: Source) -> "pa.Schema | None":
 
 
 def known_keys(options: Options, outlook: Outlook) -> "pa.Schema | None":
-    """What `find_keys` will give, unless one of the columns is yet to be assigned."""
-    named = {part for name in options.columns for part in (name, name.partition(".")[0])}
-    return None if named & outlook.assigned else find_keys(options, outlook.source)
+    """What `find_keys` will give, unless one of the columns is yet to be assigned or measured."""
+    known = [n for n in options.columns if not {n, n.partition(".")[0]} & outlook.assigned]
+    if known == options.columns:
+        return find_keys(options, outlook.source)
+    if known and outlook.source.rows:
+        from daskdedup.ingest import columns
+
+        columns.find_keys(outlook.source, known, options.within)
+    return None
 
 
 def store_keys(run: Underway, keys: "pa.Schema | None") -> Done | None:

@@ -11,7 +11,7 @@ from daskdedup.dedup.plan import Plan, with_work
 from daskdedup.embedding.models import is_named
 from daskdedup.embedding.precedent import Precedent
 from daskdedup.ingest.input import Recipe
-from daskdedup.ingest.vectors import require_valid, source_layout
+from daskdedup.ingest.vectors import source_layout
 from daskdedup.verbs.base import Outlook, Shape, Step, Underway, Verb
 from daskdedup.verbs.rerun import Earlier
 
@@ -30,6 +30,7 @@ class Embed(Verb):
         model = self.recipe.model
         named = [getattr(model, "__name__", None) or repr(model)] * (model is not None)
         text = [f"text={list(self.recipe.text)}"] * bool(self.recipe.text)
+        text += [f"{one.kind}={one.column!r}" for one in filter(None, [self.recipe.media])]
         return f"embed({', '.join(named + text)})"
 
     def check(self, outlook: Outlook) -> Outlook:
@@ -43,7 +44,6 @@ class Embed(Verb):
         if _is_done(job.model.name, job.text, self.recipe, outlook):
             return outlook
         shape = Shape(job.row_width, job.dtype, job.kind)
-        records = source.records and structs.replace(source.records, text=list(job.text))
         name = followed.name if followed else ""
         note = f"embed    with {job.model.name}" + f", in the way of {name}" * bool(name)
         noted = bool(name or outlook.steps or outlook.kind != "none")
@@ -56,7 +56,8 @@ class Embed(Verb):
             dtype=job.dtype,
             kind=job.kind,
             model=job.model.name,
-            made=Precedent(name, job.model.name, job.way, records),
+            made=Precedent(name, job.model.name, job.way, job.records(source)),
+            assigned=outlook.assigned.union(job.measured(source)),
             recipe=self.recipe,
             text=job.text,
             largest=max(outlook.largest, shape, key=lambda one: one.row_bytes),
@@ -79,6 +80,10 @@ def _is_done(model: object, text: tuple[str, ...], recipe: Recipe, outlook: Outl
     if isinstance(outlook.source, Earlier) and outlook.source.altered:
         return False
     way = recipe.long in (None, made.way.long) and recipe.roles in (None, made.way.roles)
+    own = made.records.content if made.records else None
+    if recipe.media and (own is None or recipe.media.column != (own.column or "id")):
+        return False
+    way = way and recipe.frames in (None, made.way.frames)
     typed = recipe.dtype in ("float32", outlook.dtype)
     return way and typed and (model, text) == (outlook.model, outlook.text)
 
@@ -95,15 +100,17 @@ def _estimate(outlook: Outlook, shape: Shape, note: str | None, plan: Plan, plai
 def _effect(job: "Job", run: Underway) -> Underway:
     from daskdedup.embedding.stage import embed
 
-    dataset, source = embed(run.runner, job, run.source, run.dataset)
-    require_valid(source, run.manifest.on_invalid)
+    dataset, source, columns, hidden = embed(
+        run.runner, job, run.source, run.dataset, run.manifest.on_invalid
+    )
     made = {"model": source.model, "records": source.records, "way": source.way}
     return (
         replace(run, source=source)
-        .leaving(dataset, invalid=source.invalid)
+        .leaving(dataset, invalid=source.invalid, filtered=hidden)
         .noting(
             source=structs.replace(run.manifest.source, **made),
             warnings=list(dict.fromkeys([*run.manifest.warnings, *source.warnings])),
             truncated=source.truncated,
+            columns=[*run.manifest.columns, *columns],
         )
     )

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
-from daskdedup.errors import InputError
 from daskdedup.execute.restate import restate
 from daskdedup.execute.stage import Runner
 from daskdedup.formats.parts import Chain, LazyColumns, TablePart
@@ -80,34 +79,10 @@ def open_earlier(result: Result) -> Earlier:
 
 
 def _columns(result: Result) -> Chain[TablePart]:
-    """Its records' columns, with those that it holds itself."""
-    from daskdedup.export.originals import find_originals, image_places, recorded
-    from daskdedup.ingest.stored_columns import with_all_stored
+    from daskdedup.export.originals import source_columns  # It needs Arrow.
 
-    table, path, rows = None, result.root.path, result.layout.rows
-    if record := recorded(result):
-        try:
-            originals = find_originals(result)
-        except InputError as error:
-            raise InputError(
-                f"the columns of the run in {path} are out of reach: {error}"
-            ) from None
-        if record.root is not None and originals.listing is not None:
-            from daskdedup.embedding.items import open_images
-
-            aligned = image_places(result, originals.listing) is None
-            table = open_images(record.root).table
-        else:
-            from daskdedup.formats.table_files import open_tables
-
-            aligned, table = originals.aligned, open_tables(originals.paths)[1]
-        if not aligned or table is None or table.chain.rows != rows:
-            raise InputError(
-                f"the records of the run in {path} do not match it row for row, so their columns "
-                "cannot be used: give the records as the input"
-            )
-    table = with_all_stored(table, result.root, result.manifest.columns)
-    return table.chain if table else Chain((_NoColumns(path, rows),))
+    table = source_columns(result)
+    return table.chain if table else Chain((_NoColumns(result.root.path, result.layout.rows),))
 
 
 class _NoColumns(_Rows):

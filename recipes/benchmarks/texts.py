@@ -161,7 +161,7 @@ def sentences(each: int) -> Path:
     def lines() -> Iterator[bytes]:
         meanings: list[set[str]] = []
         for script, language in SCRIPTS.items():
-            catalogues = _files(f"libreoffice-l10n-{language}", r"\.mo$")
+            catalogues = package_files(f"libreoffice-l10n-{language}", r"\.mo$")
             messages = sorted({pair for _, data in catalogues for pair in _messages(data)})
             random.Random(0).shuffle(messages)
             spellings: list[set[str]] = []
@@ -205,14 +205,14 @@ def cached(name: str, pieces: Callable[[], Iterable[bytes]]) -> Path:
 
 def documents(package: str) -> Iterator[tuple[str, str]]:
     """The path and text of a package's chosen files. Those that are not UTF-8 are left out."""
-    for name, data in _files(package, PACKAGES[package]):
+    for name, data in package_files(package, PACKAGES[package]):
         plain = gzip.decompress(data) if name.endswith((".gz", ".dz")) else data
         with suppress(UnicodeDecodeError):
             # A dictionary is one file, which a few stray bytes must not lose.
             yield name, plain.decode(errors="ignore" if name.endswith(".dz") else "strict")
 
 
-def _files(package: str, pattern: str) -> Iterator[tuple[str, bytes]]:
+def package_files(package: str, pattern: str) -> Iterator[tuple[str, bytes]]:
     folder = corpora.cache() / "debs"
     folder.mkdir(exist_ok=True)
     if not any(folder.glob(f"{package}_*.deb")):

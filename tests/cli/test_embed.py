@@ -164,7 +164,7 @@ def test_copies_sets_the_model_the_eps_and_the_priority_unless_flags_do(call):
     )
     assert kept("run") == [0]
     assert "give that too" in call("dedup in.jsonl --copies --against-ngram 13 --out run", 2)
-    assert "holds images" in call("dedup images --copies --out run", 2)
+    assert "holds images" in call("dedup images --model minhash --out run", 2)
 
 
 @pytest.mark.system

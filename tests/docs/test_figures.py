@@ -20,5 +20,5 @@ def test_the_readme_repeats_only_figures_of_the_benchmarks():
     assert set() < numbers(speed) <= numbers(text(BENCHMARKS))
 
 
-def test_the_machine_is_described_once():
-    assert [page for page in PAGES for _ in re.findall("EPYC", text(page))] == [BENCHMARKS]
+def test_the_machines_are_described_on_one_page():
+    assert [page for page in PAGES if re.search("EPYC|Xeon", text(page))] == [BENCHMARKS]

@@ -200,7 +200,7 @@ def test_an_unreadable_image_is_named_and_going_on_embeds_nothing_again(run, fol
     pipeline = daskdedup.embed(
         folder, lambda batch: calls.append(1) or pixels(batch), version="1", dim=48
     )
-    with pytest.raises(InputError, match=r"cat/0\.jpg is not an image.*2 invalid in all"):
+    with pytest.raises(InputError, match=r"cat/0\.jpg is not an image.*delete or mend it"):
         run(pipeline.dedup())
     summary = run(pipeline.dedup(on_invalid="drop")).summary
     assert (summary["invalid"], summary["kept"], len(calls)) == (2, 3, 1)

@@ -135,8 +135,6 @@ def test_bad_arguments_are_named(root):
         InputError, match=r"no folder 'test': .*\['train', 'val'\], or split=\"\.\""
     ):
         ImageFolder(root, split="test")
-    with pytest.raises(InputError, match="no class folders"):
-        ImageFolder(root / "val/dog")
     with pytest.raises(InputError, match="subset is a list that holds no names"):
         ImageFolder(root / "val", subset=[1, 2])
     with pytest.raises(InputError, match="also give archive="):

@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import Any
 
-#: torchvision's list. Another would number the rows differently.
-SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 # Release 0.1.0's pickles of an `ImageFolder` look for these names here.
 _MOVED = {"Listing": "listing", "decode": "decoding"}
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +17,69 @@ if TYPE_CHECKING:
 
 # An image with nothing darker than this, out of 255, cannot be made out on white.
 _FAINT = 224
+_ORIENTATION = 274
+# By EXIF's orientation, the number of Pillow's `Transpose` that undoes it. From 5 on, it lies on
+# its side.
+_UNDO = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}
+# Pillow hands this format to Ghostscript, which would run the file as a program.
+_NEVER_OPENED = "EPS"
+
+
+@cache
+def _formats() -> list[str]:
+    """The formats that Pillow can open, with those of its plug-ins that are installed."""
+    from PIL import Image
+
+    with contextlib.suppress(ImportError):
+        importlib.import_module("pillow_heif").register_heif_opener()
+    with contextlib.suppress(ImportError):
+        importlib.import_module("pillow_jxl")
+    Image.init()
+    return [name for name in Image.ID if name != _NEVER_OPENED]
+
+
+def can_open(suffix: str) -> bool:
+    from PIL import Image
+
+    formats = _formats()
+    return Image.registered_extensions().get(suffix) in (*formats, "MPO")
+
+
+def open_image(file: IO[bytes]) -> Image:
+    """An image of which only the header has been read."""
+    from PIL import Image
+
+    return Image.open(file, formats=_formats())
+
+
+def orientation(image: Image) -> int:
+    """EXIF's number for how the image lies. It is 1, upright, where the tag is damaged."""
+    with contextlib.suppress(Exception):  # Pillow's parser raises many kinds.
+        if (number := image.getexif().get(_ORIENTATION)) in _UNDO:
+            return int(number)
+    return 1
+
+
+def upright(image: Image) -> Image:
+    """The image as a viewer shows it, with no tag left by which it could be turned again.
+
+    Pillow's `exif_transpose` also writes the other tags anew, and fails on damaged ones.
+    """
+    from PIL.Image import Transpose
+
+    image.load()  # A TIFF file is turned by this.
+    if (number := orientation(image)) == 1:
+        return image
+    turned = image.transpose(Transpose(_UNDO[number]))
+    turned.info = {key: turned.info[key] for key in ("transparency",) if key in turned.info}
+    return turned
+
+
+def shown_size(file: IO[bytes]) -> tuple[int, int]:
+    """The width and the height of the upright image."""
+    image = open_image(file)
+    sideways = image.format != "TIFF" and orientation(image) >= 5
+    return (image.height, image.width) if sideways else image.size
 
 
 def visible(image: Image) -> Image:
@@ -41,10 +107,10 @@ def visible(image: Image) -> Image:
 
 def decode(path: str, convert: Callable[[Image], Image] | None = None) -> Image:
     """The image in RGB as torchvision loads it, or by `convert`. Failure is an `InputError`."""
-    from PIL import Image, UnidentifiedImageError
+    from PIL import UnidentifiedImageError
 
     try:
-        with open(path, "rb") as file, Image.open(file) as image:
+        with open(path, "rb") as file, open_image(file) as image:
             return image.convert("RGB") if convert is None else convert(image)
     except UnidentifiedImageError:
         raise InputError(f"{path} is not an image that Pillow can read") from None

@@ -3,7 +3,8 @@
 import contextlib
 import re
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
@@ -13,10 +14,10 @@ import pyarrow.compute as pc
 from daskdedup.errors import InputError
 from daskdedup.formats import files
 from daskdedup.formats.compression import codec_of, decompressed
+from daskdedup.formats.media_names import spelled
 from daskdedup.formats.parts import reading
 from daskdedup.formats.tars.archives import members, open_tar
 
-SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 #: The extension of the file that a sample gains, which says what it matched.
 DECISION = "dedup.json"
 
@@ -60,37 +61,56 @@ def _opened(path: str) -> Iterator[IO[bytes]]:
         yield stream
 
 
+@dataclass
+class Sample:
+    """A sample's key, its range among the (decompressed) tar's bytes, and its files by extension.
+
+    Those that were not asked for are None.
+    """
+
+    key: str
+    start: int
+    stop: int
+    files: dict[str, bytes | None]
+    #: Whether reading can begin at its start.
+    seekable: bool
+
+
+def read_samples(
+    path: str, wanted: Callable[[str], object] = lambda extension: False, offset: int = 0
+) -> Generator[Sample, None, None]:
+    """The samples from one's start on. A compressed tar is always read from its beginning."""
+    sample = None
+    with reading(path, "tar file"), _opened(path) as stream:
+        if seekable := stream.seekable():
+            stream.seek(offset)
+        with open_tar(stream, seekable) as tar:
+            for member in members(tar):
+                name = _NAME.fullmatch(member.name)
+                if not member.isreg() or name is None or _METADATA.match(member.name):
+                    continue
+                key, extension = spelled(name[1]), spelled(name[2].lower())
+                if sample is None or sample.key != key:
+                    yield from filter(None, [sample])
+                    sample = Sample(key, member.offset, 0, {}, seekable)
+                if extension in sample.files:
+                    raise InputError(
+                        f"{path}: the key {name[1]!r} is repeated, as {member.name!r} is there "
+                        "twice: give each sample a key of its own"
+                    )
+                content = tar.extractfile(member) if wanted(extension) else None
+                sample.files[extension] = content.read() if content else None
+                # Undocumented, but a sparse member's size does not tell where it ends.
+                sample.stop = tar.offset
+    yield from filter(None, [sample])
+
+
 def list_samples(path: str) -> pa.Table:
-    """Each sample's `key`, and its `start` and `stop` among the (decompressed) tar's bytes."""
-    keys: list[str] = []
-    extents: list[list[int]] = []
-    seen: set[str] = set()
-    with (
-        reading(path, "tar file"),
-        _opened(path) as stream,
-        open_tar(stream, stream.seekable()) as tar,
-    ):
-        for member in members(tar):
-            name = _NAME.fullmatch(member.name)
-            if not member.isreg() or name is None or _METADATA.match(member.name):
-                continue
-            if not keys or keys[-1] != name[1]:
-                keys.append(name[1])
-                extents.append([member.offset, 0])
-                seen.clear()
-            if name[2].lower() in seen:
-                raise InputError(
-                    f"{path}: the key {name[1]!r} is repeated, as {member.name!r} is there "
-                    "twice: give each sample a key of its own"
-                )
-            seen.add(name[2].lower())
-            # Undocumented, but a sparse member's size does not tell where it ends.
-            extents[-1][1] = tar.offset
-    spelled = [
-        key.encode(errors="surrogateescape").decode(errors="backslashreplace") for key in keys
-    ]
-    start, stop = np.array(extents, np.int64).reshape(-1, 2).T
-    return pa.table({"key": pa.array(spelled, pa.large_string()), "start": start, "stop": stop})
+    """Each sample's `key`, and its `start` and `stop`."""
+    found = [(sample.key, sample.start, sample.stop) for sample in read_samples(path)]
+    keys = pa.array([key for key, _, _ in found], pa.large_string())
+    start, stop = np.array([extent for _, *extent in found], np.int64).reshape(-1, 2).T
+    return pa.table({"key": keys, "start": start, "stop": stop})
 
 
 def copy_samples(path: str, picked: Iterable[tuple[int, int, bytes]], file: IO[bytes]) -> None:

@@ -10,6 +10,7 @@ from itertools import islice, pairwise
 
 from daskdedup.errors import InputError
 from daskdedup.formats import files, naming
+from daskdedup.formats.media_names import is_entry
 from daskdedup.formats.text import cells
 from daskdedup.formats.text.decoding import Text, examine, is_blank
 from daskdedup.formats.text.delimited import Delimited
@@ -44,9 +45,10 @@ def open_records(path: str, quoted: bool = True) -> Opened:
     at = _first_row([row[3] for row in rows], used, numeric, point)
     repeated: tuple[str, ...] = ()
     bare = True
-    if count == 1 and cells.is_spaced(rows[at][3][0]):
+    listed = count <= 2 and is_entry(rows[at][3][0])
+    if count == 1 and cells.is_spaced(rows[at][3][0]) and not listed:
         names: tuple[str, ...] = ("embedding",)
-    elif _is_header(rows[at][3], numeric, point):
+    elif _is_header(rows[at][3], numeric, point) and not listed:
         names, bare = _names(rows[at][3], used), False
         # A record could be `0,1,2`, or the one word `text`.
         counted = all(cell.isdecimal() for cell in rows[at][3] if cell)

@@ -48,6 +48,10 @@ class TextFormat:
     def column_names(self, path: str) -> list[str]:
         return self._read(path, _first_names)
 
+    def first_cells(self, path: str, rows: int) -> dict[str, list[str]]:
+        """Each column's first cells as text, without the pass over the file that opening takes."""
+        return self._read(path, lambda opened: _first_cells(opened, rows))
+
     def pick(self, path: str, rows: Array, columns: Sequence[str]) -> Picked:
         return self._read(path, lambda opened: _pick(opened, rows, columns))
 
@@ -108,6 +112,13 @@ def _first_names(opened: Opened) -> list[str]:
         return list(opened.names)
     types = opened.syntax.types(next(opened.batches(), []), frozenset())
     return list(nesting.paths(pa.schema(types)))
+
+
+def _first_cells(opened: Opened, rows: int) -> dict[str, list[str]]:
+    records = next(opened.batches(), [])[:rows]
+    names = list(opened.names or opened.syntax.types(records, frozenset()))
+    columns = opened.syntax.columns(records, pa.schema(dict.fromkeys(names, cells.TEXT)))
+    return {name: list(map(spelled, own)) for name, own in zip(names, columns, strict=True)}
 
 
 def _pick(opened: Opened, rows: Array, columns: Sequence[str]) -> Picked:

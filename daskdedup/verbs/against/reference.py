@@ -16,7 +16,6 @@ from daskdedup.formats.parts import encoding_warnings
 from daskdedup.formats.raw import looks_raw
 from daskdedup.ingest.input import Input, Recipe
 from daskdedup.ingest.source import Source
-from daskdedup.ingest.vectors import require_valid
 from daskdedup.results.manifest import Manifest
 from daskdedup.results.result import open_result
 from daskdedup.results.selected import Selected, select
@@ -137,7 +136,7 @@ def open_reference(given: Any, text: tuple[str, ...], outlook: Outlook, by_words
 def _open(
     given: Any, text: tuple[str, ...], outlook: Outlook, recipe: Recipe | None, by_words: bool
 ) -> Opened:
-    made, recipe = outlook.made, recipe and replace(recipe, text=text or recipe.text)
+    made, recipe = outlook.made, recipe and replace(recipe, text=text or recipe.text, media=None)
     with as_reference():
         if isinstance(given, tuple):
             return _of_paths(given, outlook, recipe, by_words)
@@ -171,7 +170,7 @@ def _of_paths(
         try:
             return _of_input(plain, made)
         except InputError as error:
-            if as_records or not (isinstance(error, NoVectorsError) or looks_raw(paths)):
+            if as_records or not (isinstance(error, NoVectorsError) or _is_raw(paths)):
                 raise first from None
     if recipe or by_words:
         return _of_input(records, made)
@@ -181,12 +180,19 @@ def _of_paths(
     )
 
 
+def _is_raw(paths: tuple[str, ...]) -> bool:
+    from daskdedup.formats.media.finding import tars_in  # It needs Arrow.
+
+    return looks_raw(paths) or bool(tars_in(paths))
+
+
 def _of_input(given: Input, made: Precedent | None) -> Opened:
     source, job = read.open_input(given), None
     if given.recipe:
         from daskdedup.embedding.job import open_job
+        from daskdedup.embedding.media_choice import choose_media
 
-        if not source.itemised:
+        if not source.itemised and not choose_media(source, given.recipe, made):
             reference_text(source, given.recipe.text)
         job = open_job(source, given.recipe, made and replace(made, name=""))
     paths = tuple(found.path for found in source.found)
@@ -212,9 +218,8 @@ def _loaded(
         from daskdedup.embedding.stage import embed
 
         source = replace(source, room=Shape(job.row_width, job.dtype, job.kind).row_bytes)
-        dataset, source = embed(runner, job, source, read.load(runner, source, given.on_invalid))
-        require_valid(source, given.on_invalid)
-        return dataset, source
+        blank = read.load(runner, source, given.on_invalid)
+        return embed(runner, job, source, blank, given.on_invalid)[:2]
 
 
 def of_run(selected: Selected) -> Opened:

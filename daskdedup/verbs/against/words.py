@@ -82,7 +82,8 @@ def check_words(length: int, text: tuple[str, ...], outlook: Outlook, other: Ope
     later = next((verb.recipe for verb in outlook.later if isinstance(verb, Embed)), None)
     named = outlook.text or (later.text if later else ())
     roles = (made.way.roles if made else later and later.roles) or ()
-    if not named and any(one.records and one.records.root for one in (source, other.source)):
+    records = source.records, other.source.records, made and made.records
+    if not named and any(one and one.content for one in records):
         raise InputError(
             "ngram (--against-ngram) compares the words of texts, and these are images"
         )

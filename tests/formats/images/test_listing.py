@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from daskdedup.errors import InputError
-from daskdedup.formats.images import SUFFIXES
+from daskdedup.formats.media_names import TORCHVISION
 from daskdedup.formats.images.decoding import decode, visible
 from daskdedup.formats.images.listing import Listing, list_images
 
@@ -33,7 +33,7 @@ def by_torchvisions_rules(root):
         for label, folder in enumerate(classes)
         for top, _, names in os.walk(root / folder, followlinks=True)
         for name in names
-        if name.lower().endswith(SUFFIXES)
+        if name.lower().endswith(TORCHVISION)
     ]
     return classes, [(os.path.join(top, name), label) for label, top, name in sorted(found)]
 
@@ -54,7 +54,7 @@ def test_classes_order_and_labels_are_torchvisions(tmp_path):
     assert list(listing.classes) == classes == [".hidden", "10", "2", "B", "a_b", "b", "linked"]
     assert [(listing.path(row), label) for row, label in enumerate(listing.labels())] == samples
     assert listing.ids()[-4:-1].to_pylist() == ["b/x/1.webp", "b/x-y/1.bmp", "b/x/y/1.tif"]
-    assert listing.loose == 1
+    assert sum(b"/" not in name for name in listing.others.to_pylist()) == 1
 
 
 def test_a_folder_without_class_folders_has_no_labels(tmp_path):
@@ -105,7 +105,7 @@ def test_a_cached_listing_is_not_walked_again(tmp_path, scans):
     scans.clear()
     second = list_images(root, cache=tmp_path / "cache")
     assert not scans
-    assert (second.fingerprint, second.loose) == (first.fingerprint, first.loose)
+    assert second.fingerprint == first.fingerprint
     assert second.labels().tolist() == first.labels().tolist()
 
 

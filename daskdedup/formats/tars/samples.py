@@ -1,0 +1,151 @@
+"""A WebDataset tar as a table, with a row for each sample.
+
+Its columns are the key, the sample's `image` or `video`, each of its files by extension, and the
+fields of its `.json` file.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from daskdedup.errors import InputError
+from daskdedup.formats import naming
+from daskdedup.formats.media_names import kind_of
+from daskdedup.formats.tables import nesting
+from daskdedup.formats.tables.picks import Picked, pick_rows
+from daskdedup.formats.tars import KEY
+from daskdedup.formats.tars.webdataset import Sample, read_samples
+from daskdedup.kernels.arrays import Array
+
+# Reading can start at every so many samples.
+_CUT_ROWS = 256
+_BATCH_BYTES = 1 << 22
+_TEXT, _BYTES = pa.large_string(), pa.large_binary()
+_TEXTS = ("txt", "text", "caption", "cls")
+_FIELDS = "json"
+_MOST_COLUMNS = 1000
+_UNFIT = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
+
+
+@dataclass(frozen=True)
+class TarPart:
+    """One tar. `offsets` says where among its bytes each of the `cuts` lies."""
+
+    name: str
+    rows: int
+    cuts: tuple[int, ...]
+    offsets: tuple[int, ...]
+    schema: pa.Schema
+    #: The columns that are fields of the `.json` files.
+    fields: frozenset[str]
+
+    def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
+        cut = int(np.searchsorted(self.cuts, start, "right")) - 1
+        schema = pa.schema([self.schema.field(name) for name in columns])
+        wanted = {_FIELDS if name in self.fields else name for name in columns}
+
+        def needed(extension: str) -> bool:
+            return extension in wanted or kind_of(f".{extension}") in wanted
+
+        held, size, skipped = [], 0, start - self.cuts[cut]
+        with contextlib.closing(read_samples(self.name, needed, self.offsets[cut])) as samples:
+            for sample in islice(samples, skipped, skipped + stop - start):
+                fields = _fields(self.name, sample)
+                held.append([self._cell(sample, fields, name) for name in columns])
+                size += sample.stop - sample.start
+                if size >= _BATCH_BYTES:
+                    yield _table(held, schema)
+                    held, size = [], 0
+        if held:
+            yield _table(held, schema)
+
+    def _cell(self, sample: Sample, fields: dict[str, Any], name: str) -> Any:
+        if name == KEY:
+            return sample.key
+        if name in self.fields:
+            return fields.get(name)
+        own = [e for e in sample.files if e == name or kind_of(f".{e}") == name]
+        if len(own) > 1:
+            raise InputError(
+                f"{self.name}: sample {sample.key} has several {name}s, {naming.shown(own)}: "
+                f"choose one by its extension, as in --{name} {own[0]} ({name}=). If they are no "
+                "sample but separate files, unpack the tar and give the folder"
+            )
+        content = sample.files[own[0]] if own else None
+        text = content is not None and self.schema.field(name).type == _TEXT
+        return content.decode("utf-8-sig", "replace") if content is not None and text else content
+
+
+def _fields(path: str, sample: Sample) -> dict[str, Any]:
+    try:
+        found = json.loads(sample.files.get(_FIELDS) or "{}")
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: {sample.key}.json is not JSON ({error!s:.200})") from None
+    return found if isinstance(found, dict) else {}
+
+
+def _table(rows: list[list[Any]], schema: pa.Schema) -> pa.Table:
+    columns = zip(zip(*rows, strict=True), schema.types, strict=True)
+    return pa.table([_column(*column) for column in columns], schema=schema)
+
+
+def _column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    """A field whose values are of several types is text, with the others spelt as JSON."""
+    if kind == _TEXT:
+        texts = (one if isinstance(one, str | None) else json.dumps(one) for one in values)
+        values = [text and text.encode(errors="replace") for text in texts]
+    return pa.array(values, kind)
+
+
+def _widened(kind: pa.DataType, values: list[Any]) -> pa.DataType:
+    try:
+        both = [pa.schema([("", one)]) for one in (kind, pa.array(values).type)]
+        kind = pa.unify_schemas(both, promote_options="permissive").types[0]
+        pa.array(values, kind)
+    except _UNFIT:
+        return _TEXT
+    return _TEXT if kind == pa.string() else kind
+
+
+def _open_part(path: str) -> TarPart:
+    """Pass over the tar's headers and its JSON."""
+    files: dict[str, pa.DataType] = {KEY: _TEXT}
+    fields: dict[str, pa.DataType] = {}
+    rows, offsets, samples = 0, list[int](), read_samples(path, _FIELDS.__eq__)
+    while batch := list(islice(samples, _CUT_ROWS)):
+        offsets += [batch[0].start] if batch[0].seekable or not offsets else []
+        rows += len(batch)
+        for extension in dict.fromkeys(one for sample in batch for one in sample.files):
+            files |= {kind: _BYTES} if (kind := kind_of(f".{extension}")) else {}
+            if extension != _FIELDS and len(files) < _MOST_COLUMNS:
+                files[extension] = _TEXT if extension.rpartition(".")[2] in _TEXTS else _BYTES
+        each = [_fields(path, sample) for sample in batch]
+        for name in dict.fromkeys(name for own in each for name in own):
+            if name in fields or len(fields) < _MOST_COLUMNS:
+                values = [own.get(name) for own in each]
+                fields[name] = _widened(fields.get(name, pa.null()), values)
+    fields = {name: kind for name, kind in fields.items() if name not in files}
+    cuts = tuple(range(0, len(offsets) * _CUT_ROWS, _CUT_ROWS))
+    return TarPart(path, rows, cuts, tuple(offsets), pa.schema(files | fields), frozenset(fields))
+
+
+class TarFormat:
+    """Reads and picks. `daskdedup.export.tars` copies samples, since it deals them out anew."""
+
+    def open_table(self, path: str, typed: bool = True) -> TarPart:
+        return _open_part(path)
+
+    def column_names(self, path: str) -> list[str]:
+        return list(nesting.paths(_open_part(path).schema))
+
+    def pick(self, path: str, rows: Array, columns: Sequence[str]) -> Picked:
+        return pick_rows(_open_part(path), rows, columns)
+
+
+FORMAT = TarFormat()
