@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from daskdedup.embedding.copies import advice
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import Path
 from daskdedup.pipeline.notebook import run_html
@@ -33,7 +34,8 @@ class Run:
         return f"<Run {self.path}: {summary['kept']:,} of {summary['rows']:,} rows kept>"
 
     def __str__(self) -> str:
-        return describe(self.summary, self._result.manifest.dedups)
+        manifest = self._result.manifest
+        return describe(self.summary, manifest.dedups) + advice(manifest.source)
 
     def _repr_html_(self) -> str:
         return run_html(self._result)

@@ -11,6 +11,7 @@ import daskdedup
 from daskdedup.errors import InputError
 from daskdedup.training import ImageFolder, make_image_loader
 from tests.formats.images.test_listing import by_torchvisions_rules
+from tests.media import encoded, picture, write_tar
 
 SIZES = {"ant": 4, "big_cat": 1, "dog": 6}
 
@@ -128,6 +129,17 @@ def test_an_archive_is_staged_where_there_is_scratch_and_else_the_tree_is_read(
         make_image_loader(None, 4, split="test", archive=archive, scratch=tmp_path / "local")
     with pytest.raises(InputError, match="no tree to read"):
         make_image_loader(None, 4, archive=archive)
+
+
+@pytest.mark.parametrize(("inside", "classes"), [("", 1), ("photos/", 1), ("photos/{}/", 2)])
+def test_the_advice_for_an_archive_with_no_splits_works(inside, classes, tmp_path):
+    files = {f"{inside.format(n)}{n}.png": encoded(picture(n)) for n in range(2)}
+    staged = {"archive": write_tar(tmp_path / "photos.tar", files), "scratch": tmp_path / "disk"}
+    with pytest.raises(InputError, match="has no splits, give split=") as error:
+        make_image_loader(None, 2, **staged)
+    split = str(error.value).rpartition("=")[2].strip("'")
+    dataset, loader, _ = make_image_loader(None, 2, split=split, num_workers=0, **staged)
+    assert (len(dataset.classes), len(next(iter(loader))[0])) == (classes, 2)
 
 
 def test_bad_arguments_are_named(root):

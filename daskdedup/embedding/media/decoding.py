@@ -62,7 +62,7 @@ class Decoder:
             encoding *= fidelity.TURNED
         picture = visible(turned if self.way.upright else image)
         score = fidelity.score(picture, width * height * encoding)
-        return [prepare(picture)], Measures(width, height, round(score), animated)
+        return [prepare(picture)], Measures(width, height, score, animated)
 
     def _clip(
         self, file: IO[bytes], size: int, prepare: Callable[[Image], Any]
@@ -71,7 +71,7 @@ class Decoder:
         for at, frame in enumerate(video.frames(file, count)):
             pictures.append(prepare(frame))
             if at == count // 2:
-                measures = Measures(*frame.size, round(fidelity.clip_score(frame, size)), 0)
+                measures = Measures(*frame.size, fidelity.clip_score(frame, size), 0)
         return pictures, measures
 
 

@@ -1,23 +1,86 @@
-"""A score by which the best of an image's copies is chosen."""
+"""A score by which the best of an image's copies is chosen.
+
+It starts from the pixels inside any borders, and is lowered for each sign of damage. It follows
+from one file alone, so it can order copies and says little about different pictures.
+"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from daskdedup.formats.images.borders import find_picture, small_grey
+from daskdedup.kernels.arrays import Array
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-SIDE = 768
+#: Sharpness is judged with a shorter side of less than twice this, at which a JPEG decodes quickly.
+SIDE = 512
+#: What is left of the score where only a tag turns the image upright. Some loaders ignore that.
 TURNED = 0.99
+_GREY = 0.5
+# Bands that differ by no more than this are grey, after compression.
+_COLOUR = 8
+# A JPEG's mean step of quantisation at quality 75. Finer steps only break ties.
+_FINE_STEP = 30
+# A picture is soft, as when it was enlarged or blurred, if 90% of its gradients' energy lies under
+# these shares of the highest frequency. Each costs less than halving its sides would.
+_SOFT_BELOW, _SOFT = (0.6, 0.42), 0.3
+_LINES = 64
+# Of otherwise equal copies, the one with fewer edges has no watermark or lettering.
+_EDGES_POWER = -0.1
+# A small image's score would otherwise be rounded too coarsely.
+_SCALE = 1000
 
 
 def encoding(image: Image) -> float:
-    return 1.0
+    """The share of the score that a file's compression leaves, from its header."""
+    tables = getattr(image, "quantization", None)
+    step = max(1.0, float(np.mean(tables[min(tables)]))) if tables else 1.0
+    return float(min(1.0, _FINE_STEP / step) ** 0.5 * step**-0.003)
 
 
-def score(picture: Image, pixels: float) -> float:
-    return pixels
+def score(picture: Image, pixels: float) -> int:
+    """The score of an RGB picture that stands for so many `pixels`."""
+    grey = picture.convert("L")
+    grey = grey.reduce(1 << max(0, (min(grey.size) // SIDE).bit_length() - 1))
+    small = np.asarray(small_grey(grey))
+    left, top, right, bottom = box = find_picture(small)
+    scale = np.tile(np.divide(grey.size, small.shape[::-1]), 2)
+    full = np.asarray(grey.crop(tuple((scale * box).astype(int).tolist())))
+    reach = (_reach(full) + _reach(full.T)) / 2
+    inside = small[top:bottom, left:right].astype(np.int16)
+    edges = sum(np.abs(np.diff(inside, axis=axis)).sum() for axis in (0, 1)) / inside.size
+    damage = _SOFT ** sum(reach < limit for limit in _SOFT_BELOW) * (edges + 0.01) ** _EDGES_POWER
+    return round(_SCALE * pixels * _framing(inside, small) * _colour(picture) * float(damage))
 
 
-def clip_score(frame: Image, size: int) -> float:
-    return size
+def clip_score(frame: Image, size: int) -> int:
+    """The score of a clip of `size` bytes. A codec smooths a frame, so the bytes say more."""
+    small = np.asarray(small_grey(frame))
+    left, top, right, bottom = find_picture(small)
+    pixels = frame.width * frame.height * _framing(small[top:bottom, left:right], small)
+    return round(_SCALE * pixels * _colour(frame) * float(size**0.05))
+
+
+def _framing(inside: Array, whole: Array) -> float:
+    """A little less than the share inside the borders, so that a copy with none comes first."""
+    return float((inside.size / whole.size) ** 1.1)
+
+
+def _colour(picture: Image) -> float:
+    from PIL.Image import Resampling
+
+    samples = np.asarray(picture.resize((32, 32), Resampling.NEAREST))
+    return 1.0 if np.ptp(samples, axis=2).max() > _COLOUR else _GREY
+
+
+def _reach(grey: Array) -> float:
+    """The share of the highest frequency under which its rows have 90% of their energy."""
+    gradients = np.diff(grey[:: max(1, len(grey) // _LINES)].astype(np.float32), axis=1)
+    if not gradients.size:
+        return 0.0
+    energy = np.cumsum((np.abs(np.fft.rfft(gradients, axis=1)) ** 2).sum(axis=0))
+    return float(np.searchsorted(energy, 0.9 * energy[-1]) / len(energy))

@@ -1,0 +1,233 @@
+"""The same pictures give the same decisions, columns, thumbnails and exports wherever they lie."""
+
+import json
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import daskdedup
+from daskdedup import InputError
+from daskdedup.embedding.write_store import write_store
+from daskdedup.execute.clusters.choice import Where
+from tests.media import CountingPixels, encoded, picture, write_files, write_tar
+from tests.models import pixels, write_jsonl
+
+# The second and the last are larger copies of the first and the third.
+SHAPES = [(0, (32, 24)), (0, (64, 48)), (1, (32, 24)), (2, (32, 24)), (1, (48, 36))]
+FILES = {f"{n}.png": encoded(picture(*shape)) for n, shape in enumerate(SHAPES)}
+LARGEST = [1, 3, 4]
+
+
+def folder(root):
+    return write_files(root / "photos", FILES)
+
+
+def tars(root, suffix=".tar"):
+    for shard, numbers in enumerate(([0, 1, 2], [3, 4])):
+        files = {}
+        for n in numbers:
+            facts = {"id": 7, "url": f"u{n}", "score": None if n < 2 else n / 2, "m": {"k": n % 2}}
+            files |= {f"{n}.png": FILES[f"{n}.png"], f"{n}.txt": b"caption %d" % n}
+            files[f"{n}.json"] = facts
+        write_tar(root / f"shards/{shard:05}{suffix}", files)
+        # What img2dataset leaves beside each.
+        beside = pa.table(
+            {"caption": ["a b c"], "status": ["success"], "width": [1], "height": [2]}
+        )
+        pq.write_table(beside, root / f"shards/{shard:05}.parquet")
+        (root / f"shards/{shard:05}_stats.json").write_text('{"count": 3}')
+    return root / "shards"
+
+
+def parquet(root, cells=None):
+    structs = [{"bytes": data, "path": name} for name, data in FILES.items()]
+    table = pa.table({"picture": cells or structs, "label": list("aabbb")})
+    pq.write_table(table, root / "train.parquet", row_group_size=2)
+    return root / "train.parquet"
+
+
+def paths(root):
+    folder(root)
+    return write_jsonl(root / "paths.jsonl", file=[f"photos/{name}" for name in FILES], n=range(5))
+
+
+def listed(root, name="list.txt", separator=" "):
+    folder(root)
+    (root / name).write_text("".join(f"photos/{one}{separator}cat\n" for one in FILES))
+    return root / name
+
+
+def dataset(root):
+    import datasets
+
+    cells = [{"bytes": data, "path": None} for data in FILES.values()]
+    return datasets.Dataset.from_dict({"image": cells}).cast_column("image", datasets.Image())
+
+
+SOURCES = {
+    "folder": folder,
+    "tars": tars,
+    "compressed tars": lambda root: tars(root, ".tar.gz"),
+    "structs": parquet,
+    "bytes": lambda root: parquet(root, list(FILES.values())),
+    "paths": paths,
+    "list": listed,
+    "list as CSV": lambda root: listed(root, "list.csv", ","),
+    "list with spaces as CSV": lambda root: listed(root, "list.csv"),
+    "frame": lambda root: pd.DataFrame({"jpeg": list(FILES.values())}),
+}
+
+
+def kept(result):
+    return list(result.select().stream())
+
+
+def records_in(path):
+    if path.suffix == ".parquet":
+        return pq.read_table(path).num_rows
+    if path.is_file():
+        return len(path.read_text().splitlines())
+    shards = list(path.glob("*.tar"))
+    members = [name for shard in shards for name in tarfile.open(shard).getnames()]
+    return sum(name.endswith(".png") for name in members or map(str, path.iterdir()))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [*map(pytest.param, SOURCES.values()), pytest.param(dataset, marks=pytest.mark.system)],
+    ids=[*SOURCES, "dataset"],
+)
+def test_every_source_keeps_the_largest_copies_and_shows_and_exports_them(
+    make, run, tmp_path, client
+):
+    source = make(tmp_path)
+    result = run(daskdedup.records(source).embed(pixels).dedup(keep="pixels:desc"))
+    assert kept(result) == LARGEST
+    daskdedup.report(result, tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text().count("data:image/jpeg") >= 4
+    if hasattr(source, "suffix"):
+        clean = tmp_path / f"clean{source.suffix}"
+        result.select().export(clean, dataset=True, client=client, progress=False)
+        assert records_in(clean) == 3
+
+
+@pytest.mark.parametrize("name", ["folder", "tars", "structs", "paths"])
+def test_a_filter_on_sizes_comes_before_the_model(name, run, tmp_path):
+    model, seen = CountingPixels(), []
+
+    def large(table):
+        seen.extend(zip(*(table[n].tolist() for n in ("width", "height", "bytes")), strict=True))
+        return table["pixels"] > 1000
+
+    records = daskdedup.records(SOURCES[name](tmp_path)).filter(large)
+    assert kept(run(records.embed(model, dim=48).dedup(keep="fidelity:desc"))) == [1, 4]
+    assert model.count == 2
+    assert seen == [(*size, len(d)) for (_, size), d in zip(SHAPES, FILES.values(), strict=True)]
+
+
+def test_a_sample_goes_by_its_key_and_has_its_fields_and_caption_as_columns(run, tmp_path):
+    seen = {}
+
+    def look(table):
+        seen.update({name: table[name].tolist() for name in ("__key__", "txt", "score", "m.k")})
+        return table["url"] != "u3"
+
+    records = daskdedup.records(f"{tars(tmp_path)}/{{00000..00001}}.tar")
+    result = run(records.filter(look).embed(pixels).dedup(keep="score:desc"))
+    result.select().export(tmp_path / "kept.txt")
+    assert (tmp_path / "kept.txt").read_text().split() == ["0", "4"]
+    assert seen["txt"] == [f"caption {n}" for n in range(5)]
+    np.testing.assert_equal(seen["score"], [np.nan, np.nan, 1, 1.5, 2])
+    assert (seen["__key__"], seen["m.k"]) == (list("01234"), [0, 1, 0, 1, 0])
+
+
+def test_tars_whose_keys_start_again_are_exported_by_position(run, tmp_path, client):
+    for shard, seeds in enumerate(([0, 1], [2, 0])):
+        files = {f"{n}.png": encoded(picture(seed)) for n, seed in enumerate(seeds)}
+        write_tar(tmp_path / f"in/{shard}.tar", files)
+    result = run(daskdedup.embed(tmp_path / "in", pixels).dedup(keep="first"))
+    result.select().export(tmp_path / "out", dataset=True, shards=3, client=client, progress=False)
+    tar = tarfile.open(tmp_path / "out/00002.tar")
+    assert [tar.extractfile(member).read() for member in tar] == [encoded(picture(2))]
+
+
+def test_a_sample_with_two_images_is_refused_until_one_is_named(run, tmp_path):
+    both = {f"{n}.{side}.png": FILES[f"{n}.png"] for n in range(3) for side in ("left", "right")}
+    source = write_tar(tmp_path / "pairs.tar", both)
+    with pytest.raises(InputError, match=r"sample 0 has several images.*--image left\.png"):
+        run(daskdedup.embed(source, pixels).dedup())
+    assert run(daskdedup.embed(source, pixels, image="right.png").dedup()).select().kept == 2
+
+
+def test_two_columns_of_images_are_refused_until_one_is_named(run, tmp_path):
+    cells = list(FILES.values())
+    pq.write_table(pa.table({"a": cells, "b": cells[:1] * 5}), source := tmp_path / "two.parquet")
+    with pytest.raises(InputError, match=r"several columns of images or clips, \['a', 'b'\]"):
+        run(daskdedup.embed(source, pixels).dedup())
+    assert run(daskdedup.embed(source, pixels, image="b").dedup()).select().kept == 1
+
+
+def test_a_caption_is_still_embedded_unless_the_images_are_named(run, tmp_path):
+    table = pa.table({"image": list(FILES.values()), "text": ["one and the same"] * 5})
+    pq.write_table(table, source := tmp_path / "pairs.parquet")
+    assert run(daskdedup.embed(source, "minhash").dedup()).select().kept == 1
+    both = daskdedup.embed(source, pixels, image="image").dedup().embed("minhash", text="text")
+    assert [step.duplicates for step in run(both.dedup())._result.manifest.dedups] == [2, 2]
+
+
+def test_relative_paths_may_start_from_the_current_folder(run, tmp_path, monkeypatch):
+    folder(tmp_path), (tmp_path / "lists").mkdir(), monkeypatch.chdir(tmp_path)
+    source = write_jsonl(tmp_path / "lists/a.jsonl", file=[f"photos/{name}" for name in FILES])
+    result = run(daskdedup.embed(source, pixels).dedup(keep="bytes:desc"))
+    monkeypatch.chdir("/")
+    daskdedup.report(result, tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text().count("data:image/jpeg") >= 4
+
+
+def test_a_replaced_file_behind_a_path_changes_the_result(run, tmp_path):
+    pipeline = daskdedup.embed(paths(tmp_path), pixels, version="1").dedup(keep="first")
+    assert kept(run(pipeline, tmp_path / "run")) == [0, 2, 3]
+    picture(9).save(tmp_path / "photos/1.png")
+    assert kept(run(pipeline, tmp_path / "run")) == [0, 1, 2, 3]
+
+
+def test_a_null_cell_is_an_invalid_row(run, tmp_path):
+    source = parquet(tmp_path, [None, *list(FILES.values())[1:]])
+    with pytest.raises(InputError, match=r"train\.parquet: row 0 has no image"):
+        run(daskdedup.embed(source, pixels).dedup())
+    summary = run(daskdedup.embed(source, pixels, on_invalid="drop").dedup()).summary
+    assert (summary["invalid"], summary["kept"]) == (1, 3)
+
+
+def test_a_tables_own_width_is_not_hidden(run, tmp_path):
+    table = pa.table({"image": list(FILES.values()), "width": [9, 1, 9, 1, 1]})
+    pq.write_table(table, source := tmp_path / "own.parquet")
+    assert kept(run(daskdedup.embed(source, pixels).dedup(keep="width:desc"))) == [0, 2, 3]
+
+
+@pytest.mark.parametrize("name", ["folder", "tars", "structs"])
+def test_a_store_and_a_run_keep_the_sizes(name, run, tmp_path, client):
+    given = daskdedup.embed(SOURCES[name](tmp_path), pixels)._input
+    write_store(given, tmp_path / "store.zarr", Where(client))
+    first = run(daskdedup.read(tmp_path / "store.zarr").dedup(keep="pixels:desc"))
+    again = run(daskdedup.read(run(daskdedup.Pipeline(given).dedup())).dedup(keep="height:desc"))
+    assert kept(first) == kept(again) == LARGEST
+    assert json.loads((tmp_path / "store.zarr/zarr.json").read_text())["attributes"]["way"] == {
+        "upright": True
+    }
+
+
+def test_tars_are_held_against_a_folder_and_extended(run, tmp_path):
+    shards, reference = tars(tmp_path), write_files(tmp_path / "test", {"a.png": FILES["3.png"]})
+    first = run(daskdedup.embed(shards / "00000.tar", pixels).dedup(keep="pixels:desc"))
+    assert kept(run(daskdedup.embed(shards, pixels).against(reference).extend(first))) == [1, 2]
+
+
+def test_an_archive_that_is_no_tar_gets_advice(run, tmp_path):
+    (tmp_path / "photos.zip").write_bytes(b"PK")
+    with pytest.raises(InputError, match="unpack it, and give the folder"):
+        run(daskdedup.embed(tmp_path / "photos.zip", pixels).dedup())
