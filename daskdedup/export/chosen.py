@@ -8,10 +8,11 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
+from daskdedup.errors import warn
 from daskdedup.execute.stage import Facts, Runner, Work
 from daskdedup.execute.tasks import Unit, run_units
 from daskdedup.formats import files
-from daskdedup.formats.tables.picks import Picks
+from daskdedup.formats.tables.picks import Loss, Picks
 from daskdedup.store.folder import Folder
 from daskdedup.store.layout import Layout
 from daskdedup.store.manifest import STAGES
@@ -69,6 +70,7 @@ def write_files(runner: Runner, key: Any, works: Sequence[Work]) -> Folder:
     """Run the units that write the dataset's own files, and give the folder that holds them.
 
     Those files carry no checksum, so each unit reports `sizes` by name, which are checked.
+    It may report `losses` too, which the user is told.
     """
     done = runner.stage("write", key).run(works)
     folder = done.folder / FILES
@@ -80,7 +82,17 @@ def write_files(runner: Runner, key: Any, works: Sequence[Work]) -> Folder:
     for _ in run_units(runner.cluster, "write", spoilt):
         pass
     folder.sweep()
+    _warn_of(Loss(*loss) for facts in done.facts for loss in facts.get("losses", ()))
     return folder
+
+
+def _warn_of(losses: Iterable[Loss]) -> None:
+    """One warning for each kind of loss, however many files have it."""
+    paths: dict[str, list[str]] = {}
+    for loss in losses:
+        paths.setdefault(loss.what, []).append(loss.path)
+    for what, (first, *others) in paths.items():
+        warn(f"{first}{f' and {len(others):,} more' * bool(others)}: {what}", line=True)
 
 
 def write_file(output: Output, name: str, write: Callable[[IO[bytes]], None]) -> Facts:

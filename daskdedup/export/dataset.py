@@ -23,6 +23,7 @@ from daskdedup.export.columns import PARTNER_ID, Decisions, rows_of
 from daskdedup.export.destination import Destination
 from daskdedup.export.links import PATH, export_links, shown_classes
 from daskdedup.export.originals import Originals, find_originals, image_places
+from daskdedup.export.saved import describe_saved
 from daskdedup.export.tables import ById, Partitions, export_tables
 from daskdedup.export.targets import require_harmless, require_unsought
 from daskdedup.export.tars import export_tars
@@ -196,7 +197,10 @@ def _tables(runner: Runner, job: _Job, name: str | None, folders: Partitions) ->
         by = ById(job.result.ids, column, first_stands=bool(job.result.manifest.extends))
     outputs = {name: list(paths)} if name else _same_names(job)
     chosen = job.choose(runner, job.added)
-    return export_tables(runner, chosen, outputs, by, job.originals.stamps, folders)
+    built = export_tables(runner, chosen, outputs, by, job.originals.stamps, folders)
+    if not name:
+        describe_saved(built, {one: path for one, (path,) in outputs.items()}, chosen.digest)
+    return built
 
 
 def _relative_paths(job: _Job) -> list[str]:

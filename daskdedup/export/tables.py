@@ -13,9 +13,9 @@ from daskdedup.execute.stage import Facts, Runner
 from daskdedup.export.chosen import Chosen, write_file, write_files
 from daskdedup.export.join import Surveyed, join, spread, starts_of
 from daskdedup.formats import partitions
-from daskdedup.formats.naming import folded
+from daskdedup.formats.naming import INDEX_COLUMN, folded
 from daskdedup.formats.table_files import census, copy_tables
-from daskdedup.formats.tables.picks import Original, Picks
+from daskdedup.formats.tables.picks import Loss, Original, Picks
 from daskdedup.ingest.id_buckets import bucket_count
 from daskdedup.store.folder import Folder
 from daskdedup.store.ids import Ids
@@ -70,11 +70,20 @@ def export_tables(
     taken |= {folded(name) for path in paths for name in partitions.named_by(path)}
     names = [_free(name, taken) for name in added]
     found = iter(zip(starts.tolist(), (facts["quoted"] for facts in survey.facts), strict=False))
+    write = partial(_write, chosen, names, _are_labelled(survey.facts, starts.tolist()))
     works = [
-        partial(_write, name, [(path, gained[path], *next(found)) for path in some], chosen, names)
+        partial(write, name, [(path, gained[path], *next(found)) for path in some])
         for name, some in outputs.items()
     ]
     return write_files(runner, [key, chosen.digest, list(outputs)], works)
+
+
+def _are_labelled(surveyed: Sequence[Facts], starts: Sequence[int]) -> bool:
+    """Whether pandas' unnamed index does more than count the rows of a file, or of them all."""
+    return any(
+        INDEX_COLUMN.format(0) in facts["columns"] or facts["labels"] not in (None, [0, 1], [at, 1])
+        for facts, at in zip(surveyed, starts, strict=False)
+    )
 
 
 def _free(name: str, taken: set[str]) -> str:
@@ -85,8 +94,13 @@ def _survey(path: str, column: str | None, named: bool, buckets: int, output: Ou
     found = census(path, column, named)
     if found.ids is not None:
         output.pieces(spread((_as_text(table.column(0), path) for table in found.ids), buckets))
-    keyed = found.ids is not None
-    return {"rows": found.rows, "columns": found.columns, "quoted": found.quoted, "keyed": keyed}
+    return {
+        "rows": found.rows,
+        "columns": found.columns,
+        "quoted": found.quoted,
+        "keyed": found.ids is not None,
+        "labels": [found.labels.start, found.labels.step] if found.labels else None,
+    }
 
 
 def _as_text(ids: pa.ChunkedArray, path: str) -> pa.Array:
@@ -97,17 +111,20 @@ def _as_text(ids: pa.ChunkedArray, path: str) -> pa.Array:
 
 
 def _write(
-    name: str,
-    files: Sequence[tuple[str, Mapping[str, pa.Scalar], int, bool]],
     chosen: Chosen,
     names: Sequence[str],
+    labelled: bool,
+    name: str,
+    files: Sequence[tuple[str, Mapping[str, pa.Scalar], int, bool]],
     output: Output,
 ) -> Facts:
     originals = [
-        Original(path, partial(_with_values, chosen.picks(at, names), values), quoted)
+        Original(path, partial(_with_values, chosen.picks(at, names), values), quoted, labelled)
         for path, values, at, quoted in files
     ]
-    return write_file(output, name, lambda file: copy_tables(originals, file, name))
+    losses: list[Loss] = []
+    facts = write_file(output, name, lambda file: losses.extend(copy_tables(originals, file, name)))
+    return {**facts, "losses": list(map(list, losses))}
 
 
 def _with_values(picks: Picks, values: Mapping[str, pa.Scalar], start: int, stop: int) -> pa.Table:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from daskdedup.errors import InputError
 
 VECTOR_NAMES = ("embedding", "embeddings", "vector", "vectors", "emb", "embs")
+#: What pandas calls the column for a level of an index with no name.
+INDEX_COLUMN = "__index_level_{}__"
 # In order of trust: a name counts only if no column has one from an earlier group.
 _ID_NAMES = (
     ("id",),

@@ -15,7 +15,8 @@ from daskdedup.formats.named_columns import with_column
 from daskdedup.formats.naming import NoColumnError, folded
 from daskdedup.formats.parts import Chain, Columns, Over, TablePart
 from daskdedup.formats.registry import format_of, table_format
-from daskdedup.formats.tables.picks import Cells, Original, Picked, pick_rows
+from daskdedup.formats.tables.columnar import ColumnarPart
+from daskdedup.formats.tables.picks import Cells, Loss, Original, Picked, pick_rows
 from daskdedup.formats.tars import is_tar, samples
 from daskdedup.formats.text.scanning import TextPart, as_text, harmonised
 from daskdedup.kernels.arrays import Array
@@ -56,6 +57,8 @@ class Census:
     columns: tuple[str, ...] = ()
     quoted: bool = True
     ids: Iterable[pa.Table] | None = None
+    #: A pandas index with no name, which is saved as a range.
+    labels: range | None = None
 
 
 def census(path: str, id_column: str | None, named: bool) -> Census:
@@ -70,7 +73,8 @@ def census(path: str, id_column: str | None, named: bool) -> Census:
     while isinstance(part, Over):
         part = part.part
     quoted = not isinstance(part, TextPart) or part.syntax.quoted
-    return Census(part.rows, tuple(part.schema.names), quoted, ids)
+    labels = part.labels if isinstance(part, ColumnarPart) else None
+    return Census(part.rows, tuple(part.schema.names), quoted, ids, labels)
 
 
 def _having(part: TablePart, wanted: Sequence[str]) -> tuple[TablePart, dict[str, str]]:
@@ -149,7 +153,7 @@ def find(paths: Sequence[str], column: str, ids: Collection[str]) -> dict[str, i
     return found
 
 
-def copy_tables(originals: Sequence[Original], file: IO[bytes], name: str) -> None:
-    """Write the picked records of files of one format as one file, `name`."""
-    if filled := [original for original in originals if files.size(original.path)]:
-        table_format(filled[0].path).copy(filled, file, name)
+def copy_tables(originals: Sequence[Original], file: IO[bytes], name: str) -> list[Loss]:
+    """Write the picked records of files of one format as one file, and say what it lacks."""
+    filled = [original for original in originals if files.size(original.path)]
+    return table_format(filled[0].path).copy(filled, file, name) if filled else []

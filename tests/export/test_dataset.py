@@ -231,9 +231,10 @@ def test_after_a_full_disk_only_what_is_missing_is_written(export, tmp_path, tun
 
     def failing(originals, file, name):
         names.append(name)
-        copy(originals, file, name)
+        losses = copy(originals, file, name)
         if name in full:
             raise OSError(errno.ENOSPC, "No space left on device")
+        return losses
 
     tune(copy_tables=failing)
     with pytest.raises(OSError, match="No space"):

@@ -1,10 +1,10 @@
-"""Reading, picking and copying files of Arrow batches, such as Parquet and Arrow IPC."""
+"""Reading and picking from files of Arrow batches, such as Parquet and Arrow IPC."""
 
 import bisect
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +12,14 @@ import pyarrow as pa
 from daskdedup.errors import InputError
 from daskdedup.formats.naming import NoVectorsError
 from daskdedup.formats.parts import require_width, stored_type
-from daskdedup.formats.tables import arrow, nesting
+from daskdedup.formats.tables import arrow, copying, nesting, pandas_index
 from daskdedup.formats.tables.choosing import vector_columns
-from daskdedup.formats.tables.picks import Original, Picked, pick_rows
+from daskdedup.formats.tables.picks import Loss, Original, Picked, pick_rows
 from daskdedup.kernels.arrays import Array
 
 # Small batches stay in cache while their lists are decoded.
 _BATCH_VALUES = 1 << 18
 _BATCH_ROWS = 4096
-_GROUP_BYTES = 1 << 26
 
 #: Given a file, a range of its groups, fields and a size: batches up to that size that hold them.
 Reader = Callable[[str, range, Sequence[nesting.Keys], int], Iterator[pa.RecordBatch]]
@@ -37,6 +36,8 @@ class ColumnarPart:
     reader: Reader
     #: Columns that are in the schema and not in the file: see `described`.
     counters: Mapping[str, range] = field(default_factory=dict)
+    #: A pandas index that has no name, and is not in the file either.
+    labels: range | None = None
     chosen: tuple[str, ...] = ()
     width: int | None = None
     dtype: str = "float32"
@@ -117,16 +118,12 @@ def described(
     pandas saves an index of evenly spaced integers as a note in the schema, and not as a column.
     """
     # Names are decoded only when asked for, and a damaged one must fail while the file is opened.
-    counters, names = {}, stored.names
-    for index in (stored.pandas_metadata or {}).get("index_columns", ()):
-        if isinstance(index, dict) and isinstance(key := index.get("name"), str):
-            counter = range(index["start"], index["stop"], index["step"])
-            # The note is stale if another tool has since dropped rows; pandas then ignores it too.
-            if len(counter) == rows and key not in names:
-                counters[key] = counter
+    names, noted = stored.names, pandas_index.noted(stored, rows)
+    counters = {key: own for key, own in noted if isinstance(key, str) and key not in names}
+    labels = next((own for key, own in noted if key is None), None)
     fields = [one.with_type(pa.string()) if _is_uuid(one.type) else one for one in stored]
     schema = pa.schema([*fields, *(pa.field(key, pa.int64()) for key in counters)])
-    return ColumnarPart(name, rows, cuts, schema, reader, counters)
+    return ColumnarPart(name, rows, cuts, schema, reader, counters, labels)
 
 
 def _with_vectors(part: ColumnarPart, wanted: str | None) -> ColumnarPart:
@@ -168,10 +165,9 @@ class ColumnarFormat:
 
     #: A file as a part: see `described`.
     open_part: Callable[[str], ColumnarPart]
-    #: A file's batches with every column as it is stored, and whether each ends a group of rows.
-    stored: Callable[[str], Iterator[tuple[pa.RecordBatch, bool]]]
-    #: Given a file to resemble, one to write and fields to add: an Arrow writer, and its schema.
-    writer: Callable[[str, IO[bytes], Sequence[pa.Field]], tuple[Any, pa.Schema]]
+    #: Files that are to be copied into one.
+    open_whole: Callable[[Sequence[str]], list[copying.Whole]]
+    writer: copying.Writer
 
     def open_table(self, path: str, typed: bool = True) -> ColumnarPart:
         return self.open_part(path)
@@ -186,37 +182,6 @@ class ColumnarFormat:
     def pick(self, path: str, rows: Array, columns: Sequence[str]) -> Picked:
         return pick_rows(self.open_part(path), rows, columns)
 
-    def copy(self, originals: Sequence[Original], file: IO[bytes], name: str) -> None:
-        added = list(originals[0].picks(0, 0).schema)[1:]
-        writer, schema = self.writer(originals[0].path, file, added)
-        with writer:
-            for original in originals:
-                for group in self._groups(original, schema):
-                    writer.write_table(pa.Table.from_batches(group))
-
-    def _groups(self, original: Original, schema: pa.Schema) -> Iterator[list[pa.RecordBatch]]:
-        """The picked rows of each of a file's groups, or of as much of one as can be held."""
-        start, held, size = 0, [], 0
-        for batch, last in self.stored(original.path):
-            picked, start = original.picks(start, start + len(batch)), start + len(batch)
-            at, *added = (column.combine_chunks() for column in picked.columns)
-            own = pa.schema(list(schema)[: len(schema) - len(added)])
-            if batch.schema.remove_metadata() != own:
-                raise InputError(
-                    f"{original.path} has other columns than earlier files, so they cannot be "
-                    "one file: export to a folder"
-                )
-            if len(at):
-                taken = [_take(column, at) for column in batch.columns]
-                held.append(pa.record_batch([*taken, *added], schema=schema))
-                size += held[-1].get_total_buffer_size()
-            if held and (last or size >= _GROUP_BYTES):
-                yield held
-                held, size = [], 0
-
-
-def _take(column: pa.Array, at: pa.Array) -> pa.Array:
-    try:
-        return column.take(at)
-    except pa.ArrowNotImplementedError:  # Arrow has no `take` for views of strings.
-        return pa.concat_arrays([column.slice(row, 1) for row in at.to_pylist()])
+    def copy(self, originals: Sequence[Original], file: IO[bytes], name: str) -> list[Loss]:
+        wholes = self.open_whole([one.path for one in originals])
+        return copying.copy(originals, wholes, self.writer, file)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,11 +23,22 @@ Picks = Callable[[int, int], pa.Table]
 
 @dataclass(frozen=True)
 class Original:
-    """A file to copy from. `quoted` is how a CSV file was found to split."""
+    """A file to copy from. `quoted` is how a CSV file was found to split.
+
+    It is `labelled` if a pandas index with no name does more than count the dataset's rows.
+    """
 
     path: str
     picks: Picks
     quoted: bool = True
+    labelled: bool = False
+
+
+class Loss(NamedTuple):
+    """Something of a file that its copy lacks."""
+
+    path: str
+    what: str
 
 
 def between(rows: Array, start: int, count: int) -> list[int]:

@@ -11,7 +11,7 @@ from daskdedup.errors import InputError
 from daskdedup.formats.compression import compressing
 from daskdedup.formats.files import open_file, suffix
 from daskdedup.formats.tables import nesting
-from daskdedup.formats.tables.picks import Original, Picked, Picks, between, spelled
+from daskdedup.formats.tables.picks import Loss, Original, Picked, Picks, between, spelled
 from daskdedup.formats.text import cells
 from daskdedup.formats.text.decoding import Text, is_blank
 from daskdedup.formats.text.scanning import Opened, QuoteError, Record, TextPart, scan, scan_vectors
@@ -55,7 +55,7 @@ class TextFormat:
     def pick(self, path: str, rows: Array, columns: Sequence[str]) -> Picked:
         return self._read(path, lambda opened: _pick(opened, rows, columns))
 
-    def copy(self, originals: Sequence[Original], file: IO[bytes], name: str) -> None:
+    def copy(self, originals: Sequence[Original], file: IO[bytes], name: str) -> list[Loss]:
         """Write one file, compressed as its name says, with the header of the first original."""
         first, ending, encodings = None, "", set()
         with compressing(file, name) as stream:
@@ -87,6 +87,7 @@ class TextFormat:
                     ending = first.syntax.before(lines)
             if first is not None:
                 stream.write(first.text.encode(first.syntax.footer()))
+        return []
 
 
 def _unlike(text: Text, first: Text, how: str = "encoding or columns") -> InputError:
