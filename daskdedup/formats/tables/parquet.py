@@ -219,7 +219,7 @@ def _changed(each: dict[str, dict[Keys, Logical]], written: dict[Keys, Logical])
 def _codec(path: str) -> str:
     """That of a file's largest column."""
     with _opened(path) as file:
-        if not file.num_row_groups:
+        if not file.num_row_groups or not file.metadata.num_columns:
             return "SNAPPY"
         first = file.metadata.row_group(0)
         chunks = map(first.column, range(first.num_columns))
