@@ -33,7 +33,7 @@ class _Output(click.Argument):
 @click.option("--count", type=int, metavar="N", help="Keep exactly this many rows.")
 @click.option("--fraction", type=float, metavar="F", help="Keep exactly this share of the rows.")
 @click.option("--rows", default="kept", help="kept, removed or all.")
-@click.option("--columns", metavar="A,B", help="Only these columns of the decisions.")
+@click.option("--columns", metavar="A,B", help="These columns, of the decisions or the source.")
 @click.option(
     "--dataset",
     is_flag=False,

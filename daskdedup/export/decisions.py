@@ -1,6 +1,7 @@
 """A selection's decisions, written as one table by this process."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +16,18 @@ from daskdedup.export.columns import (
     is_decision,
     rows_of,
 )
+from daskdedup.export.destination import is_noted, note_file
 from daskdedup.export.foreign import foreign_content
 from daskdedup.export.targets import new_file, require_harmless, sought
 from daskdedup.export.writers import writer_for
+from daskdedup.formats.naming import NoColumnError
+from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
 from daskdedup.results.selected import Selected, select
 from daskdedup.store.folder import writing
+
+if TYPE_CHECKING:
+    from daskdedup.export.carried import Carried
 
 
 def export_decisions(
@@ -40,19 +47,28 @@ def export_decisions(
     names = list(writer.columns or _chosen_columns(decisions, columns))
     others = {eps_column(one): select(result, one) for one in eps}
 
+    names = [name for name in names if name not in others]
+    own = [name for name in names if name in (*decisions.names, PARTNER_ID)]
+    carried = _carried(decisions, [name for name in names if name not in own])
+
+    def joined(table: pa.Table, more: pa.Table | None, flags: Sequence[Array]) -> pa.Table:
+        columns = [table[name] if more is None or name in own else more[name] for name in names]
+        return pa.table([*columns, *flags], [*names, *others])
+
     def tables() -> Iterator[pa.Table]:
         if not result.layout.rows:
-            flags = [pa.array([], pa.bool_())] * len(others)
-            yield pa.table([*decisions.empty(names).columns, *flags], [*names, *others])
+            nothing = carried.schema.empty_table() if carried else None
+            yield joined(decisions.empty(own), nothing, [np.empty(0, bool)] * len(others))
+        blocks = carried.blocks(result.layout) if carried else iter(())
         every = (one.blocks() for one in (selected, *others.values()))
         for (block, state, kept), *rest in zip(*every, strict=True):
             masks = [mask for _, _, mask in rest]
             # A row is listed if any of the selections has it so.
             either = np.logical_or if rows == "kept" else np.logical_and
             at = rows_of(rows, either.reduce([kept, *masks]))
-            table = decisions.table(names, block, state, kept, at)
+            table, more = decisions.table(own, block, state, kept, at), next(blocks, None)
             sizes.append(len(at))
-            yield pa.table([*table.columns, *(mask[at] for mask in masks)], [*names, *others])
+            yield joined(table, None if more is None else more.take(at), [m[at] for m in masks])
 
     require_harmless(result, target)
     _require_replaceable(result, target)
@@ -60,7 +76,23 @@ def export_decisions(
         warn(f"{message}; move it before running dedup again", line=True)
     with new_file(result, target) as file:
         writer.write(file, tables(), lambda: count_rows(selected, rows))
+        if carried:
+            carried.require_unchanged()
+    if carried:
+        note_file(result, target)
     return sum(sizes)
+
+
+def _carried(decisions: Decisions, names: Sequence[str]) -> "Carried | None":
+    if not names:
+        return None
+    from daskdedup.export.carried import find_carried
+
+    try:
+        return find_carried(decisions.result, names)
+    except NoColumnError as error:
+        own = ", ".join([*decisions.names, PARTNER_ID])
+        raise InputError(f"{error}; the columns of the decisions are {own}") from None
 
 
 def _require_replaceable(result: Result, target: str) -> None:
@@ -68,7 +100,7 @@ def _require_replaceable(result: Result, target: str) -> None:
     first_id = str(next(iter(result.ids.block(0)), ""))
     with writing(target):
         found = foreign_content(target, is_decision, result.layout.rows, first_id)
-    if found:
+    if found and not is_noted(result, target):
         raise InputError(
             f"{target} holds {found}, which decisions would replace: write to another file, with "
             "dataset= (--dataset) if you want the records, or remove this one first"
@@ -81,6 +113,6 @@ def _chosen_columns(decisions: Decisions, columns: Sequence[str] | str | None) -
     names = column_names("columns", columns)
     if isinstance(columns, str):
         names = [name.strip() for name in columns.split(",")]
-    for name in names or [""]:
-        require_choice("a column", name, [*decisions.names, PARTNER_ID])
+    if not names or "" in names:
+        require_choice("a column", "", [*decisions.names, PARTNER_ID])
     return list(dict.fromkeys(names))

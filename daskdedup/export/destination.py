@@ -10,12 +10,14 @@ import xxhash
 
 from daskdedup.atomic import PARTIAL
 from daskdedup.errors import InputError
+from daskdedup.formats import files
 from daskdedup.paths import filesystem, is_url, real
 from daskdedup.results.result import Result
 from daskdedup.store.folder import Folder, place, writing
 
 _INSIDE = f".daskdedup{PARTIAL}"
-# In the run folder: for each folder exported, a hash of each file that was put there.
+# In the run folder: for each folder exported, a hash of each file that was put there. Decisions
+# with columns of the source look like a user's own data, so each such file has a receipt too.
 RECEIPTS = "exports"
 
 
@@ -87,6 +89,21 @@ class Destination:
     def clear_work(self) -> None:
         parent, _, name = self.work.path.rpartition("/")
         Folder(parent).remove(name)
+
+
+def note_file(result: Result, path: str) -> None:
+    """Remember that an export wrote this file, if the run's folder can be written."""
+    with contextlib.suppress(OSError), (result.root / RECEIPTS).create(_file_receipt(path)):
+        pass
+
+
+def is_noted(result: Result, path: str) -> bool:
+    """Whether a file is still as an export of this run left it."""
+    return _file_receipt(path) in (result.root / RECEIPTS).names()
+
+
+def _file_receipt(path: str) -> str:
+    return f"file-{files.digest(files.Found(real(path)))}"
 
 
 def _marks(folder: str) -> Iterator[tuple[str, int]]:

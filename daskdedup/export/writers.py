@@ -1,6 +1,8 @@
 """Writing a selection's decisions, block by block."""
 
+import io
 from collections.abc import Callable, Iterable
+from csv import writer as csv_writer
 from dataclasses import dataclass
 from functools import partial
 from typing import IO
@@ -9,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.formats.text.spelling import inert, json_objects
+from daskdedup.formats.text.spelling import as_cells, inert, json_objects
 
 _ROW_GROUP_ROWS = 1 << 18
+_ROW_GROUP_BYTES = 1 << 26
 _FEW_VALUES = ("cluster", "reason", "reference")
 
 
@@ -33,9 +36,9 @@ def _parquet(file: IO[bytes], tables: Iterable[pa.Table], count: Callable[[], in
     held = next(remaining)
     with pq.ParquetWriter(file, held.schema, use_dictionary=list(_FEW_VALUES)) as writer:
         for table in remaining:
-            if len(held) >= _ROW_GROUP_ROWS:
+            if len(held) >= _ROW_GROUP_ROWS or held.nbytes >= _ROW_GROUP_BYTES:
                 writer.write_table(held)
-                held = held.slice(0, 0)
+                held = held.schema.empty_table()
             held = pa.concat_tables([held, table])
         writer.write_table(held)
 
@@ -48,8 +51,10 @@ def _delimited(
     options = csv.WriteOptions(include_header=False, delimiter=separator)
     for number, table in enumerate(tables):
         if not number:
-            file.write(f"{separator.join(table.column_names)}\n".encode())
-        sink, safe = pa.BufferOutputStream(), inert(table)
+            names = inert(pa.table({"": table.column_names}))[0].to_pylist()
+            csv_writer(line := io.StringIO(), delimiter=separator).writerow(names)
+            file.write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
+        sink, safe = pa.BufferOutputStream(), inert(as_cells(table))
         if safe.num_columns == 1 and safe[0].null_count:
             # A lone null would be a blank line, which readers skip.
             safe = pa.table([safe[0].cast(pa.string()).fill_null("")], safe.column_names)

@@ -72,8 +72,8 @@ class Selection:
         """Write the "kept", the "removed" or "all" rows, in row order. The file appears whole.
 
         A .parquet, .csv, .tsv or .jsonl file has each row's id, decision and scores; .txt has one
-        id a line; .npy has row numbers. `columns` chooses among a table's columns, and the list
-        `eps` adds one for each of its values.
+        id a line; .npy has row numbers. `columns` chooses among a table's columns and the
+        source's, and the list `eps` adds one for each of its values.
 
         With `dataset=True`, or a source, the original records are written instead, on workers
         chosen as for `Pipeline.run`, less its `device`; `shards` is the number of WebDataset tars.

@@ -111,7 +111,9 @@ _MAKERS = {
     "vectors.npy": lambda path: np.save(path, VECTORS),
     "test.npy": lambda path: np.save(path, embeddings(ROWS, seed=1)[:20]),
     "names.txt": lambda path: path.write_text("\n".join(IDS)),
-    "web.jsonl": lambda path: write_jsonl(path, id=IDS, embedding=VECTORS.tolist()),
+    "web.jsonl": lambda path: write_jsonl(
+        path, id=IDS, embedding=VECTORS.tolist(), text=IDS, meta=[{"lang": "en"}] * ROWS
+    ),
     "weights.zarr": lambda path: zarr.save_array(path, np.arange(100.0)),
     "posts.jsonl": _posts,
     "questions.jsonl": lambda path: write_jsonl(path, question=prose(3, 20)),

@@ -104,7 +104,7 @@ def with_shapes(schema: pa.Schema, kinds: Mapping[Keys, Logical]) -> pa.Schema:
 
 def _holding(kind: pa.DataType) -> Callable[..., pa.DataType]:
     """What makes a type of the same kind from other fields."""
-    makers = {
+    makers: dict[type, Callable[..., pa.DataType]] = {
         pa.StructType: lambda *fields: pa.struct(fields),
         pa.MapType: pa.map_,
         pa.ListType: pa.list_,
