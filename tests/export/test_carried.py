@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from datetime import datetime
 from decimal import Decimal
 
@@ -9,10 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from daskdedup import InputError, read, records
+from daskdedup import InputError, embed, read, records
 from daskdedup.cli import run as cli
 from tests.cases import embeddings, write_parquet
-from tests.export.exporting import IDS, ROWS, dedup, pick
+from tests.export.exporting import IDS, ROWS, dedup, pick, pixels, write_images
 
 CUT = 700
 TEXTS = [f"={row}, or\n{row}" for row in range(ROWS)]
@@ -122,6 +123,14 @@ def test_columns_that_the_run_holds_need_no_source(run, tmp_path):
     assert exported(of_file, "row,twice") == {"row": [0, 1], "twice": [0, 2]}
     with pytest.raises(InputError, match="out of reach"):
         exported(of_file, "text")
+
+
+def test_the_sizes_of_images_outlast_their_files(run, tmp_path):
+    sizes = [path.stat().st_size for path in sorted(write_images(tmp_path / "images", 4, 8))]
+    selection = run(embed(tmp_path / "images", pixels).dedup(0.01)).select()
+    shutil.rmtree(tmp_path / "images")
+    selection.export(tmp_path / "out.parquet", rows="all", columns="width,bytes")
+    assert pq.read_table(tmp_path / "out.parquet").to_pydict() == {"width": [8] * 4, "bytes": sizes}
 
 
 def test_values_of_two_kinds_are_refused(run, tmp_path):
