@@ -1,6 +1,7 @@
 """Places as users name them: local paths and fsspec URLs."""
 
 import os
+from collections.abc import Iterable
 from typing import Any, TypeGuard
 
 from daskdedup.errors import InputError
@@ -61,3 +62,10 @@ def filesystem(url: str) -> tuple[Any, str]:
     except (ImportError, ValueError) as error:
         raise InputError(unknown_filesystem(url, error)) from None
     return system, path
+
+
+def forget_listings(paths: Iterable[str]) -> None:
+    """Have those places listed anew. The Hub's client keeps its listings whatever it is told."""
+    if url := next((path for path in paths if path.startswith("hf://")), None):
+        # Each thread has a client of its own.
+        filesystem(url)[0].clear_instance_cache()

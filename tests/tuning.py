@@ -20,6 +20,7 @@ KNOBS = {
     "bucket_rows": "daskdedup.ingest.id_buckets._BUCKET_ROWS",
     "capacity": "daskdedup.dedup.estimate.budget._Budget.capacity",
     "cheap_operations": "daskdedup.dedup.estimate.costs._CHEAP",
+    "checksum_unit_bytes": "daskdedup.ingest.checksums._UNIT_BYTES",
     "choose_bands": "daskdedup.dedup.signs.search.choose_bands",
     "choose_engine": "daskdedup.kernels.gpu.choice.choose",
     "cluster_gpu_count": "daskdedup.execute.clusters.cuda.gpu_count",

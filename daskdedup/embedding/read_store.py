@@ -11,10 +11,10 @@ from daskdedup.embedding.media.vectors import MEASURED
 from daskdedup.embedding.precedent import Precedent
 from daskdedup.embedding.store import IDS, VECTORS, Store, StoreColumns, attributes
 from daskdedup.errors import InputError
-from daskdedup.formats import files
+from daskdedup.formats import changes, files
 from daskdedup.formats.files import Found
 from daskdedup.formats.parts import Chain, Columns, LazyColumns
-from daskdedup.formats.records import Records, Stamped, Way
+from daskdedup.formats.records import Records, Way
 from daskdedup.formats.table_files import open_tables
 from daskdedup.ingest.source import Source
 from daskdedup.ingest.stored_columns import beside
@@ -54,7 +54,7 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
     names = {id_column: IDS} if id_column else {}
     names |= {n: n for n in stores[0].columns if n != IDS and all(n in s.columns for s in stores)}
     note = ""
-    if stale := _stale(records):
+    if stale := changes.first_changed(records.files if records else []):
         note = f" (whose records in {stale} have moved or changed since it was embedded)"
         warnings.append(
             f"{stale} has moved or changed since it was embedded, so its columns and records "
@@ -64,16 +64,11 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
     own_columns = Columns(Chain(parts), identity)
     table = own_columns
     if records is not None and records.kind == "table" and not stale:
-        paths, files_then = (
-            [file.path for file in records.files],
-            msgspec.to_builtins(records.files),
-        )
-        table = LazyColumns(lambda: open_tables(paths)[1].chain, files_then)
+        paths, then = [f.path for f in records.files], [f.stamp for f in records.files]
+        table = LazyColumns(lambda: open_tables(paths)[1].chain, then)
         if measured := {name: name for name in names if name in MEASURED}:
             more: Chain[Any] = Chain(tuple(replace(part, names=measured) for part in parts))
-            table = LazyColumns(
-                lambda: beside(open_tables(paths)[1].chain, more), [files_then, stamps]
-            )
+            table = LazyColumns(lambda: beside(open_tables(paths)[1].chain, more), [then, stamps])
     return Source(
         Chain(tuple(store for store in stores if store.rows)),
         identity,
@@ -108,15 +103,3 @@ def _joined(each: Sequence[Records | None]) -> Records | None:
     if len(alike) < len(each):
         return None
     return msgspec.structs.replace(first, files=[file for own in alike for file in own.files])
-
-
-def _stale(records: Records | None) -> str | None:
-    """The first file of records that is not as it was."""
-
-    def changed(file: Stamped) -> str | None:
-        try:
-            return file.path if files.digest(Found(file.path)) != file.stamp else None
-        except (InputError, OSError):
-            return file.path
-
-    return next(filter(None, files.each(changed, records.files if records else [])), None)

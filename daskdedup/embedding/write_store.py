@@ -23,10 +23,11 @@ from daskdedup.execute.stage import Runner
 from daskdedup.formats.media.folder import LABEL, TARGET
 from daskdedup.formats.media.headers import measured_schema
 from daskdedup.ingest import columns
+from daskdedup.ingest.checksums import with_checksums
 from daskdedup.ingest.input import Input, Recipe
 from daskdedup.ingest.source import Source
 from daskdedup.ingest.vectors import blank, source_layout
-from daskdedup.paths import Path, absolute
+from daskdedup.paths import Path, absolute, forget_listings
 from daskdedup.store.arrays import METADATA
 from daskdedup.store.folder import Folder, tidy_parents
 from daskdedup.store.lease import LEASES
@@ -47,6 +48,7 @@ def write_store(given: Input, path: Path, where: Where, dry_run: bool = False) -
         contextlib.ExitStack() as stack,
     ):
         require_usable(root, "store", stores.attributes)
+        forget_listings(given.paths)
         source = open_records(given)
         source.require_outside(root.path)
         job = open_job(source, given.recipe or Recipe())
@@ -65,9 +67,12 @@ def write_store(given: Input, path: Path, where: Where, dry_run: bool = False) -
         stack.callback(_unclaim_if_empty, root)
         inputs = [found.path for found in source.found]
         runner, lease = stack.enter_context(attempt(launch, root, _claim, inputs, progress))
-        facts, key = stores.attributes(root) or {}, _key(job, source, wanted)
-        if facts.get("key") != key or not stores.is_whole(runner, store):
-            facts = {**_fill(runner, store, job, source, wanted), "key": key}
+        facts, source = stores.attributes(root) or {}, with_checksums(runner, source)
+        keys = _keys(runner, job, source, wanted)
+        if all(facts.get(name) != keys[name] for name in keys) or not stores.is_whole(
+            runner, store
+        ):
+            facts = {**_fill(runner, store, job, source, wanted), **keys}
             lease.check(fresh=True)
             stores.describe(root, **facts)
     return {**shape, **{name: facts[name] for name in _SUMMARY}, "seconds": runner.timings(start)}
@@ -105,11 +110,12 @@ def _wanted(source: Source) -> dict[str, pa.Schema]:
     return wanted
 
 
-def _key(job: Job, source: Source, wanted: dict[str, pa.Schema]) -> str:
-    """What the store's content depends on. It is the same in every release."""
+def _keys(runner: Runner, job: Job, source: Source, wanted: dict[str, pa.Schema]) -> dict[str, str]:
+    """What the store's content depends on: by the files' stamps, as in every release, and not."""
     tables = {name: source.ids if name == IDS else source.table for name in wanted}
     named = [[name, table and table.identity, wanted[name].names] for name, table in tables.items()]
-    return fingerprint(job.identity, named)
+    key = job.identity, named
+    return {"key": fingerprint(*key), "content_key": runner.watched.fingerprint(*key)}
 
 
 def _fill(

@@ -1,14 +1,17 @@
 """Running a stage: file it under a fingerprint, keep the units that are whole, do the rest."""
 
+import contextlib
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from daskdedup.errors import InputError
 from daskdedup.execute.clusters.choice import Cluster
 from daskdedup.execute.progress import Progress
 from daskdedup.execute.tasks import Unit, run_here, run_units
+from daskdedup.execute.watched import Watched
 from daskdedup.store import units
 from daskdedup.store.arrays import METADATA, StoredArray, group_metadata
 from daskdedup.store.folder import Folder
@@ -48,10 +51,12 @@ class Runner:
     inherited: set[str] = field(default_factory=set)
     #: By path, the stages that this attempt has finished. They are not checked a second time.
     finished: dict[str, Done] = field(default_factory=dict)
+    watched: Watched = field(default_factory=Watched)
 
     def stage(self, name: str, *key: Any, scratch: bool = False) -> "Stage":
         """A stage of this attempt. `key` holds everything on which its output depends."""
-        return Stage(self, name, f"{STAGES}/{name}-{fingerprint(__version__, *key)}", scratch)
+        path = f"{STAGES}/{name}-{self.watched.fingerprint(__version__, *key)}"
+        return Stage(self, name, path, scratch, self.watched.named_in(key))
 
     def timings(self, start: float) -> dict[str, float]:
         """The seconds of each stage, and their `total` since the monotonic time `start`."""
@@ -67,6 +72,8 @@ class Stage:
     name: str
     path: str
     scratch: bool
+    #: The user's files that it reads.
+    reads: Watched = field(default_factory=Watched)
     _metadata: dict[str, Any] = field(default_factory=lambda: {METADATA: group_metadata()})
     _sizes: dict[str, int] = field(default_factory=dict)
 
@@ -87,7 +94,8 @@ class Stage:
             return self.runner.finished[self.path]
         needed = list(needs) or [None] * len(works)
         calls = [partial(_ensure, self.folder, n, work) for n, work in enumerate(works)]
-        done = self._finish(list(map(Unit, range(len(works)), calls, needed)), here)
+        with self._reading(len(works)) if self.reads.files else contextlib.nullcontext():
+            done = self._finish(list(map(Unit, range(len(works)), calls, needed)), here)
         assert done is not None
         return done
 
@@ -110,6 +118,21 @@ class Stage:
         self.runner.finished.pop(self.path, None)
         if self.path not in self.runner.inherited:
             self.runner.root.remove(self.path)
+
+    @contextlib.contextmanager
+    def _reading(self, count: int) -> Iterator[None]:
+        """Keep nothing that was read from a file while it changed, however the units end."""
+        was_whole = units.marked(self.folder) >= set(range(count))
+        try:
+            yield
+        finally:
+            try:
+                self.reads.require_unchanged()
+            except InputError as error:
+                if not was_whole:
+                    self.runner.inherited.discard(self.path)
+                self.discard()
+                raise error from None
 
     def _finish(self, todo: list[Unit], here: bool) -> Done | None:
         """Run units that each give their mark. The stage is not done if one has none."""

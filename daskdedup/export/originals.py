@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.formats import files, tars
+from daskdedup.formats import changes, files, tars
 from daskdedup.formats.files import Found
 from daskdedup.formats.folders import data_files
 from daskdedup.formats.images.listing import Listing, list_images
@@ -22,7 +22,7 @@ from daskdedup.formats.table_files import open_tables
 from daskdedup.formats.tars import webdataset
 from daskdedup.ingest.stored_columns import with_all_stored
 from daskdedup.kernels.arrays import Array
-from daskdedup.paths import absolute, is_path, real
+from daskdedup.paths import absolute, forget_listings, is_path, real
 from daskdedup.results.matching import find_places
 from daskdedup.results.result import Result
 from daskdedup.store.manifest import MANIFEST
@@ -53,16 +53,16 @@ class Originals:
 
 
 def _stamps(paths: Sequence[str]) -> tuple[str, ...]:
+    forget_listings(paths)
     return tuple(files.each(files.digest, map(Found, paths)))
 
 
 def recorded(result: Result) -> Records | None:
     """Where the run's own records are: those that it embedded, or else the tables that it read."""
     source = result.manifest.source
-    found = [one for one in source.files if format_of(one.path)]
     if source.records and source.records.kind == "frame":
         return None
-    return source.records or (Records("table", found, None, []) if found else None)
+    return source.records or (Records("table", source.tables, None, []) if source.tables else None)
 
 
 def find_originals(result: Result, named: Any = None) -> Originals:
@@ -92,12 +92,11 @@ def find_originals(result: Result, named: Any = None) -> Originals:
     if record is None:
         return originals
     then = {real(one.path): one for one in record.files}
-    for path, stamp in zip(originals.paths, originals.stamps, strict=True):
-        # A stamp holds the path as the run spelled it.
-        if (one := then.get(real(path))) and one.stamp != (
-            stamp if one.path == path else files.digest(Found(one.path))
-        ):
-            raise InputError(f"{path} has changed since the run read it: {_AGAIN}")
+    now = dict(zip(originals.paths, originals.stamps, strict=True))
+    # A stamp holds the path as the run spelled it.
+    read = filter(None, (then.get(real(path)) for path in originals.paths))
+    if changed := changes.first_changed([one for one in read if now.get(one.path) != one.stamp]):
+        raise InputError(f"{changed} has changed since the run read it: {_AGAIN}")
     same = list(map(real, originals.paths)) == [real(one.path) for one in record.files]
     listing, root = originals.listing, record.root
     own = listing is not None and root is not None and real(listing.root) == real(root)
@@ -158,6 +157,7 @@ def named_originals(named: Any, like: Media | None = None) -> Originals:
         for path in map(absolute, given)
         for one in ([path] if os.path.exists(path) else webdataset.expand_ranges(path))
     ]
+    forget_listings(paths)
     return replace(_found(paths, like), given=tuple(paths))
 
 

@@ -30,6 +30,8 @@ _VERSION_FIELDS = (
     "last_modified",
     "created",
 )
+# Where it has none of those, the first of these: the Hub's, a web server's and FTP's.
+_OTHER_VERSION_FIELDS = ("blob_id", "xet_hash", "Digest", "Content-MD5", "Last-Modified", "modify")
 _OPENING_THREADS = 8
 # Object stores read this far ahead; their default, 50 MB, is too much for a header.
 _REMOTE_BLOCK = 1 << 23
@@ -96,6 +98,16 @@ def natural(path: str) -> tuple[list[list[Any]], str]:
     return [[int(run) if i % 2 else run for i, run in enumerate(runs)] for runs in parts], path
 
 
+def below_top(paths: Sequence[str]) -> list[str]:
+    """Each path from the deepest folder that holds them all.
+
+    >>> below_top(["s3://b/train/0.csv", "s3://b/test/0.csv"])
+    ['train/0.csv', 'test/0.csv']
+    """
+    top = os.path.commonprefix(list(paths)).rfind("/") + 1  # noqa: RUF071
+    return [path[top:] for path in paths]
+
+
 def _listing(path: str) -> list[tuple[str, bool]] | None:
     """A folder's names, and whether each is a folder; None for a file."""
     if not is_url(path):
@@ -111,6 +123,14 @@ def _listing(path: str) -> list[tuple[str, bool]] | None:
         for entry in system.ls(inside, detail=True)
         if entry["name"].rstrip("/") != inside
     ]
+
+
+def names_in(folder: str) -> list[str]:
+    """Every name in a folder; none if it cannot be listed."""
+    try:
+        return [name for name, _ in _listing(folder) or ()]
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
 
 
 def _within(path: str, listing: list[tuple[str, bool]], suffixes: Collection[str]) -> list[Found]:
@@ -197,34 +217,48 @@ def _matches(pattern: str, suffixes: Collection[str]) -> list[Found]:
     return list(dict.fromkeys(found))
 
 
-def stamp(found: Found) -> list[Any]:
-    """What changes whenever the content does."""
+def stamp(found: Found, first_release: bool = False) -> list[Any]:
+    """What changes whenever the content does. The `first_release` knew fewer stores' versions."""
     if is_url(found.path):
         system, inside = filesystem(found.path)
         entries = system.find(inside, detail=True) if found.zarr else {inside: system.info(inside)}
         return [
-            [name, entry["size"], *(str(entry[key]) for key in _VERSION_FIELDS if key in entry)]
+            [name, entry["size"], *_version(entry, first_release)]
             for name, entry in sorted(entries.items())
         ]
-    paths = [found.path]
-    if found.zarr:
-        paths, seen = [], set()
-        for top, folders, names in os.walk(found.path, followlinks=True):
-            if (real := os.path.realpath(top)) in seen:
-                folders.clear()
-                continue
-            seen.add(real)
-            folders.sort()
-            paths += [f"{top}/{name}" for name in sorted(names)]
     # The change time too: copying tools can restore the other.
-    states = zip(paths, map(os.stat, paths), strict=True)
+    states = ((path, os.stat(path)) for path in members(found))
     return [[path, s.st_size, s.st_mtime_ns, s.st_ctime_ns] for path, s in states]
 
 
-def digest(found: Found) -> str:
+def _version(entry: dict[str, Any], first_release: bool) -> list[str]:
+    usual = [str(entry[key]) for key in _VERSION_FIELDS if key in entry]
+    other = [str(entry[key]) for key in _OTHER_VERSION_FIELDS if entry.get(key)]
+    return usual if usual or first_release else other[:1]
+
+
+def members(found: Found) -> list[str]:
+    """A file itself, or every file in a Zarr folder."""
+    if not found.zarr:
+        return [found.path]
+    if is_url(found.path):
+        system, inside = filesystem(found.path)
+        return [found.path + name.removeprefix(inside) for name in system.find(inside)]
+    paths, seen = [], set()
+    for top, folders, names in os.walk(found.path, followlinks=True):
+        if (real := os.path.realpath(top)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders.sort()
+        paths += [f"{top}/{name}" for name in sorted(names)]
+    return paths
+
+
+def digest(found: Found, first_release: bool = False) -> str:
     """The stamp, in short."""
     try:
-        return xxhash.xxh3_128_hexdigest(repr(stamp(found)).encode())
+        return xxhash.xxh3_128_hexdigest(repr(stamp(found, first_release)).encode())
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{found.path}: no such file") from None
 

@@ -1,22 +1,28 @@
 """Which files of a folder hold its data, and which are notes, settings or caches."""
 
+import glob
 import json
 import math
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from daskdedup.errors import InputError
 from daskdedup.formats import files
 from daskdedup.formats.files import Found
+from daskdedup.formats.lakes import live_files
 from daskdedup.formats.parts import reading
 from daskdedup.formats.registry import TABLE_SUFFIXES, format_of
+from daskdedup.formats.splits import require_one_split
 
 # In a folder these are usually notes or settings, so each counts only if nothing before it does.
 _LAST_RESORTS = ((".json",), (".txt", ".text"))
 _NOTES = ("readme", "license", "licence", "notice", "changelog")
 _DIGITS = re.compile(r"[0-9]+")
 _LONGEST_STATE = 1 << 26
+# What `map`, `filter` and `shuffle` leave beside a Hugging Face dataset's own files.
+_CACHE = re.compile(r"cache-[0-9a-f]{16}(_[0-9]+_of_[0-9]+)?\.arrow")
 
 
 def data_files(
@@ -27,9 +33,13 @@ def data_files(
     if [one.path for one in found] == [path]:
         return found
     found = _as_saved([one for one in found if one.path != without] or found)
+    cached = {one.path.rpartition("/")[0] for one in found if _name(one) == "dataset_info.json"}
+    found = live_files(path, _without_caches(found, cached))
+    if glob.escape(path) == path:
+        require_one_split([one.path for one in found], cached)
 
     def rank(one: Found) -> int:
-        name = one.path.rpartition("/")[2].lower()
+        name = _name(one).lower()
         if name.partition(".")[0] in _NOTES and files.suffix(name) in sum(_LAST_RESORTS, ()):
             return len(_LAST_RESORTS) + 1
         return next((n for n, last in enumerate(_LAST_RESORTS, 1) if name.endswith(last)), 0)
@@ -45,6 +55,44 @@ def data_files(
         return (stem, kind) not in stems and (_DIGITS.sub("0", stem), kind) in series
 
     return [one for one in found if rank(one) == best or is_shard(one)]
+
+
+def order_warnings(given: Sequence[str], paths: Sequence[str]) -> list[str]:
+    """A warning if the `given` folders and globs gave files in another order than other tools'."""
+    named, suffixes = set(given), sorted({files.suffix(path) for path in paths})
+    starts = [re.split(r"[*?\[]", path)[0] for path in named.difference(paths)]
+
+    def finder(path: str) -> str:
+        return max((start for start in starts if path.startswith(start)), key=len, default="")
+
+    for suffix in suffixes:
+        found = [path for path in paths if path not in named and files.suffix(path) == suffix]
+        for one, other in pairwise(found):
+            natural = one > other and files.natural(one) < files.natural(other)
+            if natural and finder(one) == finder(other):
+                return [
+                    f"{one} was read before {other}, and pandas, pyarrow and datasets read them "
+                    "the other way round, so their row numbers are not the run's: match rows by a "
+                    "column of ids, or give both tools the same list of files"
+                ]
+    return []
+
+
+def _name(one: Found) -> str:
+    return one.path.rpartition("/")[2]
+
+
+def _without_caches(found: list[Found], cached: set[str]) -> list[Found]:
+    """Less the results of `map` and the like, where they lie beside a dataset's own files."""
+
+    def is_cache(one: Found) -> bool:
+        folder, _, name = one.path.rpartition("/")
+        return bool(_CACHE.fullmatch(name)) or (folder in cached and name.startswith("cache-"))
+
+    arrows = [one for one in found if one.path.endswith(".arrow")]
+    owners = {one.path.rpartition("/")[0] for one in arrows if not is_cache(one)}
+    caches = {one for one in arrows if is_cache(one) and one.path.rpartition("/")[0] in owners}
+    return [one for one in found if one not in caches]
 
 
 def _as_saved(found: list[Found]) -> list[Found]:

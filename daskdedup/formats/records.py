@@ -3,11 +3,15 @@
 from msgspec import Struct
 
 
-class Stamped(Struct, frozen=True):
-    """A file as it was when it was read. Its stamp changes whenever its content does."""
+class Stamped(Struct, frozen=True, omit_defaults=True):
+    """A file as it was when it was read. Its stamp changes whenever its content does.
+
+    Its checksum changes only then. Remote files have none, nor have those of release 0.1.0.
+    """
 
     path: str
     stamp: str
+    checksum: str | None = None
 
 
 class Media(Struct, frozen=True, omit_defaults=True):

@@ -2,8 +2,8 @@
 
 import sys
 import uuid
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -11,7 +11,7 @@ import xxhash
 
 from daskdedup.arguments import require_whole, to_numpy
 from daskdedup.errors import InputError
-from daskdedup.formats import files, naming
+from daskdedup.formats import changes, files, naming
 from daskdedup.formats.arrays import npy
 from daskdedup.formats.arrays.parts import array_vectors, zarr_vectors
 from daskdedup.formats.files import Found
@@ -42,6 +42,9 @@ class Source:
     #: Its files, and the stamp that each had when it was opened.
     found: tuple[Found, ...] = ()
     stamps: tuple[str, ...] = ()
+    #: By stamp, their checksums, once a run has taken them.
+    checksums: Mapping[str, str | None] = field(default_factory=dict)
+    ids_file: Stamped | None = None
     #: Whether only this process can read the vectors.
     here: bool = False
     #: A Dask array that holds the vectors.
@@ -72,7 +75,8 @@ class Source:
     @property
     def files(self) -> list[Stamped]:
         return [
-            Stamped(one.path, stamp) for one, stamp in zip(self.found, self.stamps, strict=True)
+            Stamped(one.path, stamp, self.checksums.get(stamp))
+            for one, stamp in zip(self.found, self.stamps, strict=True)
         ]
 
     def of_width(self, dim: int | None) -> Self:
@@ -89,10 +93,7 @@ class Source:
             raise InputError(f"{out} would be a class of the image folder {root}: put it outside")
 
     def require_unchanged(self) -> None:
-        stamps = files.each(files.digest, self.found)
-        for found, now, before in zip(self.found, stamps, self.stamps, strict=True):
-            if now != before:
-                raise InputError(f"{found.path} changed while it was being read: run again")
+        changes.require_unchanged(self.files, (one.path for one in self.found if one.zarr))
 
 
 _Source = TypeVar("_Source", bound=Source)
@@ -149,7 +150,8 @@ def _with_given_ids(source: _Source, values: Any, path: str | None) -> _Source:
             ids.COLUMN,
         )
     else:
-        identity = [files.digest(Found(path)), source.rows]
+        source = replace(source, ids_file=Stamped(path, stamp := files.digest(Found(path))))
+        identity = [stamp, source.rows]
         part, name = ids.open_ids(path, source.rows)
         columns = Columns(Chain((part,)), identity)
     if columns.chain.rows != source.rows:
@@ -219,7 +221,8 @@ def _join(parts: Sequence[VectorPart], identity: Any) -> Source:
     if filled:
         require_width(width, filled[0].name)
     dtype = np.result_type(*{part.dtype for part in telling} or {"float32"}).name
-    return Source(Chain(filled), identity, min(max(width, 1), WIDEST), dtype)
+    warnings = tuple(line for part in filled for line in getattr(part, "warnings", ()))
+    return Source(Chain(filled), identity, min(max(width, 1), WIDEST), dtype, warnings=warnings)
 
 
 def _open_array(array: Any, hints: Hints) -> Source:

@@ -15,7 +15,6 @@ from daskdedup.kernels.products import norms
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.dataset import Dataset, State, light_spans
 from daskdedup.store.layout import Layout, choose_layout
-from daskdedup.store.manifest import fingerprint
 from daskdedup.store.units import Output
 
 # Float64 rows beyond 2 to the power of plus or minus this would overflow when squared.
@@ -56,7 +55,6 @@ def ingest(runner: Runner, source: Source, refuse_invalid: bool) -> Dataset:
     needs = [] if source.lazy is None else [source.lazy[start:stop] for start, stop in bounds]
     try:
         done = stage.run(works, source.here, needs)
-        source.require_unchanged()
         if refuse_invalid and (row := first_invalid(done)) is not None:
             part, within = source.chain.locate(row)
             where = f"{part.name}: row {within}" + (f" (row {row} of the input)" * (row != within))
@@ -74,7 +72,8 @@ def blank(runner: Runner, source: Source) -> Dataset:
     stage = runner.stage("records", layout.rows, layout.block)
     arrays = stage.array("vectors", layout, "int8", 1), stage.array("state", layout, "uint8")
     done = stage.run([partial(_zeros, arrays, span) for span in light_spans(layout)])
-    return Dataset(layout, *arrays, layout.rows, fingerprint(source.identity, done.digest), "none")
+    key = runner.watched.fingerprint(source.identity, done.digest)
+    return Dataset(layout, *arrays, layout.rows, key, "none")
 
 
 def _zeros(arrays: Iterable[StoredArray], span: range, output: Output) -> None:

@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from daskdedup.formats.records import Records, Stamped, Way
+from daskdedup.formats.registry import format_of
 from daskdedup.paths import is_url
 from daskdedup.store.arrays import ArrayEntry
 from daskdedup.store.dataset import Kind
@@ -36,6 +37,13 @@ class Origin(_Part, frozen=True):
     way: Way | None = None
     #: Whether the ids were given apart from the records, and so are none of their columns.
     ids_apart: bool = False
+    #: Whether an extension was told to add changed rows, whose ids the run had already.
+    ids_reused: bool = False
+
+    @property
+    def tables(self) -> list[Stamped]:
+        """The files of its records: those that it embedded, or else the tables that it read."""
+        return self.records.files if self.records else [f for f in self.files if format_of(f.path)]
 
 
 class Wider(_Part, frozen=True):

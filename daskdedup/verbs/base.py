@@ -17,6 +17,7 @@ from daskdedup.embedding.precedent import Precedent
 from daskdedup.errors import InputError
 from daskdedup.execute.resources import Resources
 from daskdedup.execute.stage import Runner
+from daskdedup.formats.records import Stamped
 from daskdedup.ingest.input import Input, Recipe
 from daskdedup.ingest.source import Source
 from daskdedup.results.manifest import Manifest
@@ -98,6 +99,8 @@ class Outlook:
     side_files: tuple[str, ...]
     #: Runs that must stay unchanged, each with the bytes that would be linked from it.
     runs: Mapping[str, int] = field(default_factory=dict)
+    #: Files as an earlier run read them, whose checksums need not be taken again.
+    known: Sequence[Stamped] = ()
     #: The search and the number of clusters of the first deduplication.
     search: tuple[str, int | None] | None = None
     #: How the vectors were embedded, and from which columns, so that a reference can be alike.
@@ -109,11 +112,16 @@ class Outlook:
     #: Whether a run that is the input has its vectors deduplicated again; None until a verb tells.
     reopens: bool | None = None
     steps: tuple[Step, ...] = ()
+    #: How many of those steps it takes to make the vectors.
+    making: int = 0
     #: The verbs after the one that is being checked.
     later: Sequence[Verb] = ()
 
     def then(self, step: Step, **changes: Any) -> "Outlook":
-        return replace(self, steps=(*self.steps, step), **changes)
+        """With one more step. A step that makes vectors gives their `kind` among the changes."""
+        steps = (*self.steps, step)
+        making = len(steps) if "kind" in changes else self.making
+        return replace(self, steps=steps, making=making, **changes)
 
     def require_vectors(self, verb: Verb) -> None:
         if self.kind == "none":

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 
 from daskdedup.embedding.precedent import Precedent
@@ -10,10 +11,15 @@ from daskdedup.execute.resources import Resources
 from daskdedup.execute.stage import Runner
 from daskdedup.formats import files
 from daskdedup.formats.files import Found
+from daskdedup.formats.folders import order_warnings
+from daskdedup.formats.records import Stamped
 from daskdedup.formats.registry import SUFFIXES
+from daskdedup.formats.splits import split_warnings
+from daskdedup.ingest.checksums import with_checksums
 from daskdedup.ingest.input import Input
 from daskdedup.ingest.source import Source, check_hints, open_source, with_ids
 from daskdedup.ingest.vectors import blank, ingest, require_valid, source_layout
+from daskdedup.paths import forget_listings
 from daskdedup.results.manifest import Counts, Manifest, Origin
 from daskdedup.results.result import open_result
 from daskdedup.store.dataset import Dataset
@@ -31,6 +37,7 @@ _LOOKED_AT = 2
 
 def open_input(given: Input) -> Source:
     """Open a run, records, stores that `embed` wrote, or plain vectors."""
+    forget_listings(given.paths)
     if runs := [path for path in given.paths[:_LOOKED_AT] if is_run(Folder(path))]:
         if len(given.paths) > 1 or given.ids is not None or given.ids_file or given.vectors:
             raise InputError(
@@ -129,8 +136,11 @@ def load(runner: Runner, source: Source, on_invalid: str) -> Dataset:
     return ingest(runner, source, on_invalid == "error")
 
 
-def stored(runner: Runner, given: Input, source: Source) -> tuple[Source, list[TableEntry]]:
+def stored(
+    runner: Runner, given: Input, source: Source, known: Iterable[Stamped] = ()
+) -> tuple[Source, list[TableEntry]]:
     """The source as workers can read it. A frame is copied into the run for that."""
+    source = with_checksums(runner, source, known)
     if not given.frame or not source.rows:
         return source, []
     from daskdedup.ingest.frames import store_frame
@@ -145,6 +155,7 @@ def effect(runner: Runner, outlook: Outlook) -> Underway:
     """The run from which the first step starts."""
     given, source = outlook.given, outlook.source
     if isinstance(source, Earlier):
+        runner.watched.add(source.tables)
         dataset, ids, manifest = carry(runner, source, bool(outlook.reopens))
         inherits = manifest.summary.invalid or given.on_invalid == "error"
         if inherits and given.on_invalid not in ("error", manifest.on_invalid):
@@ -157,16 +168,28 @@ def effect(runner: Runner, outlook: Outlook) -> Underway:
             on_invalid=manifest.on_invalid if inherits else given.on_invalid,
             inputs=list(dict.fromkeys([*manifest.inputs, *outlook.inputs, *outlook.side_files])),
         )
-    source, columns = stored(runner, given, source)
+    source, columns = stored(runner, given, source, outlook.known)
     ids = store_ids(runner, source, outlook)
     for step in outlook.steps:
         source, ids = step.narrow(runner, (source, ids))
-    dataset = load(runner, source, given.on_invalid)
-    warnings, rows = list(source.warnings), dataset.layout.rows
-    if ids.folder is not None:
-        from daskdedup.ingest.repeats import repeated_ids
+    run = begin(runner, outlook, source, ids, columns)
+    if ids.folder is None:
+        return run
+    from daskdedup.ingest.repeats import repeated_ids
 
-        warnings += filter(None, [repeated_ids(runner, ids)])
+    return run.noting(warnings=[*run.manifest.warnings, *filter(None, [repeated_ids(runner, ids)])])
+
+
+def begin(
+    runner: Runner, outlook: Outlook, source: Source, ids: Ids, columns: list[TableEntry]
+) -> Underway:
+    """Load some of the input's rows, which have those ids."""
+    given = outlook.given
+    dataset = load(runner, source, given.on_invalid)
+    paths, rows = [found.path for found in source.found], dataset.layout.rows
+    named = set(given.paths)
+    warnings = [*source.warnings, *split_warnings([path for path in paths if path not in named])]
+    warnings += order_warnings(given.paths, paths) if outlook.ids is None else []
     manifest = Manifest(
         version=__version__,
         key=dataset.key,

@@ -14,6 +14,7 @@ from msgspec import structs
 from daskdedup.execute.restate import restate
 from daskdedup.execute.stage import Runner
 from daskdedup.formats.parts import Chain, LazyColumns, TablePart
+from daskdedup.formats.records import Stamped
 from daskdedup.ingest.append import Joined, Side, append_arrays, append_ids, link
 from daskdedup.ingest.source import Source
 from daskdedup.ingest.vectors import source_layout
@@ -37,6 +38,8 @@ _LINKING_UNITS = 16
 @dataclass(frozen=True, kw_only=True)
 class Earlier(Source):
     result: Result
+    #: The files in which its columns are.
+    tables: list[Stamped]
 
     @property
     def altered(self) -> bool:
@@ -62,7 +65,7 @@ class _Rows:
 def open_earlier(result: Result) -> Earlier:
     manifest, dataset, rows = result.manifest, result.dataset, result.layout.rows
     origin, stored = manifest.source, [entry.path for entry in manifest.columns]
-    identity = [dataset.key, [file.stamp for file in origin.files], stored]
+    identity = [dataset.key, [file.stamp for file in origin.tables], stored]
     return Earlier(
         Chain((_Rows(result.root.path, rows),) * bool(rows)),
         dataset.key,
@@ -75,6 +78,7 @@ def open_earlier(result: Result) -> Earlier:
         kind=manifest.kind,
         truncated=manifest.truncated,
         result=result,
+        tables=origin.tables,
     )
 
 

@@ -15,7 +15,7 @@ from distributed import Client
 from daskdedup.errors import InputError
 from daskdedup.execute.progress import Progress
 from daskdedup.kernels.backend import backend
-from daskdedup.paths import filesystem, is_url
+from daskdedup.paths import filesystem, forget_listings, is_url
 from daskdedup.store.folder import Folder
 from daskdedup.version import __version__
 
@@ -50,6 +50,7 @@ def _sample(inputs: Sequence[str]) -> _Inputs:
 
 def _file_problem(folder: Folder, probe: str, inputs: _Inputs) -> str | None:
     shared = "put it on storage that every worker shares, at the same path"
+    forget_listings(path for path, _ in inputs)
     for path, size in inputs:
         try:
             if _size(path) != size:

@@ -1,16 +1,18 @@
 """Arrays as parts: those in memory, Dask's, Zarr's and those that lie in a file."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from daskdedup.errors import InputError
-from daskdedup.formats import naming
+from daskdedup.formats import files, naming
 from daskdedup.formats.arrays import strided
 from daskdedup.formats.arrays.strided import Strided
+from daskdedup.formats.files import Found
 from daskdedup.formats.parts import LONGEST_ID, reading, require_matrix, stored_type
 from daskdedup.kernels.arrays import Array
 
@@ -49,6 +51,7 @@ class ArrayVectors:
     dtype: str
     #: Rows a stored chunk; reading any of them costs as much as reading all.
     chunk: int = 1
+    warnings: tuple[str, ...] = ()
 
     @property
     def cuts(self) -> Sequence[int] | None:
@@ -186,11 +189,37 @@ def open_zarr(path: str, vectors: str | None) -> tuple[ArrayVectors, ArrayTable 
     with reading(path, "Zarr store"):
         node = zarr.open(path, mode="r")
         if isinstance(node, zarr.Array):
-            return zarr_vectors(node, path), None
+            return replace(zarr_vectors(node, path), warnings=_lost(path, {path: node})), None
         if "daskdedup_format" in node.attrs:
             raise InputError(f"{path} is a run folder: give the embeddings themselves")
-        arrays = {name: _checked(array, f"{path}/{name}") for name, array in node.arrays()}
-    return from_arrays(dict(sorted(arrays.items())), vectors, path)
+        # Consolidated metadata is not updated when an array grows. It is needed only where
+        # folders cannot be listed, as on a web server.
+        listed = list(zarr.open_group(path, mode="r", use_consolidated=False).arrays())
+        arrays = {name: _checked(a, f"{path}/{name}") for name, a in listed or node.arrays()}
+    part, table = from_arrays(dict(sorted(arrays.items())), vectors, path)
+    # In other columns, such as labels, a whole chunk of the fill value is usual.
+    needed = {f"{path}/{n}": a for n, a in arrays.items() if a is part.array or naming.is_id(n)}
+    return replace(part, warnings=_lost(path, needed)), table
+
+
+def _lost(path: str, arrays: Mapping[str, Any]) -> tuple[str, ...]:
+    """A warning for each array that lacks a chunk. Zarr itself leaves out one of fill values."""
+    with reading(path, "Zarr store"):
+        stored = set(files.members(Found(path, zarr=True)))
+    warnings = []
+    for name, array in arrays.items():
+        # Where the folder cannot be listed, nothing can be told.
+        if not any(f"{name}/{marker}" in stored for marker in files.ZARR_MARKERS):
+            continue
+        shape = array.shards or array.chunks
+        grid = [-(-size // max(step, 1)) for size, step in zip(array.shape, shape, strict=True)]
+        keys = ((at, array.metadata.encode_chunk_key(at)) for at in product(*map(range, grid)))
+        if lost := next(((at, key) for at, key in keys if f"{name}/{key}" not in stored), None):
+            warnings.append(
+                f"{name} lacks the chunk {lost[1]}, from row {lost[0][0] * shape[0]:,}, which was "
+                f"read as the fill value {array.fill_value}: if it was lost, write the array again"
+            )
+    return tuple(warnings)
 
 
 def _checked(array: Any, name: str) -> Any:

@@ -229,6 +229,7 @@ def of_run(selected: Selected) -> Opened:
 
 def _kept_rows(selected: Selected, source: Source, runner: Runner) -> tuple[Dataset, Source]:
     dataset = selected.result.dataset
+    runner.watched.add(selected.result.manifest.source.tables)
     if selected.cut is None:
         return dataset, source
     stage = runner.stage("reference", dataset.key, selected.cut)
