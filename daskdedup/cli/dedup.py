@@ -85,6 +85,16 @@ _FILE_SUFFIXES = (".csv", ".json", ".jsonl", ".npy", ".parquet", ".tsv", ".txt")
     help="Write this run to --out with the rows whose ids it lacks. Give --against again.",
 )
 @click.option(
+    "--changed-as-new",
+    is_flag=True,
+    help="With --extend, also add rows that have a seen id and other content, as when ids restart.",
+)
+@click.option(
+    "--skip-changed",
+    is_flag=True,
+    help="With --extend, leave out every row that has a seen id, whatever its content.",
+)
+@click.option(
     "--prune",
     type=float,
     metavar="F",
@@ -251,6 +261,7 @@ def _with_steps(pipeline: "Pipeline", flags: dict[str, Any], copies: "Copies | N
             raise InputError(f"--against-{name} is the {name} for --against: give that too")
     if prune is None and _is_given("prune_method"):
         raise InputError("--prune-method says what --prune drops: give that too")
+    changed = _take_changed(flags, earlier)
     eps = flags["eps"] if earlier is None else _earlier_eps(earlier, flags)
     if eps is None:
         eps = copies.eps if copies else DEFAULT_EPS
@@ -258,10 +269,20 @@ def _with_steps(pipeline: "Pipeline", flags: dict[str, Any], copies: "Copies | N
         eps = require_share("--against-eps", reference_eps)
     for reference in references:
         pipeline = pipeline.against(reference, eps, **ways)
-    pipeline = pipeline.dedup(**flags) if earlier is None else pipeline.extend(earlier)
+    if earlier is None:
+        pipeline = pipeline.dedup(**flags)
+    else:
+        pipeline = pipeline.extend(earlier, changed=changed)
     if prune is None:
         return pipeline
     return pipeline.prune(prune, method, seed=flags["seed"], clusters=flags["clusters"])
+
+
+def _take_changed(flags: dict[str, Any], earlier: str | None) -> str:
+    new, skip = flags.pop("changed_as_new"), flags.pop("skip_changed")
+    if (new and skip) or ((new or skip) and earlier is None):
+        raise InputError("give one of --changed-as-new and --skip-changed, and only with --extend")
+    return "new" if new else "skip" if skip else "check"
 
 
 def _earlier_eps(folder: str, flags: dict[str, Any]) -> float:

@@ -35,7 +35,8 @@ class Surveyed:
     """The source's files, their ids in buckets, and the place of each file's first record.
 
     With `samples`, the source may hold more than the run, may lack rows that are not chosen,
-    and may repeat no id. With `first_stands`, an id's surplus records are passed over.
+    and may repeat no id. With `first_stands`, an id's surplus records are passed over,
+    unless the run has `reused` that id for another record.
     """
 
     paths: Sequence[str]
@@ -43,6 +44,7 @@ class Surveyed:
     starts: Array
     samples: bool = False
     first_stands: bool = False
+    reused: bool = False
 
     def file(self, place: int) -> str:
         return self.paths[int(np.searchsorted(self.starts, place, "right")) - 1]
@@ -113,6 +115,8 @@ def _pair(rows: Shuffled, source: Surveyed, layout: Layout, output: Output) -> F
     at = _places(mine, theirs, place, len(names))
     if not source.first_stands:
         _require_clear(at == ours["place"].to_numpy(), mine, theirs, place, names, source)
+    elif source.reused:
+        _require_no_surplus(mine, theirs, names, source)
     wanted = ours["at"].is_valid().to_numpy()
     missing = np.flatnonzero((at < 0) & (wanted | (not source.samples)))
     unknown = np.flatnonzero(np.bincount(mine, minlength=len(names))[theirs] == 0)
@@ -157,6 +161,16 @@ def _require_clear(
     what, remedy = ("key", "give each sample its own") if source.samples else ("id", _SAME_RECORDS)
     name = names[others.argmax()].as_py()
     raise InputError(f"the {what} {name!r} is repeated in {' and '.join(files)}: {remedy}")
+
+
+def _require_no_surplus(mine: Array, theirs: Array, names: Column, source: Surveyed) -> None:
+    ours, others = (np.bincount(codes, minlength=len(names)) for codes in (mine, theirs))
+    if len(unclear := np.flatnonzero((ours > 1) & (ours != others))):
+        name, rows, records = names[unclear[0]].as_py(), ours[unclear[0]], others[unclear[0]]
+        raise InputError(
+            f"the run has {rows} rows with the id {name!r}, and its files have it in {records} of "
+            "their records, so which is which cannot be told: run dedup again on all the files"
+        )
 
 
 def _require_matched(paired: Done, source: Surveyed) -> None:

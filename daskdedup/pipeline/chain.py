@@ -25,7 +25,7 @@ from daskdedup.verbs.assign import Assign
 from daskdedup.verbs.base import Verb
 from daskdedup.verbs.dedup import Dedup
 from daskdedup.verbs.embed import Embed
-from daskdedup.verbs.extend.verb import Extend
+from daskdedup.verbs.extend.verb import CHANGED, Extend
 from daskdedup.verbs.filter import Filter
 from daskdedup.verbs.map import Map
 from daskdedup.verbs.prune import Prune
@@ -229,16 +229,22 @@ class Pipeline:
         clustering = Options(seed=seed, clusters=clusters, centroids=_centroids(centroids))
         return self._then(Prune(keep_fraction, method, clustering))
 
-    def extend(self, run: Run | Path) -> "Pipeline":
+    def extend(self, run: Run | Path, *, changed: str = "check") -> "Pipeline":
         """Append the unseen rows to an earlier run, and deduplicate them with its options.
 
         Its rows keep their numbers and decisions, and come first in priority. A row is unseen if
-        the run lacks its id or, without ids, did not read its file. The steps before this one see
-        only the unseen rows. The result holds the union, and does not need the earlier folder.
+        the run lacks its id or, without ids, did not read its file. The result holds the union, and
+        does not need the earlier folder.
+
+        A row with a seen id may have `changed`. To "check" is to compare such rows, or a sample
+        where they must be embedded, with the stored vectors: a few that differ are left out with a
+        warning, and many are refused. "new" adds those that differ, and "skip" compares nothing.
+        Apart from that check, the steps before this one see only the unseen rows.
         """
         if not isinstance(run, Run) and not is_path(run):
             raise InputError(f"the run to extend is a {type(run).__name__}: give a run or a folder")
-        return self._then(Extend(run.path if isinstance(run, Run) else absolute(run)))
+        require_choice("changed", changed, CHANGED)
+        return self._then(Extend(run.path if isinstance(run, Run) else absolute(run), changed))
 
     def plan(self, **where: Unpack[WhereKeywords]) -> Plan:
         """Estimate what `run` would do with the same keywords, from the input's shape alone."""

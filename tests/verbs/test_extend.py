@@ -211,7 +211,8 @@ def test_ids_that_no_unit_can_hold_are_matched_in_buckets(run, tune, spell):
     # Half were seen, and most come several times: in one span, and in others.
     numbers = random.integers(1600, 2400, 2500).tolist()
     tune(bucket_rows=1024)
-    union = run(daskdedup.read(vectors[2000:], ids=list(map(spell, numbers))).extend(earlier))
+    given = daskdedup.read(vectors[2000:], ids=list(map(spell, numbers)))
+    union = run(given.extend(earlier, changed="skip"))
     unseen = [at for at, number in enumerate(numbers) if number >= 2000]
     assert "seen" in union.summary["seconds"]
     assert decisions(union)["id"][2000:].tolist() == [spell(numbers[at]) for at in unseen]
@@ -234,22 +235,11 @@ def test_matching_ids_looks_at_each_a_fixed_number_of_times(run, tune, added):
         earlier = run(daskdedup.read(vectors[:rows], ids=range(rows)).dedup())
         ids = random.integers(2 * rows, size=int(rows * added))
         looked_at.clear()
-        union = run(daskdedup.read(vectors[: len(ids)], ids=ids).extend(earlier))
+        union = run(daskdedup.read(vectors[: len(ids)], ids=ids).extend(earlier, changed="skip"))
         np.testing.assert_array_equal(decisions(union)["id"][rows:], ids[ids >= rows])
         assert rows < np.sum(looked_at) < 3.5 * (rows + len(ids))
         assert np.max(looked_at) < 1.2 * 1024
         assert ("earlier-ids" in union.summary["seconds"]) == (len(ids) > 1024)
-
-
-def test_ids_that_start_again_in_a_new_file_are_counted_in_a_warning(run, tmp_path):
-    def month(name, rows):
-        write_parquet(tmp_path / f"{name}.parquet", embeddings(rows, seed=rows), id=np.arange(rows))
-        return daskdedup.read(tmp_path / "*.parquet")
-
-    earlier = run(month("jan", 100).dedup())
-    assert run(month("jan", 110).extend(earlier)).summary["warnings"] == []
-    warning = run(month("mar", 120).extend(earlier)).summary["warnings"][-1]
-    assert warning.startswith("100 rows of files that the earlier run did not read were left out")
 
 
 def test_one_row_is_counted_in_the_singular(run):

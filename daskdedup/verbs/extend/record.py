@@ -8,8 +8,7 @@ from daskdedup.results.manifest import Deduplication, Extension, Manifest, Origi
 from daskdedup.results.result import Result
 from daskdedup.store.records import TableEntry
 from daskdedup.verbs.base import Underway
-from daskdedup.verbs.extend.unseen import known_stretches
-from daskdedup.wording import rows_text
+from daskdedup.verbs.extend.unseen import known_stretches, read_before
 
 
 def join_references(before: Manifest, now: Manifest) -> tuple[list[Reference], list[int]]:
@@ -27,12 +26,16 @@ def join_references(before: Manifest, now: Manifest) -> tuple[list[Reference], l
 
 
 def union_manifest(
-    earlier: Result, run: Underway, whole: Source, facts: Deduplication, label: str | None
+    earlier: Result,
+    run: Underway,
+    whole: Source,
+    facts: Deduplication,
+    label: str | None,
+    ids_reused: bool,
 ) -> Manifest:
     """The new rows' manifest, made to speak for the union. `whole` still has the seen rows."""
     before, now, added = earlier.manifest, run.manifest, run.dataset.layout.rows
-    stamps = {file.path: file.stamp for file in before.source.files}
-    changed = [f.path for f in now.source.files if stamps.get(f.path, f.stamp) != f.stamp]
+    changed = [path for path, same in read_before(earlier, whole).items() if not same]
     known = sum(stop - start for start, stop in known_stretches(earlier, whole))
     # Aligned files, read in turn, give the union row for row. If they are not, a row's record is
     # the first that has its id.
@@ -47,19 +50,11 @@ def union_manifest(
         "give it again with --against"
         for one in (() if now.references or not run.dataset.alive else before.references)
     ]
-    unread = {file.path for file in now.source.files}.difference(stamps)
-    if passed := _rows_in(unread, whole) - _rows_in(unread, run.source):
-        warnings.append(
-            f"{rows_text(passed)} of files that the earlier run did not read "
-            f"{'was' if passed == 1 else 'were'} left out for having an id that was seen before: "
-            "if the ids start again in each file, give both runs ids that are unique across the "
-            "files (--ids, --ids-file)"
-        )
     return replace(
         now,
         given=list(dict.fromkeys(before.given + now.given)),
         inputs=list(dict.fromkeys(before.inputs + now.inputs)),
-        source=_join_origins(before.source, now.source, aligned),
+        source=_join_origins(before.source, now.source, aligned, ids_reused),
         warnings=now.warnings + warnings,
         on_invalid=before.on_invalid if before.summary.invalid else now.on_invalid,
         columns=_join_columns(earlier, run),
@@ -84,18 +79,13 @@ def _join_columns(earlier: Result, run: Underway) -> list[TableEntry]:
     return join_stored(run.runner, old, new, earlier.dataset.key) if old else []
 
 
-def _rows_in(paths: set[str], source: Source) -> int:
-    """How many of the source's rows lie in those files. A narrowed part wraps its file's."""
-    parts = source.chain.parts
-    return sum(part.rows for part in parts if getattr(part, "part", part).name in paths)
-
-
-def _join_origins(before: Origin, now: Origin, aligned: bool) -> Origin:
+def _join_origins(before: Origin, now: Origin, aligned: bool, ids_reused: bool) -> Origin:
     old, new, records = before.records, now.records, None
     if old and new and (old.kind, old.root) == (new.kind, new.root):
         records = replace(old, files=_join_files(old.files, new.files))
     files = _join_files(before.files, now.files)
     made = before if before.model else now
+    made = replace(made, ids_reused=before.ids_reused or ids_reused)
     return replace(made, files=files, ids=before.ids, records=records, aligned=aligned)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from daskdedup.execute.shuffle import Shuffled, split
 from daskdedup.execute.stage import Facts, Runner
+from daskdedup.formats.changes import is_same
 from daskdedup.ingest.append import id_type
 from daskdedup.ingest.picks import Picks
 from daskdedup.ingest.source import Source
@@ -26,13 +27,28 @@ _UNIT_ROWS = 1 << 20
 _SHUFFLE_STAGES = "new-ids", "earlier-ids", "seen"
 
 
+def read_before(earlier: Result, source: Source) -> dict[str, bool]:
+    """By path, for the source's files that the earlier run read, whether they are as they were."""
+    then = {file.path: file for file in earlier.manifest.source.files}
+    return {
+        file.path: is_same(then[file.path], file, found.zarr)
+        for file, found in zip(source.files, source.found, strict=True)
+        if file.path in then
+    }
+
+
 def known_stretches(earlier: Result, source: Source) -> list[tuple[int, int]]:
     """The source's rows that are in files which the earlier run read, as they are now."""
-    same = {file.path for file in set(earlier.manifest.source.files).intersection(source.files)}
+    same = read_before(earlier, source)
     ends = zip(
         source.chain.parts, accumulate(part.rows for part in source.chain.parts), strict=True
     )
-    return [(end - part.rows, end) for part, end in ends if part.name in same]
+    # The part for one of a file's arrays has that array's name after the path.
+    return [
+        (end - part.rows, end)
+        for part, end in ends
+        if same.get(part.name, same.get(part.name.rpartition(': "')[0]))
+    ]
 
 
 def find_unseen(runner: Runner, earlier: Result, source: Source, ids: Ids) -> Picks | None:
@@ -55,11 +71,16 @@ def find_unseen(runner: Runner, earlier: Result, source: Source, ids: Ids) -> Pi
 def _outside(
     layout: Layout, stretches: Sequence[tuple[int, int]], span: range, output: Output
 ) -> Facts:
+    return keep(layout, span, outside(layout, stretches, span), output)
+
+
+def outside(layout: Layout, stretches: Sequence[tuple[int, int]], span: range) -> Array:
+    """A mask of the span's rows that are in none of the stretches."""
     first, last = layout.bounds(span)
     picked = np.ones(last - first, bool)
     for start, stop in stretches:
         picked[max(start - first, 0) : max(stop - first, 0)] = False
-    return _keep(layout, span, picked, output)
+    return picked
 
 
 def _by_id(runner: Runner, new: Ids, earlier: Result) -> Picks:
@@ -93,7 +114,7 @@ def _compare(new: Ids, old: Ids, kind: "pa.DataType", span: range, output: Outpu
     ids = new.read(kind, span)
     unseen, found = np.ones(len(ids), bool), positions(old.read(kind), ids)
     unseen[found[found >= 0]] = False
-    return _keep(new.layout, span, unseen[positions(ids, ids)], output)
+    return keep(new.layout, span, unseen[positions(ids, ids)], output)
 
 
 def _look_up(new: Ids, old: Ids, kind: "pa.DataType", span: range, output: Output) -> None:
@@ -121,9 +142,10 @@ def _gather(new: Ids, seen: Shuffled, span: range, output: Output) -> Facts:
     for told in seen.receive(output.unit):
         unseen[told["row"] - new.layout.bounds(span)[0]] = False
     # Of the rows that share an id, only the first is sure to have been looked up.
-    return _keep(new.layout, span, unseen[positions(ids, ids)], output)
+    return keep(new.layout, span, unseen[positions(ids, ids)], output)
 
 
-def _keep(layout: Layout, span: range, picked: Array, output: Output) -> Facts:
+def keep(layout: Layout, span: range, picked: Array, output: Output) -> Facts:
+    """Write a unit's share of `Picks`, from a mask of its span."""
     output.record({"row": layout.bounds(span)[0] + np.flatnonzero(picked)})
     return {"rows": int(np.count_nonzero(picked))}

@@ -20,17 +20,22 @@ from daskdedup.verbs import dedup, read
 from daskdedup.verbs.against.reference import of_run
 from daskdedup.verbs.base import Loading, Outlook, Step, Underway, Verb
 from daskdedup.verbs.extend import record
+from daskdedup.verbs.extend.seen import Check
 from daskdedup.verbs.extend.union import unite
 from daskdedup.verbs.extend.unseen import find_unseen
 from daskdedup.verbs.prune import Prune
 from daskdedup.verbs.rerun import Earlier
 from daskdedup.wording import rows_text
 
+CHANGED = ("check", "new", "skip")
+
 
 @dataclass(frozen=True)
 class Extend(Verb):
     #: The earlier run's folder.
     run: str
+    #: What becomes of a row that has a seen id and other content: one of `CHANGED`.
+    changed: str = "check"
 
     def __str__(self) -> str:
         return f"extend({self.run!r})"
@@ -58,14 +63,15 @@ class Extend(Verb):
         if source.rows:
             _require_alike(earlier, outlook)
         step = Step(
-            partial(_effect, earlier, source),
+            partial(_effect, earlier, source, self.changed),
             partial(_estimate, earlier, outlook),
-            partial(_narrow, earlier, outlook),
+            partial(_narrow, earlier, outlook, self.changed),
         )
         return outlook.then(
             step,
             inputs=(*outlook.inputs, self.run),
             runs={**outlook.runs, self.run: _linked_bytes(earlier, outlook)},
+            known=earlier.manifest.source.files,
             search=(options.search, earlier.manifest.dedups[-1].clusters),
         )
 
@@ -154,16 +160,21 @@ def _estimate(earlier: Result, outlook: Outlook, plan: Plan, plain: Plan) -> Pla
     return dedup.estimate(earlier_options(earlier), source, plan, plain)
 
 
-def _narrow(earlier: Result, outlook: Outlook, runner: Runner, loading: Loading) -> Loading:
+def _narrow(
+    earlier: Result, outlook: Outlook, changed: str, runner: Runner, loading: Loading
+) -> Loading:
     source, ids = loading
     picks = find_unseen(runner, earlier, source, ids)
+    if picks is not None and ids.folder is not None and changed != "skip":
+        picks, told = Check(runner, earlier, outlook, source, ids).settle(picks, changed == "new")
+        source = replace(source, warnings=(*source.warnings, *told))
     if picks is None or len(picks) == source.rows:
-        return loading
+        return source, ids
     source = narrowed(source, picks)
     return source, read.store_ids(runner, source, outlook)
 
 
-def _effect(earlier: Result, whole: Source, run: Underway) -> Underway:
+def _effect(earlier: Result, whole: Source, changed: str, run: Underway) -> Underway:
     options, new, before = earlier_options(earlier), run.dataset, earlier.manifest.summary
     # After a map, the width is known only now.
     other, keys = of_run(select(earlier)), dedup.find_keys(options, run.source)
@@ -173,7 +184,8 @@ def _effect(earlier: Result, whole: Source, run: Underway) -> Underway:
     references, numbers = record.join_references(earlier.manifest, run.manifest)
     columns, matches = dedup.store_keys(run, keys), run.manifest.matches
     union, facts, matches = unite(run.runner, earlier, new, options, columns, matches, numbers)
-    manifest = record.union_manifest(earlier, run, whole, facts, label)
+    whole = replace(whole, checksums=run.source.checksums)
+    manifest = record.union_manifest(earlier, run, whole, facts, label, changed == "new")
     run = replace(
         run, manifest=manifest, ids=append_ids(run.runner, union.layout, earlier.ids, run.ids)
     )
