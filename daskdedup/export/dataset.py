@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -22,6 +23,7 @@ from daskdedup.export.chosen import Chosen, has_written, store_chosen
 from daskdedup.export.columns import PARTNER_ID, Decisions, rows_of
 from daskdedup.export.destination import Destination
 from daskdedup.export.links import PATH, export_links, shown_classes
+from daskdedup.export.order import check_order
 from daskdedup.export.originals import Originals, find_originals, image_places
 from daskdedup.export.tables import ById, Partitions, export_tables
 from daskdedup.export.targets import require_harmless, require_unsought
@@ -193,10 +195,12 @@ def _tables(runner: Runner, job: _Job, name: str | None, folders: Partitions) ->
     paths, column = job.originals.paths, job.result.manifest.source.ids
     by = None
     if not job.originals.aligned and job.result.manifest.ids and column is not None:
-        by = ById(job.result.ids, column, first_stands=bool(job.result.manifest.extends))
+        manifest = job.result.manifest
+        by = ById(job.result.ids, column, bool(manifest.extends), manifest.source.ids_reused)
     outputs = {name: list(paths)} if name else _same_names(job)
     chosen = job.choose(runner, job.added)
-    return export_tables(runner, chosen, outputs, by, job.originals.stamps, folders)
+    check = partial(check_order, runner, job.result, job.originals)
+    return export_tables(runner, chosen, outputs, by, job.originals.stamps, folders, check)
 
 
 def _relative_paths(job: _Job) -> list[str]:

@@ -1,6 +1,6 @@
 """Exporting records from table files: count each file, then copy its chosen records."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -33,6 +33,7 @@ class ById:
     ids: Ids
     column: str
     first_stands: bool
+    reused: bool
 
 
 def export_tables(
@@ -42,8 +43,12 @@ def export_tables(
     by: ById | None,
     key: Any,
     folders: Partitions,
+    check_order: Callable[[], None],
 ) -> Folder:
-    """Write each of `outputs` from its originals. `key` changes whenever they do."""
+    """Write each of `outputs` from its originals. `key` changes whenever they do.
+
+    `check_order` is called before records are matched by position.
+    """
     paths, added = [path for some in outputs.values() for path in some], chosen.schema.names[1:]
     buckets, column = bucket_count(chosen.layout.rows), by.column if by else None
     named = bool(added) or any(folders.values())
@@ -51,13 +56,16 @@ def export_tables(
     survey = runner.stage("count", key, column, named, buckets).run(works)
     starts = starts_of(survey)
     if by is not None and all(facts["keyed"] for facts in survey.facts if facts["rows"]):
-        source = Surveyed(paths, Shuffled.of(survey, buckets), starts, first_stands=by.first_stands)
+        ids = Shuffled.of(survey, buckets)
+        source = Surveyed(paths, ids, starts, first_stands=by.first_stands, reused=by.reused)
         chosen = join(runner, chosen, by.ids, source).chosen
     elif starts[-1] != chosen.layout.rows:
         raise InputError(
             f"{paths[0]}{' and the other files' * (len(paths) > 1)}: {starts[-1]:,} records, and "
             f"the run has {chosen.layout.rows:,} rows: name the records that it was made from"
         )
+    else:
+        check_order()
     taken = {folded(name) for facts in survey.facts for name in facts["columns"]}
     gained = {
         path: {

@@ -98,7 +98,8 @@ class Selection:
     def stream(self, dataset: Any = None) -> Stream:
         """The kept rows' numbers, ascending, as a stream over a memory-mapped file.
 
-        With `dataset`, they are its indices, matched by its `ids` and checked against the run's.
+        With `dataset`, they are its indices, matched by its `ids` or by its column with the name
+        of the run's ids. Where neither side has ids, they are matched by position.
         """
         with self._selected.result.reading():
             if dataset is None:

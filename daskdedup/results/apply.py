@@ -1,6 +1,5 @@
 """A selection applied to the user's own object: the same kind of object, with the kept rows."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import pyarrow as pa
 
 from daskdedup.errors import InputError
 from daskdedup.kernels.arrays import Array
-from daskdedup.results.matching import as_text, find_places
+from daskdedup.results.matching import as_text, column_of, find_places, warn_of_order
 from daskdedup.results.selected import Selected
 
 _KINDS = "a pandas, Dask, Polars or Arrow frame, a Hugging Face dataset, an array or a list"
@@ -40,23 +39,8 @@ def _ids(selected: Selected, data: Any) -> pa.Array | None:
     origin = selected.result.manifest.source
     if (name := origin.ids) is None or origin.ids_apart:
         return None
-    values = _column(data, name)
+    values = column_of(data, name)
     return None if values is None else as_text(values)
-
-
-def _column(data: Any, name: str) -> Any:
-    """The values under a name or a dotted path; None if the object has none."""
-    if isinstance(data, list | tuple):
-        if data and all(isinstance(item, Mapping) and name in item for item in data):
-            return [item[name] for item in data]
-    elif name in getattr(data, "column_names", getattr(data, "columns", ())):
-        return (data.with_format("arrow") if hasattr(data, "with_format") else data)[name]
-    elif hasattr(data, "iloc") and name in data.index.names:
-        return data.index.get_level_values(name)
-    above, _, key = name.rpartition(".")
-    if not above or (outer := _column(data, above)) is None:
-        return None
-    return _column(outer.to_pylist() if hasattr(outer, "to_pylist") else list(outer), key)
 
 
 def _kept(selected: Selected, data: Any) -> Array:
@@ -68,6 +52,7 @@ def _kept(selected: Selected, data: Any) -> Array:
         return np.flatnonzero(kept) if places is None else np.sort(places[kept])
     if len(data) != len(kept):
         raise _other_length(data, f"{len(data):,}", selected)
+    warn_of_order(result, stacklevel=5)
     return np.flatnonzero(kept)
 
 

@@ -1,12 +1,13 @@
 """Finding a run's rows among the items of a dataset or an image folder, by id."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from daskdedup.errors import InputError
+from daskdedup.errors import InputError, warn
+from daskdedup.formats.folders import order_warnings
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.ids import positions
 from daskdedup.results.kept_rows import kept_table
@@ -20,23 +21,27 @@ _BY_NUMBER = "or call stream() with no dataset to use the run's row numbers unch
 def dataset_stream(selected: Selected, dataset: Any) -> Stream:
     """The kept rows' indices in `dataset`, in the run's order.
 
-    `dataset.ids` must hold the run's ids, no more and no fewer, in any order. Where neither has
-    ids, only the lengths can be compared.
+    `dataset.ids`, or else its column with the name of the run's ids, must hold those ids, no more
+    and no fewer, in any order. Where neither has ids, only the lengths can be compared.
     """
     result, ids = selected.result, getattr(dataset, "ids", None)
     if not hasattr(dataset, "__len__") or isinstance(dataset, str):
         raise InputError(f"dataset is a {type(dataset).__name__}: give a dataset with a length")
+    if ids is None and result.manifest.ids and (name := result.manifest.source.ids):
+        ids = None if (column := column_of(dataset, name)) is None else as_text(column)
     if ids is None:
         if result.manifest.ids:
             raise InputError(
                 f"the run has ids, and a {type(dataset).__name__} has no `ids` to match them with: "
-                f"give it that attribute, with one id an item, {_BY_NUMBER}"
+                f'give it that attribute or the column "{result.manifest.source.ids}", '
+                f"with one id an item, {_BY_NUMBER}"
             )
         if len(dataset) != result.layout.rows:
             raise InputError(
                 f"the dataset has {len(dataset):,} items and the run {result.layout.rows:,} rows: "
                 "give the dataset that the run was made from"
             )
+        warn_of_order(result, stacklevel=4)
         return of(kept_table(selected))
     if len(ids) != len(dataset):
         raise InputError(f"the dataset has {len(dataset):,} items and {len(ids):,} ids")
@@ -44,6 +49,29 @@ def dataset_stream(selected: Selected, dataset: Any) -> Stream:
     if places is None:
         return of(kept_table(selected))
     return of(places[np.concatenate([kept for _, _, kept in selected.blocks()])])
+
+
+def warn_of_order(result: Result, stacklevel: int) -> None:
+    """Before rows are matched by position, warn if other tools order the run's files otherwise."""
+    origin = result.manifest.source
+    paths = [file.path for file in origin.tables or origin.files]
+    for warning in order_warnings(result.manifest.given, paths):
+        warn(warning, stacklevel=stacklevel)
+
+
+def column_of(data: Any, name: str) -> Any:
+    """The values under a name or a dotted path; None if the object has none."""
+    if isinstance(data, list | tuple):
+        if data and all(isinstance(item, Mapping) and name in item for item in data):
+            return [item[name] for item in data]
+    elif name in getattr(data, "column_names", getattr(data, "columns", ())):
+        return (data.with_format("arrow") if hasattr(data, "with_format") else data)[name]
+    elif hasattr(data, "iloc") and name in data.index.names:
+        return data.index.get_level_values(name)
+    above, _, key = name.rpartition(".")
+    if not above or (outer := column_of(data, above)) is None:
+        return None
+    return column_of(outer.to_pylist() if hasattr(outer, "to_pylist") else list(outer), key)
 
 
 def as_text(ids: Any) -> pa.Array:

@@ -1,7 +1,9 @@
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -9,7 +11,7 @@ import daskdedup
 from daskdedup import streams
 from daskdedup.errors import InputError
 from daskdedup.training import StreamSampler
-from tests.cases import embeddings
+from tests.cases import embeddings, write_parquet
 
 ROWS = 2500  # Three blocks.
 IDS = [f"cat/{row}.jpg" for row in range(ROWS)]
@@ -61,6 +63,27 @@ def test_a_dataset_in_another_order_gives_the_same_items(match):
 def test_a_changed_dataset_is_refused(match, ids, message):
     with pytest.raises(InputError, match=message):
         match(Named(ids))
+
+
+@pytest.mark.parametrize("kind", [pa.table, pd.DataFrame, lambda c: pa.table(c).to_pylist()])
+def test_a_dataset_is_matched_by_its_column_of_ids(match, kind):
+    ids = sorted(IDS)
+    assert [ids[index] for index in match(kind({"id": ids}))] == np.array(IDS)[KEPT].tolist()
+
+
+def test_files_that_other_tools_order_otherwise_are_warned_of(run, tmp_path):
+    paths = [write_parquet(tmp_path / f"part.{n}.parquet", np.eye(3)[[n % 3]]) for n in (1, 2, 10)]
+    result, frame = run(daskdedup.read(tmp_path)), pd.read_parquet(tmp_path)
+    message = r"part\.2\.parquet was read before \S+part\.10\.parquet, and pandas"
+    assert frame["embedding"][1].argmax() == 10 % 3
+    assert "and pandas" in result.summary["warnings"][0]
+    for use in result.select().stream, result.select().apply:
+        with pytest.warns(RuntimeWarning, match=message) as caught:
+            use(frame)
+        assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        listed = run(daskdedup.read(paths))
+        assert (len(listed.select().apply(frame)), listed.summary["warnings"]) == (3, [])
 
 
 def test_with_no_ids_on_either_side_the_lengths_must_agree(match):
