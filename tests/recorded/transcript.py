@@ -49,6 +49,8 @@ class Transcript:
         for pattern, replacement in _VARYING:
             text = re.sub(pattern, replacement, text)
         text = re.sub(r'"seconds": \{[^}]*\}', lambda m: re.sub(r": [\d.e-]+", ": T", m[0]), text)
+        # A checksum starts with its file's size, which follows the library that wrote the file.
+        text = re.sub(r'(?<="checksum": ")[0-9]+-', "N-", text)
         return re.sub(r"([a-z-]*)(?<![\w.])([0-9a-f]{20,})\b", self._numbered, text)
 
     def _numbered(self, match):
