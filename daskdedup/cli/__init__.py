@@ -13,6 +13,7 @@ import click
 
 from daskdedup.cli.dedup import dedup
 from daskdedup.cli.embed import embed
+from daskdedup.cli.explain import explain
 from daskdedup.cli.export import export
 from daskdedup.cli.report import report
 from daskdedup.cli.status import status
@@ -23,7 +24,7 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[dedup, embed, export, report, status],
+    commands=[dedup, embed, explain, export, report, status],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="daskdedup")

@@ -1,5 +1,6 @@
-"""A run over texts that hold markup, for the report's tests."""
+"""Runs and inputs for the report's tests."""
 
+import numpy as np
 import pyarrow as pa
 
 from tests.cases import embeddings, write_parquet
@@ -15,3 +16,19 @@ def marked_up(folder, client):
     columns = {"id": IDS, "text": TEXTS, "<u>year": pa.array(range(ROWS))}
     source = write_parquet(folder / "<s>in.parquet", embeddings(ROWS), 600, **columns)
     return dedup(folder / "<q> it's a run", client, source)
+
+
+def walks(rows):
+    """Vectors along short random walks, in any order, so that duplicates form chains."""
+    random = np.random.default_rng(0)
+    steps = random.normal(size=(rows // 10, 10, 32))
+    steps[:, 1:] *= random.uniform(-0.05, 0.5, size=(rows // 10, 9, 1)).clip(0)
+    return random.permutation(steps.cumsum(axis=1).reshape(rows, 32)).astype("float32")
+
+
+def chain_of(found, row):
+    """A row and each removed duplicate's match in turn, from exported decisions."""
+    chain = [row]
+    while found["reason"][chain[-1]] == "duplicate":
+        chain.append(int(found["duplicate_of"][chain[-1]]))
+    return chain
