@@ -1,5 +1,6 @@
 """The rows kept at each stop of the slider, and the pairs on either side of each stop."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from daskdedup.kernels.arrays import Array, threshold
 from daskdedup.results.result import Result
+from daskdedup.store.dataset import State
 
 #: How many pairs are shown above a threshold, and below it.
 REMOVED_SHOWN, KEPT_SHOWN = 4, 2
@@ -19,6 +21,45 @@ class Pair(NamedTuple):
     row: int
     partner: int
     score: float
+
+
+@dataclass(frozen=True)
+class Slider:
+    """The selections that the page offers. Each removes all the rows that the one before does.
+
+    Each is that of an eps among `values`, except the run's `own`. That is read from its states,
+    since a run to a size removes only some of the rows that lie exactly on its threshold.
+    """
+
+    result: Result
+    values: list[float]
+    own: int
+
+    @classmethod
+    def of(cls, result: Result) -> "Slider":
+        dedup = result.manifest.dedups[-1]
+        values = sorted({*round_steps(dedup.eps, _MOST_STOPS), dedup.eps})
+        if dedup.size is None:
+            return cls(result, values, len(values) - 1)
+        own = sum(bool(threshold(eps) >= np.float32(1 - dedup.own_eps)) for eps in values)
+        return cls(result, [*values[:own], dedup.own_eps, *values[own:]], own)
+
+    @classmethod
+    def fixed(cls, result: Result) -> "Slider":
+        """With the run's own selection alone."""
+        return cls(result, [result.dedup.own_eps if result.dedup else 0], 0)
+
+    def levels(self, block: int) -> Array:
+        """For each row, the first stop that removes it as a duplicate; if none, their number."""
+        result, own = self.result, self.own
+        scores = result.column("score", block, last_only=True)
+        gone = result.array(result.manifest.state).read(block) == State.DUPLICATE
+        # A duplicate with no score is an earlier step's.
+        levels, at = np.where(gone, 0, len(self.values)), np.flatnonzero(~np.isnan(scores))
+        limits = [-threshold(eps) for stop, eps in enumerate(self.values) if stop != own]
+        first = np.searchsorted(limits, -scores[at], "right")
+        levels[at] = np.where(gone[at], np.minimum(first, own), first + (first >= own))
+        return levels
 
 
 @dataclass(frozen=True)
@@ -37,6 +78,13 @@ class Sweep:
     stops: list[Stop]
     pairs: list[Pair]
 
+    def showing(self, pair: int) -> range:
+        """The stops at which the pair in that place is among the nearest."""
+        cuts = [stop.cut for stop in self.stops]
+        return range(
+            bisect_right(cuts, pair - KEPT_SHOWN), bisect_right(cuts, pair + REMOVED_SHOWN)
+        )
+
 
 def round_steps(top: float, most: int) -> list[float]:
     """The multiples from 0 to `top` of the finest round step that gives at most `most` steps.
@@ -50,27 +98,26 @@ def round_steps(top: float, most: int) -> list[float]:
     return [float(step * count) for count in range(int(limit / step) + 1)]
 
 
-def sweep(result: Result) -> Sweep:
+def sweep(slider: Slider) -> Sweep:
     """Find the slider's stops in one pass over the last dedup's scores. Counts are exact."""
-    dedup = result.manifest.dedups[-1]
-    values = sorted({*round_steps(dedup.eps, _MOST_STOPS), dedup.eps})
-    # Negated, so that the highest score sorts first.
-    limits = -np.array([threshold(eps) for eps in values])
-    removed = np.zeros(len(values), np.int64)
-    keys, rows, partners = np.empty(0, np.float32), np.empty(0, np.int64), np.empty(0, np.int64)
+    result, count = slider.result, len(slider.values)
+    # Pairs sort by the stop that removes them, and then with the highest score first.
+    limits, removed = np.arange(1.0, count + 1), np.zeros(count + 1, np.int64)
+    near = np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32)
     for block in range(result.layout.blocks):
-        own = -result.column("score", block, last_only=True)
-        at = np.flatnonzero(~np.isnan(own))
-        removed += np.searchsorted(np.sort(own[at]), limits)
-        keys = np.concatenate([keys, own[at]])
-        rows = np.concatenate([rows, at + result.layout.bounds(block)[0]])
-        partners = np.concatenate([partners, result.column("duplicate_of", block, True)[at]])
-        near = _near(keys, limits)
-        keys, rows, partners = keys[near], rows[near], partners[near]
-    most = result.manifest.summary.kept + dedup.duplicates
-    counts = (most - removed).tolist(), np.searchsorted(keys, limits).tolist()
-    pairs = map(Pair, rows.tolist(), partners.tolist(), (-keys).tolist())
-    return Sweep(list(map(Stop, values, *counts)), list(pairs))
+        scores, partners = (result.column(name, block, True) for name in ("score", "duplicate_of"))
+        at = np.flatnonzero(~np.isnan(scores))
+        levels = slider.levels(block)[at]
+        removed += np.bincount(levels, minlength=count + 1)
+        keys = levels + (1 - scores[at].astype(float)) / 2
+        own = keys, at + result.layout.bounds(block)[0], partners[at], scores[at]
+        both = list(map(np.concatenate, zip(near, own, strict=True)))
+        at = _near(both[0], limits)
+        near = both[0][at], both[1][at], both[2][at], both[3][at]
+    most = result.manifest.summary.kept + result.manifest.dedups[-1].duplicates
+    counts = (most - removed.cumsum()).tolist(), np.searchsorted(near[0], limits).tolist()
+    pairs = map(Pair, *(column.tolist() for column in near[1:]))
+    return Sweep(list(map(Stop, slider.values, *counts)), list(pairs))
 
 
 def _near(keys: Array, limits: Array) -> Array:

@@ -21,7 +21,7 @@ class View:
     """A row as it is shown. `same` says that its texts equal those of the row beside it."""
 
     row: int
-    id: str | None
+    name: str
     cells: dict[str, Runs]
     image: str | None
     same: bool
@@ -52,8 +52,12 @@ class Viewer:
         same = bool(left.cells) and list(left.cells.values()) == list(right.cells.values())
         return self._view(left, lefts, same), self._view(right, rights, same)
 
-    def _view(self, item: Item, cells: dict[str, Runs], same: bool) -> View:
+    def name(self, item: Item) -> str:
+        """A row's id, less the middle of a long one; or else its number."""
         name, half = item.id, int(_MOST_ID_CHARACTERS * self.scale) // 2 + 8
-        if name is not None and len(name) > 2 * half:
-            name = f"{name[:half]}\u2026{name[-half:]}"
-        return View(item.row, name, cells, self.thumbnails.get(item.image), same)
+        if name is None:
+            return f"row {item.row}"
+        return f"{name[:half]}\u2026{name[-half:]}" if len(name) > 2 * half else name
+
+    def _view(self, item: Item, cells: dict[str, Runs], same: bool) -> View:
+        return View(item.row, self.name(item), cells, self.thumbnails.get(item.image), same)

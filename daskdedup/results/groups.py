@@ -1,7 +1,7 @@
 """Groups: each kept row with the duplicates that it stands for, and weights from their sizes."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -50,6 +50,31 @@ def _jump(links: Array, own: Array) -> bool:
     if moved := not np.array_equal(further, own):
         own[:] = further
     return moved
+
+
+def successors(
+    result: Result, levels_of: Callable[[int], Array], never: int
+) -> tuple[Array, Array]:
+    """The survivors of several selections, each of which removes all that the one before does.
+
+    `levels_of(block)` gives the first selection that removes each row as a duplicate, or `never`.
+    Returns those levels, and for each row the first of a higher level on the chain of its matches.
+    That is the row itself if its level is `never`.
+    """
+    levels, links, parts = _zeros(result, "uint8"), _zeros(result, "int64"), _parts(result)
+    for block, part in enumerate(parts):
+        levels[part], partners = levels_of(block), result.column("duplicate_of", block)
+        links[part] = np.where(levels[part] < never, partners, result.layout.numbers(block))
+
+    def climb(part: slice) -> bool:
+        rows = part.start + np.flatnonzero(levels[part] < never)
+        rows = rows[levels[links[rows]] <= levels[rows]]
+        links[rows] = links[links[rows]]
+        return bool(len(rows))
+
+    while parts := list(filter(climb, parts)):
+        pass
+    return levels, links
 
 
 def group_sizes(result: Result, links: Array) -> Array:

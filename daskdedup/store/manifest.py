@@ -18,6 +18,10 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 ATTEMPT = "attempt.json"
 STAGES = "stages"
+REPORT = "report.html"
+#: How every release ends that page's title, which tells it from a file of the user's.
+REPORT_TITLE = "deduplication report"
+_HEAD_BYTES = 4096
 # Both say whose the folder is, so that damage to one does not disown it.
 _GROUPS = METADATA, f"{STAGES}/{METADATA}"
 
@@ -117,9 +121,27 @@ def _checksum(manifest: dict[str, Any]) -> int:
 def commit(root: Folder, manifest: dict[str, Any]) -> None:
     """Make a result the folder's own in one step, then delete every stage that it does not use."""
     manifest = {"daskdedup_format": FORMAT, **manifest}
+    _remove_stale_report(root, manifest)
     root.write_json(MANIFEST, {**manifest, "checksum": _checksum(manifest)})
     root.remove(ATTEMPT)
     used = {stage["path"] for stage in manifest["stages"]}
     for name in (root / STAGES).names():
         if name != METADATA and f"{STAGES}/{name}" not in used:
             root.remove(f"{STAGES}/{name}")
+
+
+def _remove_stale_report(root: Folder, manifest: dict[str, Any]) -> None:
+    """Delete our page, unless the result that it shows differs from this one only in its times."""
+
+    def told(one: dict[str, Any]) -> str:
+        return fingerprint(
+            one | {"checksum": 0, "summary": one.get("summary", {}) | {"seconds": 0}}
+        )
+
+    if REPORT not in root.names():
+        return
+    if isinstance(before := root.read_json(MANIFEST), dict) and told(before) == told(manifest):
+        return
+    with contextlib.suppress(OSError):
+        if f": {REPORT_TITLE}</title>".encode() in bytes(root.read(REPORT, 0, _HEAD_BYTES)):
+            root.remove(REPORT)

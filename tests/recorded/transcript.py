@@ -189,7 +189,7 @@ class _PageText(HTMLParser):
     text, _hidden = "", False
 
     def handle_starttag(self, tag, attributes):
-        self._hidden = tag in ("script", "style")
+        self._hidden = tag in ("script", "style", "time")
         starts = tag in ("h1", "h2", "h3", "p", "tr", "dt", "li", "pre", "summary", "svg")
         self.text += "\0" if starts else " "
 

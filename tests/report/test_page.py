@@ -1,17 +1,19 @@
 import json
 import re
-import shlex
+import subprocess
+from datetime import UTC, datetime
 from html import unescape
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 import daskdedup
 from daskdedup import InputError, write_report
 from daskdedup.cli import run as cli
 from daskdedup.report import tallies
-from daskdedup.report.thresholds import sweep
+from daskdedup.report.thresholds import Slider, sweep
 from tests.cases import embeddings, write_parquet
 from tests.export.exporting import dedup, pixels, write_images
 from tests.report.pages import marked_up
@@ -36,7 +38,7 @@ def shown(html):
 
 def test_each_stop_has_the_count_of_a_selection_and_the_nearest_pairs(made):
     run, found = made
-    swept, scores = sweep(run._result), -np.sort(-found["score"][~found["keep"]])
+    swept, scores = sweep(Slider.of(run._result)), -np.sort(-found["score"][~found["keep"]])
     assert [stop.eps for stop in swept.stops] == [step / 1000 for step in range(101)]
     for stop in swept.stops[::5]:
         assert stop.kept == run.select(eps=stop.eps).kept
@@ -65,13 +67,70 @@ def test_each_row_shows_its_own_cells(made, page):
         assert text.endswith(f" item{name[3:-4]} ends\n<u>year {name[3:-4]}")
 
 
-def test_the_commands_on_the_page_export_what_it_says(made, page, client, monkeypatch, tmp_path):
+def commands(html):
+    """The words of each command, as a shell takes them."""
+    lines = (unescape(re.sub("<.*?>", "", one)) for one in re.findall("<code>(.*?)</code>", html))
+    printed = (subprocess.check_output(["sh", "-c", f"printf '%s\\n' {line}"]) for line in lines)
+    return [words.decode().splitlines()[1:] for words in printed]
+
+
+@pytest.mark.parametrize("at_home", [False, True])
+def test_the_commands_work_in_another_folder(made, page, client, monkeypatch, tmp_path, at_home):
+    monkeypatch.chdir(above := Path(made[0].path).parent)
+    monkeypatch.setenv("HOME", str(above) if at_home else "/nowhere")
+    html = page(made[0], dataset="<s>in.parquet")
+    assert (str(above) in html) != at_home
     monkeypatch.chdir(tmp_path)
-    commands = re.findall("<code>(.*?)</code>", page(made[0]))
     with client.as_current():
-        for command in commands:
-            assert cli(shlex.split(unescape(re.sub("<.*?>", "", command)))[1:]) == 0
-    assert {path.name for path in tmp_path.glob("*.parquet")} == {"clean.parquet", "kept.parquet"}
+        assert [cli(words) for words in commands(html)] == [0, 0]
+    for name in ("clean.parquet", "kept.parquet"):
+        assert pq.read_metadata(name).num_rows == made[0].summary["kept"]
+
+
+@pytest.mark.parametrize("count", [45, 59])
+def test_a_run_to_a_size_opens_on_it_and_its_command_gives_it(run, page, tmp_path, count):
+    # The size falls among rows with equal scores, so that no eps gives it.
+    vectors = np.tile(np.eye(40), (2, 1))[:60]
+    vectors[42:, -1] = 0.2
+    html = page(run(daskdedup.read(vectors).dedup(count=count, keep="first")))
+    assert f'<b id="kept" class="kept">{count}</b>' in html or "eps is 0" in html
+    (words,) = commands(html)
+    words[2] = str(tmp_path / words[2])
+    assert cli(words) == 0
+    assert pq.read_metadata(words[2]).num_rows == count
+    assert len(re.findall(r'<div class="pair" data-stops="\d+ \d+">', html)) == min(60 - count, 4)
+
+
+def test_the_page_has_its_date(made, page):
+    before = datetime.now(UTC).replace(microsecond=0)
+    written = re.search('<time datetime="(.*?)">(.*?)</time>', page(made[0]))
+    assert before <= datetime.fromisoformat(written[1]) <= datetime.now(UTC)
+    assert written[2].startswith(written[1][:10])
+
+
+def test_a_rerun_removes_the_page_only_if_it_is_ours_and_stale(run, tmp_path):
+    np.save(tmp_path / "in.npy", embeddings(50))
+    rows, folder = daskdedup.read(tmp_path / "in.npy"), tmp_path / "run"
+    path = Path(write_report(run(rows.dedup(0.1), folder)))
+    run(rows.dedup(0.1), folder)
+    assert path.exists()
+    run(rows.dedup(0.05), folder)
+    assert not path.exists()
+    path.write_text("<title>My notes</title>")
+    run(rows.dedup(0.1), folder)
+    assert path.exists()
+
+
+def test_with_no_duplicates_the_page_offers_an_eps_that_finds_some(run, page, client):
+    vectors = np.eye(20)
+    vectors[1, 0] = 1.9  # A cosine of 0.885 with the first.
+    ((*words, out), _) = commands(page(run(daskdedup.read(vectors).dedup(0.05))))
+    assert words[2:4] == ["--eps", "0.15"]
+    with client.as_current():
+        assert cli([*words, out]) == 0
+    assert daskdedup.open_run(out).summary["removed"] == 1
+    assert "No duplicates" not in page(out)
+    assert "such as <b>0.3</b>" in page(run(daskdedup.read(np.eye(20)).dedup(0.05)))
 
 
 def test_the_command_prints_the_path_and_refuses_bad_flags(made, capsys, tmp_path):

@@ -1,24 +1,27 @@
 "use strict";
 
 const byId = (id) => document.getElementById(id);
-const { rows, stops, shown } = JSON.parse(byId("data").textContent);
+const { rows, stops } = JSON.parse(byId("data").textContent);
 const pairs = [...document.querySelectorAll("#pairs .pair")];
 
-// A stop is its eps as text, the rows kept, how many of the pairs are removed, and its point.
+// `cut` is how many of the pairs are removed at a stop.
 function choose(index) {
-  const [eps, kept, cut, x, y] = stops[index];
-  for (const node of document.querySelectorAll("[data-eps]")) node.textContent = eps;
+  const { name, flag, kept, cut, x, y } = stops[index];
+  for (const node of document.querySelectorAll("[data-name]")) node.textContent = name;
+  for (const node of document.querySelectorAll("[data-flag]")) node.textContent = flag;
+  for (const node of document.querySelectorAll("[data-stops]")) {
+    const [first, end] = node.dataset.stops.split(" ").map(Number);
+    node.hidden = index < first || index >= end;
+  }
   byId("kept").textContent = kept.toLocaleString("en-US");
   byId("removed").textContent = (rows - kept).toLocaleString("en-US");
   byId("share").textContent = `${((100 * kept) / rows).toFixed(1)}%`;
-  byId("rule").setAttribute("transform", `translate(${x})`);
-  byId("dot").setAttribute("transform", `translate(${x} ${y})`);
-  byId("slider").setAttribute("aria-valuetext", eps);
+  for (const end of ["x1", "x2"]) byId("rule").setAttribute(end, `${x}%`);
+  byId("dot").setAttribute("cx", `${x}%`);
+  byId("dot").setAttribute("cy", `${y}%`);
+  byId("slider").setAttribute("aria-valuetext", name);
   if (!pairs.length) return;
-  pairs.forEach((pair, at) => {
-    pair.hidden = at < cut - shown[0] || at >= cut + shown[1];
-    pair.classList.toggle("spared", at >= cut);
-  });
+  pairs.forEach((pair, at) => pair.classList.toggle("spared", at >= cut));
   byId("pairs").insertBefore(byId("threshold"), pairs[cut] ?? null);
   byId("beyond").hidden = cut === pairs.length;
   byId("unscored").hidden = cut < pairs.length;
