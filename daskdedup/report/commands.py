@@ -1,6 +1,7 @@
 """The commands that the page offers to copy. They work from any folder."""
 
 import os
+import re
 import shlex
 from typing import Any, NamedTuple
 
@@ -22,15 +23,17 @@ class Retry(NamedTuple):
     words: list[str]
 
 
-def place(path: str) -> str:
-    """An absolute path or a URL, with `~` to keep the user's home folder out of the page."""
+def place(text: str) -> str:
+    """A path, or a message with some, with `~` to keep the user's home folder out of the page."""
     home = os.path.expanduser("~").rstrip("/")
-    return f"~{path.removeprefix(home)}" if home and path.startswith(f"{home}/") else path
+    return re.sub(rf"(?<!\S){re.escape(home)}/", "~/", text) if home else text
 
 
 def _word(path: str) -> str:
-    short = place(path)
-    return shlex.quote(path) if short == path else f"~/{shlex.quote(short[2:])}"
+    home = f"{os.path.expanduser('~').rstrip('/')}/"
+    if home == "/" or not path.startswith(home):
+        return shlex.quote(path)
+    return f"~/{shlex.quote(path.removeprefix(home))}"
 
 
 def exports(result: Result, dataset: Any) -> list[tuple[str, list[str]]]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from daskdedup.formats.media.encoded import Encoded
 from daskdedup.report.items import Item, find_items
 from daskdedup.report.references import reference_items
 from daskdedup.results.selected import Selected
@@ -138,7 +139,9 @@ def explain(
             reference_items(result, reference, matches(number), shown)
             for number, reference in enumerate(result.manifest.references)
         ]
-    return Explanation(selected, told, found.by_row, theirs, found.notes)
+    notes = [*found.notes, found.advice, *(note for some in theirs for note in some.notes)]
+    rows = [some.by_row for some in theirs]
+    return Explanation(selected, told, found.by_row, rows, list(filter(None, notes)))
 
 
 def _name(item: Item) -> str:
@@ -146,6 +149,8 @@ def _name(item: Item) -> str:
 
 
 def _text(item: Item) -> Iterator[str]:
+    if isinstance(item.image, Encoded):
+        yield f"    in {item.image.name}"
     for column, cell in item.cells.items():
         text = f"{column}: {cell}" if len(item.cells) > 1 else cell
         text = text[:_MOST_CHARACTERS] + " ..." * (len(text) > _MOST_CHARACTERS)

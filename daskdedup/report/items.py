@@ -22,7 +22,7 @@ from daskdedup.formats.records import Media, Records
 from daskdedup.formats.tables.picks import Cells, between, pick_rows
 from daskdedup.ingest.stored_columns import stored_names, with_all_stored
 from daskdedup.kernels.arrays import Array
-from daskdedup.report.thumbnails import preview
+from daskdedup.report.thumbnails import Missing, preview
 from daskdedup.results.result import Result
 
 # Where nothing was embedded, the first of these that a table has is shown.
@@ -44,16 +44,24 @@ class Item:
     row: int
     id: str | None = None
     cells: Cells = field(default_factory=dict)
-    image: Encoded | None = None
+    image: Encoded | Missing | None = None
 
 
 @dataclass(frozen=True)
 class Items:
-    """The rows to show, notes on why something is not shown, and the files that were read."""
+    """The rows to show, notes on why something is not shown, and the files that were read.
+
+    `advice` says which flag would show more of them.
+    """
 
     by_row: dict[int, Item]
     notes: list[str]
     inputs: tuple[str, ...] = ()
+    advice: str | None = None
+
+    @classmethod
+    def of(cls, items: list[Item], notes: list[str]) -> "Items":
+        return cls({item.row: item for item in items}, notes)
 
 
 def find_items(
@@ -72,7 +80,7 @@ def find_items(
     )
     if named is None and not media and (held := _with_stored_cells(result, items, show)):
         frame = result.manifest.source.records
-        return Items({item.row: item for item in _with_frame_images(result, held, frame)}, [])
+        return Items.of(_with_frame_images(result, held, frame), [])
     originals, notes = None, []
     try:
         if named is not None or show or (record and record.kind == "table"):
@@ -89,16 +97,19 @@ def find_items(
             listed_item(item, listing, item.row if places is None else int(places[item.row]), show)
             for item in items
         ]
-    elif not any(item.image for item in items):
-        items = _with_frame_images(
-            result, _with_images(result, items, record), result.manifest.source.records
-        )
+    else:
+        items = _with_frame_images(result, items, result.manifest.source.records)
     for at, own in enumerate(sized):
         items[at] = replace(items[at], cells=items[at].cells | own.cells)
-    if items and not notes and not any(item.cells or item.image for item in items):
+    beside = [*map(os.path.dirname, result.manifest.inputs[:1]), os.getcwd()]
+    found = with_named_images(items, [record.root] if record and record.root else beside)
+    advice, seen = None, (one.cells or one.image for one in found.by_row.values())
+    if found.notes and not notes:
+        advice = "To see the images, name their folder with --dataset SOURCE."
+    elif items and not notes and not any(seen):
         remedy = "columns with --show" if originals else "their records with --dataset SOURCE"
-        notes.append(f"To see what these rows hold, name {remedy}.")
-    return Items({item.row: item for item in items}, notes, originals.paths if originals else ())
+        advice = f"To see what these rows hold, name {remedy}."
+    return Items(found.by_row, notes or found.notes, originals.paths if originals else (), advice)
 
 
 def _ids(result: Result, rows: Array) -> list[str | None]:
@@ -173,11 +184,13 @@ def _with_cells(
             f"{paths[0]}: the source has {count:,} records, and the run {result.layout.rows:,} "
             "rows: name the records that it was made from"
         )
-    images = _previews(table_files.open_tables(paths)[1].chain, media, places) if media else {}
-    return [
-        replace(item, cells={name: found[at].get(name, "") for name in shown}, image=images.get(at))
+    items = [
+        replace(item, cells={name: found[at].get(name, "") for name in shown})
         for item, at in zip(items, places, strict=True)
     ]
+    if media is None:
+        return items
+    return with_previews(items, table_files.open_tables(paths)[1].chain, media, places)
 
 
 def _with_frame_images(result: Result, items: list[Item], record: Records | None) -> list[Item]:
@@ -185,20 +198,23 @@ def _with_frame_images(result: Result, items: list[Item], record: Records | None
     if record is None or record.kind != "frame" or record.media is None:
         return items
     table = with_all_stored(None, result.root, result.manifest.columns)
-    images = _previews(table.chain, record.media, [item.row for item in items]) if table else {}
-    return [replace(item, image=images.get(item.row)) for item in items]
+    rows = [item.row for item in items]
+    return with_previews(items, table.chain, record.media, rows) if table else items
 
 
-def _previews(table: Chain[TablePart], media: Media, places: Sequence[int]) -> dict[int, Encoded]:
-    """The images or clips at some places in a table, made small as they are read."""
-    rows, found = np.unique(np.array(places, np.int64)), dict[int, Encoded]()
+def with_previews(
+    items: list[Item], table: Chain[TablePart], media: Media, places: Sequence[int]
+) -> list[Item]:
+    """The items with the images or clips at their places in a table, shrunk as they are read."""
+    rows, found = np.unique(np.array(places, np.int64)), dict[int, Encoded | Missing]()
     for part, first in zip(
         table.parts, accumulate((p.rows for p in table.parts), initial=0), strict=False
     ):
         if own := between(rows, first, part.rows):
             read = zip(own, as_media(part, media).items(np.array(own)), strict=True)
             found |= {first + at: preview(item, media.kind) for at, (item,) in read if item}
-    return found
+    empty = Missing(f"its record has no {media.kind}")
+    return [replace(i, image=found.get(at, empty)) for i, at in zip(items, places, strict=True)]
 
 
 def _file(path: str) -> Encoded:
@@ -220,15 +236,21 @@ def _places_by_id(items: list[Item], paths: Sequence[str], column: str) -> list[
     return [places[own] for own in ids]
 
 
-def _with_images(result: Result, items: list[Item], record: Records | None) -> list[Item]:
-    """Find the images that ids name: in the image folder, beside the input, or from here."""
-    inputs = [os.path.dirname(path) for path in result.manifest.inputs[:1]]
-    roots = [record.root] if record and record.root else [*inputs, os.getcwd()]
+def with_named_images(items: list[Item], roots: Sequence[str]) -> Items:
+    """The items with the files that their ids name in those folders, unless they have images."""
+    named = {item.row: item.id for item in items if item.id and kind_of(item.id)}
+    if any(item.image for item in items):
+        return Items.of(items, [])
 
-    def image(name: str | None) -> Encoded | None:
-        if name is None or not kind_of(name):
-            return None
+    def image(name: str) -> Encoded | Missing:
         found = filter(os.path.isfile, (os.path.join(root, name) for root in roots))
-        return next(map(_file, found), None)
+        return next(map(_file, found), Missing("the file was not found"))
 
-    return [replace(item, image=image(item.id)) for item in items]
+    images = {row: image(name) for row, name in named.items()}
+    if any(isinstance(one, Encoded) for one in images.values()):
+        return Items.of([replace(item, image=images.get(item.row)) for item in items], [])
+    # Among texts, a few ids may only happen to end like an image's name.
+    if 2 * len(named) <= len(items):
+        return Items.of(items, [])
+    name, places = next(iter(named.values())), " or ".join(dict.fromkeys(roots))
+    return Items.of(items, [f"Images are not shown: none was found, such as {name} in {places}."])

@@ -126,7 +126,8 @@ def _gather(run: Run, show: Sequence[str], dataset: Any) -> dict[str, Any]:
         "reasons": tallies.reasons(selection),
         "found": found,
         # Survivors are only named.
-        "drawn": [found.by_row[row] for row in rows] + [i for s in theirs for i in s.values()],
+        "drawn": [found.by_row[row] for row in rows]
+        + [i for s in theirs for i in s.by_row.values()],
         "groups": groups,
         "group_count": group_count,
         "matches": matches,

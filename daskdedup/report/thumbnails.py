@@ -1,8 +1,8 @@
 """Images, and a frame of each clip, small enough to go inside the page."""
 
 import base64
-import contextlib
 import io
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from daskdedup.errors import InputError
@@ -18,6 +18,19 @@ _SIDES = (160, 128, 96, 64, 32)
 _QUALITY = 70
 
 
+@dataclass(frozen=True)
+class Missing:
+    """Stands for a picture that cannot be shown."""
+
+    why: str
+
+    @classmethod
+    def of(cls, item: Encoded, error: Exception) -> "Missing":
+        """The error's words, less the name that the page shows anyway."""
+        words = str(error)
+        return cls(f"it{words.removeprefix(item.name)}" if words.startswith(item.name) else words)
+
+
 def _picture(item: Encoded, kind: str | None) -> "Image":
     with item.opened("a clip" if kind == "video" else "an image") as file:
         if kind == "video":
@@ -31,20 +44,23 @@ def _picture(item: Encoded, kind: str | None) -> "Image":
     return image
 
 
-def preview(item: Encoded, kind: str) -> Encoded:
-    """A small image that stands for an item, or else the item, so that its fault shows later."""
-    with contextlib.suppress(InputError):
+def preview(item: Encoded, kind: str) -> Encoded | Missing:
+    """A small image that stands for an item."""
+    try:
         _picture(item, kind).save(file := io.BytesIO(), "PNG", compress_level=1)
-        return Encoded(item.name, file.getvalue())
-    return item
+    except (InputError, OSError) as error:
+        return Missing.of(item, error)
+    return Encoded(item.name, file.getvalue())
 
 
-def thumbnail(item: Encoded, room: int) -> str | None:
-    """A JPEG as a data URL of about `room` characters at most; None if it cannot be read."""
+def thumbnail(item: Encoded | Missing, room: int) -> str | Missing:
+    """A JPEG as a data URL of about `room` characters at most."""
+    if isinstance(item, Missing):
+        return item
     try:
         image = _picture(item, kind_of(item.content) if isinstance(item.content, str) else None)
-    except (InputError, OSError):
-        return None
+    except (InputError, OSError) as error:
+        return Missing.of(item, error)
     for side in _SIDES:
         image.thumbnail((side, side))
         file = io.BytesIO()

@@ -8,7 +8,7 @@ from daskdedup.formats.files import each
 from daskdedup.formats.media.encoded import Encoded
 from daskdedup.report.differences import Runs, marked
 from daskdedup.report.items import Item
-from daskdedup.report.thumbnails import thumbnail
+from daskdedup.report.thumbnails import Missing, thumbnail
 
 #: The bytes of the page that all texts and images share.
 ROOM = 8_000_000
@@ -23,7 +23,7 @@ class View:
     row: int
     name: str
     cells: dict[str, Runs]
-    image: str | None
+    image: str | Missing | None
     same: bool
 
 
@@ -31,7 +31,7 @@ class View:
 class Viewer:
     """Makes the views of rows. Each text and image gets the share `scale` of its usual room."""
 
-    thumbnails: Mapping[Encoded | None, str | None]
+    thumbnails: Mapping[Encoded | Missing | None, str | Missing]
     scale: float
 
     @classmethod

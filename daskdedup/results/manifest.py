@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from daskdedup.formats.records import Records, Stamped, Way
+from daskdedup.formats.records import Media, Records, Stamped, Way
 from daskdedup.paths import is_url
 from daskdedup.store.arrays import ArrayEntry
 from daskdedup.store.dataset import Kind
@@ -69,6 +69,9 @@ class Reference(_Part, frozen=True):
     wider: Wider | None = None
     #: Its columns of text, where they were read.
     text: list[str] = []
+    #: Its images or clips, where they were embedded, and its column of ids, where one was named.
+    media: Media | None = None
+    ids: str | None = None
     #: The length of the runs of words that were sought, and how many of the rows only they removed.
     ngram: int | None = None
     by_ngram: int = 0

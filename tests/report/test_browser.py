@@ -205,3 +205,4 @@ def test_thumbnails_are_inside_the_page(client, opened, tmp_path):
     widths = tab.locator("#pairs img").evaluate_all("all => all.map(image => image.naturalWidth)")
     assert len(widths) == 2 * tab.locator("#pairs .pair").count() - 1
     assert min(widths) >= 64
+    assert "is not an image" in tab.locator("#pairs .missing").text_content()

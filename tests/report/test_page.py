@@ -121,6 +121,7 @@ def test_a_rerun_removes_the_page_only_if_it_is_ours_and_stale(run, tmp_path):
     assert path.exists()
 
 
+@pytest.mark.system
 def test_with_no_duplicates_the_page_offers_an_eps_that_finds_some(run, page, client):
     vectors = np.eye(20)
     vectors[1, 0] = 1.9  # A cosine of 0.885 with the first.
@@ -180,6 +181,18 @@ def test_a_match_is_shown_beside_the_references_text(client, page, tmp_path, as_
         "row 1": "q 9",
         "row 9": "train 9",
     }
+
+
+@pytest.mark.parametrize("named", [None, "name"])
+def test_a_reference_shows_its_ids_until_it_changes(run, page, tmp_path, named):
+    vectors = embeddings(20, copies=0)
+    path = write_parquet(tmp_path / "test.parquet", vectors[[7]], uid=["u7"], name=["n7"])
+    reference = daskdedup.read(path, ids=named) if named else path
+    done = run(daskdedup.read(vectors).against(reference, eps=0.001))
+    assert set(shown(page(done))) == {"n7" if named else "u7", "row 7"}
+    write_parquet(path, vectors[[3]], uid=["u3"], name=["n3"])
+    assert set(shown(html := page(done))) == {"row 0", "row 7"}
+    assert "test.parquet has changed since" in html
 
 
 def test_a_reference_is_found_by_its_paths_whatever_their_names(client, page, tmp_path):

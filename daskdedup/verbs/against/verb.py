@@ -116,7 +116,16 @@ class Against(Verb):
             list(other.given) * (len(other.given) > 1),
             other.job.text if other.job else (),
         )
-        entry = Reference(other.name, self.eps * by_vectors, 0, given, text=list(text))
+        named = isinstance(self.reference, Input) and not self.reference.ids_apart
+        entry = Reference(
+            other.name,
+            self.eps * by_vectors,
+            0,
+            given,
+            text=list(text),
+            media=other.job.media if other.job else None,
+            ids=self.reference.ids if named else None,
+        )
         run = run.noting(
             references=[*run.manifest.references, entry],
             warnings=run.manifest.warnings + other.doubts(run.manifest),
