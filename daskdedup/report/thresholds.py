@@ -103,7 +103,7 @@ def sweep(slider: Slider) -> Sweep:
     result, count = slider.result, len(slider.values)
     # Pairs sort by the stop that removes them, and then with the highest score first.
     limits, removed = np.arange(1.0, count + 1), np.zeros(count + 1, np.int64)
-    near = np.empty(0), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32)
+    near: list[Array] = [np.empty(0, kind) for kind in ("float64", "int64", "int64", "float32")]
     for block in range(result.layout.blocks):
         scores, partners = (result.column(name, block, True) for name in ("score", "duplicate_of"))
         at = np.flatnonzero(~np.isnan(scores))
@@ -111,9 +111,9 @@ def sweep(slider: Slider) -> Sweep:
         removed += np.bincount(levels, minlength=count + 1)
         keys = levels + (1 - scores[at].astype(float)) / 2
         own = keys, at + result.layout.bounds(block)[0], partners[at], scores[at]
-        both = list(map(np.concatenate, zip(near, own, strict=True)))
+        both = [np.concatenate([old, new]) for old, new in zip(near, own, strict=True)]
         at = _near(both[0], limits)
-        near = both[0][at], both[1][at], both[2][at], both[3][at]
+        near = [column[at] for column in both]
     most = result.manifest.summary.kept + result.manifest.dedups[-1].duplicates
     counts = (most - removed.cumsum()).tolist(), np.searchsorted(near[0], limits).tolist()
     pairs = map(Pair, *(column.tolist() for column in near[1:]))
