@@ -59,9 +59,10 @@ def _found(result: Result, reference: Reference, items: list[Item], shown: Seque
         folders = [listing.root, *(f"{listing.root}/{label}" for label in listing.classes)]
         _require_unchanged(result, folders, items, len(listing))
         return Items.of([listed_item(item, listing, item.row, ()) for item in items], [])
-    if originals.kind == "tars" and not (reference.media or tars.is_tar(paths[0])):
-        # The tables that img2dataset leaves beside its tars have more rows than those have samples.
-        raise InputError(f"{paths[0]} holds tars, and the run may have read tables beside them")
+    if not (read := set(result.manifest.inputs)).issuperset(originals.paths):
+        # Such as tars beside the tables that were read, or a file that came with an old date.
+        other = next(path for path in originals.paths if path not in read)
+        raise InputError(f"{other} is not among the files that the run read")
     _require_unchanged(result, originals.paths)
     ids = reference.ids or _id_column(result, originals, reference.media)
     items = _in_tables(originals.paths, items, shown, ids, reference.media)

@@ -195,6 +195,17 @@ def test_a_reference_shows_its_ids_until_it_changes(run, page, tmp_path, named):
     assert "test.parquet has changed since" in html
 
 
+def test_a_reference_that_gained_an_old_file_shows_no_wrong_row(run, page, tmp_path):
+    vectors = embeddings(20, copies=0)
+    older = write_parquet(tmp_path / "a.parquet", vectors[[3]], id=["wrong"])
+    (folder := tmp_path / "test").mkdir()
+    write_parquet(folder / "b.parquet", vectors[[7]], id=["right"])
+    done = run(daskdedup.read(vectors).against(folder, eps=0.001))
+    assert "right" in shown(page(done))
+    older.rename(folder / "a.parquet")
+    assert set(shown(page(done))) == {"row 0", "row 7"}
+
+
 def test_a_reference_is_found_by_its_paths_whatever_their_names(client, page, tmp_path):
     vectors = embeddings(20, copies=0)
     source = write_parquet(tmp_path / "in.parquet", vectors, text=["train"] * 20)
