@@ -8,7 +8,7 @@ from daskdedup.formats.files import each
 from daskdedup.formats.media.encoded import Encoded
 from daskdedup.report.differences import Runs, marked
 from daskdedup.report.items import Item
-from daskdedup.report.thumbnails import thumbnail
+from daskdedup.report.thumbnails import Missing, thumbnail
 
 #: The bytes of the page that all texts and images share.
 ROOM = 8_000_000
@@ -21,9 +21,9 @@ class View:
     """A row as it is shown. `same` says that its texts equal those of the row beside it."""
 
     row: int
-    id: str | None
+    name: str
     cells: dict[str, Runs]
-    image: str | None
+    image: str | Missing | None
     same: bool
 
 
@@ -31,7 +31,7 @@ class View:
 class Viewer:
     """Makes the views of rows. Each text and image gets the share `scale` of its usual room."""
 
-    thumbnails: Mapping[Encoded | None, str | None]
+    thumbnails: Mapping[Encoded | Missing | None, str | Missing]
     scale: float
 
     @classmethod
@@ -52,8 +52,12 @@ class Viewer:
         same = bool(left.cells) and list(left.cells.values()) == list(right.cells.values())
         return self._view(left, lefts, same), self._view(right, rights, same)
 
-    def _view(self, item: Item, cells: dict[str, Runs], same: bool) -> View:
+    def name(self, item: Item) -> str:
+        """A row's id, less the middle of a long one; or else its number."""
         name, half = item.id, int(_MOST_ID_CHARACTERS * self.scale) // 2 + 8
-        if name is not None and len(name) > 2 * half:
-            name = f"{name[:half]}\u2026{name[-half:]}"
-        return View(item.row, name, cells, self.thumbnails.get(item.image), same)
+        if name is None:
+            return f"row {item.row}"
+        return f"{name[:half]}\u2026{name[-half:]}" if len(name) > 2 * half else name
+
+    def _view(self, item: Item, cells: dict[str, Runs], same: bool) -> View:
+        return View(item.row, self.name(item), cells, self.thumbnails.get(item.image), same)
