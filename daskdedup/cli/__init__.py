@@ -1,7 +1,6 @@
 """Flags in, text out. Commands import the library only when they run, which keeps --help quick."""
 
 import contextlib
-import errno
 import gc
 import os
 import signal
@@ -16,7 +15,7 @@ from daskdedup.cli.embed import embed
 from daskdedup.cli.export import export
 from daskdedup.cli.report import report
 from daskdedup.cli.status import status
-from daskdedup.errors import DaskdedupError, InputError
+from daskdedup.errors import DaskdedupError, InputError, shortage
 from daskdedup.version import __version__
 
 _INTERRUPTED = 130
@@ -50,13 +49,22 @@ def run(arguments: list[str] | None = None) -> int:
         return _fail(error, 2)
     except DaskdedupError as error:
         return _fail(error, 1)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            return _fail(f"{error}; make room, and run the same command to go on", 1)
-        return _fail(error, 1)
-    except Exception:
+    except Exception as error:
+        if sentence := shortage(error):
+            return _fail(sentence, 1)
+        if isinstance(error, OSError):
+            place = f"{error.filename}: " if error.filename else ""
+            return _fail(f"{place}{error.strerror}" if error.strerror else error, 1)
         traceback.print_exc()
         return 1
+
+
+def _addresses_are_limited() -> bool:
+    if os.name != "posix":
+        return False
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY
 
 
 def main() -> NoReturn:
@@ -65,6 +73,9 @@ def main() -> NoReturn:
     # Our kernels use one thread a unit; BLAS's own pool would only spin beside them.
     for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    # Arrow's own allocator reserves 1 GB of addresses at once, and ulimit -v counts them.
+    if _addresses_are_limited():
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Imports make a million objects that live to the end; collecting among them is wasted time.
     gc.set_threshold(100_000)
     code = run()
