@@ -16,6 +16,7 @@ from distributed import Client, get_client
 
 from daskdedup.atomic import building
 from daskdedup.errors import InputError
+from daskdedup.formats.arrays.remote_zarr import readable_store
 from daskdedup.paths import absolute, is_url
 from daskdedup.store import tables
 from daskdedup.store.folder import tidy_parents, writing
@@ -126,7 +127,8 @@ def _open(location: str) -> Any:
     try:
         if location.endswith(".npy"):
             return np.lib.format.open_memmap(location, mode="r")
-        return zarr.open_array(location if is_url(location) else Path(location).resolve(), mode="r")
+        store = readable_store(location) if is_url(location) else Path(location).resolve()
+        return zarr.open_array(store, mode="r")
     except (OSError, ValueError) as error:
         raise InputError(
             f"cannot read weights from {location} ({error}): give a Zarr array or a .npy file"

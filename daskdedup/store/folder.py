@@ -54,6 +54,8 @@ class Folder:
         """A file's bytes `[start:stop]`; `start` may count from the end."""
         if not self.local:
             system, path = filesystem(self.locate(name))
+            if start < 0:  # Azure's file system would send it as it is, which no store takes.
+                start = max(system.size(path) + start, 0)
             return memoryview(system.cat_file(path, start=start or None, end=stop))
         with open(self.locate(name), "rb") as file:
             start, stop, _ = slice(start, stop).indices(os.fstat(file.fileno()).st_size)
@@ -140,7 +142,9 @@ def writing(target: str) -> Iterator[None]:
         refused = isinstance(error, PermissionError | FileNotFoundError) and error.errno is None
         if error.errno not in _UNWRITABLE and not refused:
             raise
-        raise InputError(f"{target} cannot be written: {error.strerror or error}") from None
+        raise InputError(
+            f"{target} cannot be written: {error.strerror or error}; choose a folder that can be"
+        ) from None
 
 
 @contextlib.contextmanager

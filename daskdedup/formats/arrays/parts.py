@@ -183,8 +183,10 @@ def open_zarr(path: str, vectors: str | None) -> tuple[ArrayVectors, ArrayTable 
     """A Zarr array, or a group's one 2-D array with its 1-D arrays as columns."""
     import zarr
 
+    from daskdedup.formats.arrays.remote_zarr import readable_store
+
     with reading(path, "Zarr store"):
-        node = zarr.open(path, mode="r")
+        node = zarr.open(readable_store(path), mode="r")
         if isinstance(node, zarr.Array):
             return zarr_vectors(node, path), None
         if "daskdedup_format" in node.attrs:
