@@ -1,5 +1,7 @@
 """Amounts as plans and summaries word them."""
 
+NO_ROWS = "the input has no rows: check that these are the right files, and that they are whole"
+
 
 def clusters_text(count: int) -> str:
     """A number of clusters, in words.

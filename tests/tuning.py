@@ -46,6 +46,7 @@ KNOBS = {
     "job_folders": "daskdedup.training.staging._JOB_FOLDERS",
     "join_block_rows": "daskdedup.export.join._BLOCK_ROWS",
     "json_line": "daskdedup.formats.text.jsonl.JsonLines.parsed",
+    "json_measuring_step": "daskdedup.formats.text.json_limits._STEP",
     "kmeans_group_rows": "daskdedup.dedup.estimate.costs.GROUP_ROWS",
     "kmeans_rounds": "daskdedup.dedup.estimate.costs.ROUNDS",
     "leaf_rows": "daskdedup.dedup.greedy._LEAF_ROWS",

@@ -29,7 +29,7 @@ from daskdedup.export.tars import export_tars
 from daskdedup.export.writers import writer_for
 from daskdedup.formats import partitions, tars
 from daskdedup.formats.images.listing import Listing
-from daskdedup.formats.registry import format_of
+from daskdedup.formats.registry import format_by_name, format_of
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
 from daskdedup.results.selected import Selected
@@ -142,7 +142,7 @@ def _is_one_file(target: str, originals: Originals) -> bool:
     """Whether the target is a file, as its suffix says, and not a folder."""
     if originals.kind == "images" and not Folder(target).local:
         raise InputError(f"{target}: a folder of images is exported only to a mounted disk")
-    wanted = format_of(target)
+    wanted = format_by_name(target)
     if not wanted and not target.lower().endswith((*tars.SUFFIXES, ".npy")):
         return False
     if originals.kind != "table":

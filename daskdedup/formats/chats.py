@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from daskdedup.formats.naming import folded
 from daskdedup.formats.tables import arrow
+from daskdedup.formats.text.json_limits import require_modest
 
 #: The usual names of a column of chats.
 NAMES = ("messages", "conversations", "conversation")
@@ -36,6 +37,7 @@ def parsed(cell: str | None) -> list[Any] | None:
     """The chat that a text spells in JSON; None if it spells none."""
     if cell and cell[0] == "[":
         with suppress(ValueError, RecursionError):
+            require_modest(cell, "a text", 1)  # What is too large to parse is no chat.
             try:
                 value = orjson.loads(cell)
             except orjson.JSONDecodeError:  # Python writes NaN and half a surrogate pair.

@@ -5,12 +5,14 @@ import contextlib
 import gzip
 import io
 import lzma
+import sys
 from typing import IO, Any
 
 SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".lz4")
 
 _CODECS = {"gz": "gzip", "zst": "zstd"}
 _IN_PYTHON: dict[str, Any] = {"gzip": gzip, "bz2": bz2, "xz": lzma}
+_BUFFER_BYTES = 1 << 17
 _GZIP_LEVEL = 6  # gzip's own default; Python's 9 takes far longer for a little less.
 
 
@@ -31,9 +33,23 @@ def codec_of(file: IO[bytes]) -> str | None:
 def decompressed(file: IO[bytes], codec: str | None) -> IO[bytes]:
     if codec is None or codec in _IN_PYTHON:
         return _IN_PYTHON[codec].open(file) if codec else file
+    if codec == "zstd":
+        return _from_zstd(file)
     import pyarrow as pa
 
-    return io.BufferedReader(pa.CompressedInputStream(file, codec), 1 << 17)
+    return io.BufferedReader(pa.CompressedInputStream(file, codec), _BUFFER_BYTES)
+
+
+def _from_zstd(file: IO[bytes]) -> IO[bytes]:
+    """With any window, as `zstd --long=31` needs. By default one over 128 MiB is refused."""
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    window = zstd.DecompressionParameter.window_log_max
+    stream: Any = zstd.ZstdFile(file, options={window: window.bounds()[1]})
+    return io.BufferedReader(stream, _BUFFER_BYTES)
 
 
 def compressing(file: IO[bytes], name: str) -> contextlib.AbstractContextManager[Any]:

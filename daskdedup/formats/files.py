@@ -6,8 +6,9 @@ import io
 import mmap
 import os
 import re
+import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import IO, Any, TypeVar
@@ -33,6 +34,8 @@ _VERSION_FIELDS = (
 _OPENING_THREADS = 8
 # Object stores read this far ahead; their default, 50 MB, is too much for a header.
 _REMOTE_BLOCK = 1 << 23
+# In a thread of `each`, it holds the event `unwanted`.
+_THREAD = threading.local()
 _Given = TypeVar("_Given")
 _Result = TypeVar("_Result")
 
@@ -71,6 +74,8 @@ def open_file(path: str) -> IO[bytes]:
 
 def read_ranges(path: str, starts: Sequence[int], count: int) -> list[Any]:
     """Read `count` bytes at each of `starts`. A local file is mapped, which saves a copy."""
+    if not count:
+        return [b""] * len(starts)  # An object store would take the range to end before it starts.
     if is_url(path):
         system, inside = filesystem(path)
         stops = [start + count for start in starts]
@@ -87,7 +92,7 @@ def read_ranges(path: str, starts: Sequence[int], count: int) -> list[Any]:
             )
             return memoryview(pages)[skip:]
 
-        return [mapped(start) if count else b"" for start in starts]
+        return [mapped(start) for start in starts]
 
 
 def natural(path: str) -> tuple[list[list[Any]], str]:
@@ -138,7 +143,8 @@ def _loops(path: str) -> bool:
 
 def listed(suffixes: Collection[str]) -> str:
     """Suffixes for a message, without the compressed form of each."""
-    return ", ".join([*(one for one in suffixes if one.count(".") == 1), "Zarr"])
+    plain = [one for one in suffixes if not one.endswith(compression.SUFFIXES)]
+    return ", ".join([*plain, "Zarr"])
 
 
 def _is_run(path: str) -> bool:
@@ -173,13 +179,30 @@ def expand(path: str, suffixes: Collection[str]) -> list[Found]:
     return found
 
 
+def _remote_matches(pattern: str) -> dict[str, str]:
+    """The URL and the type of each match.
+
+    A file system's own names lack the host, the port and the account, so each URL starts as the
+    pattern does, up to the folder in which its wildcards begin.
+    """
+    system, inside = filesystem(pattern)
+    fixed = re.split(r"[*?[]", inside, maxsplit=1)[0]
+    folder = fixed[: fixed.rfind("/") + 1]
+    start, within = pattern.removesuffix(inside[len(folder) :]), folder.lstrip("/")
+
+    def url(name: str) -> str:
+        if start != pattern and name.lstrip("/").startswith(within):
+            return start + name.lstrip("/").removeprefix(within)
+        return str(system.unstrip_protocol(name))
+
+    return {url(name): entry["type"] for name, entry in system.glob(inside, detail=True).items()}
+
+
 def _matches(pattern: str, suffixes: Collection[str]) -> list[Found]:
     if not is_url(pattern):
         paths, folders = glob.glob(pattern, recursive=True), set()
     else:
-        system, inside = filesystem(pattern)
-        entries = system.glob(inside, detail=True)
-        kinds = {system.unstrip_protocol(name): entry["type"] for name, entry in entries.items()}
+        kinds = _remote_matches(pattern)
         paths = list(kinds)
         folders = {path.rstrip("/") for path in paths if kinds[path] == "directory"}
     found = []
@@ -242,6 +265,24 @@ def is_empty(found: Found) -> bool:
 
 
 def each(function: Callable[[_Given], _Result], items: Iterable[_Given]) -> list[_Result]:
-    """Map a function on threads, since opening many files is mostly waiting."""
-    with ThreadPoolExecutor(_OPENING_THREADS) as pool:
+    """Map a function on threads, since opening many files is mostly waiting.
+
+    After a failure, the calls that are running end at their next `stop_if_unwanted`. Ctrl-C does
+    not even wait for that.
+    """
+    unwanted, patient = threading.Event(), True
+    pool = ThreadPoolExecutor(_OPENING_THREADS, "", setattr, (_THREAD, "unwanted", unwanted))
+    try:
         return list(pool.map(function, items))
+    except KeyboardInterrupt:
+        patient = False
+        raise
+    finally:
+        unwanted.set()
+        pool.shutdown(wait=patient, cancel_futures=True)
+
+
+def stop_if_unwanted() -> None:
+    """End a long pass over a file, if it runs in an `each` that has failed or was interrupted."""
+    if (unwanted := getattr(_THREAD, "unwanted", None)) and unwanted.is_set():
+        raise CancelledError

@@ -4,10 +4,11 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 from daskdedup.errors import InputError
-from daskdedup.formats import files
+from daskdedup.formats import compression, files, registry
 from daskdedup.formats.files import Found
 from daskdedup.formats.parts import reading
 from daskdedup.formats.registry import TABLE_SUFFIXES, format_of
@@ -23,10 +24,11 @@ def data_files(
     path: str, suffixes: Sequence[str] = TABLE_SUFFIXES, without: str | None = None
 ) -> list[Found]:
     """A file itself, or the files of a folder or glob that hold records, but for one."""
-    found = files.expand(path, suffixes)
+    found = files.expand(path, (*suffixes, *compression.SUFFIXES))
     if [one.path for one in found] == [path]:
         return found
-    found = _as_saved([one for one in found if one.path != without] or found)
+    found = [one for one in found if one.path != without] or found
+    found = _as_saved(_without_strays(path, found, tuple(suffixes)))
 
     def rank(one: Found) -> int:
         name = one.path.rpartition("/")[2].lower()
@@ -37,14 +39,41 @@ def data_files(
     if (best := min(map(rank, found), default=math.inf)) > len(_LAST_RESORTS):
         raise InputError(f"{path} holds notes, but no file of data")
     # `part-0.json` beside `part-1.json.gz` is a shard, unless it is `part-0.json.gz` unpacked.
-    stems = {(files.stem(one.path), format_of(one.path)) for one in found if rank(one) == best}
+    stems = {(registry.stem(one.path), format_of(one.path)) for one in found if rank(one) == best}
     series = {(_DIGITS.sub("0", stem), kind) for stem, kind in stems}
 
     def is_shard(one: Found) -> bool:
-        stem, kind = files.stem(one.path), format_of(one.path)
+        stem, kind = registry.stem(one.path), format_of(one.path)
         return (stem, kind) not in stems and (_DIGITS.sub("0", stem), kind) in series
 
     return [one for one in found if rank(one) == best or is_shard(one)]
+
+
+def _without_strays(path: str, found: list[Found], suffixes: tuple[str, ...]) -> list[Found]:
+    """Leave out the compressed files with no suffix of a format, unless they seem to be the data.
+
+    They do if they are named like the other shards, if a glob asks for their suffix, or if all
+    else is a smaller amount of .json and .txt files.
+    """
+    named = [one.path for one in found if one.zarr or one.path.lower().endswith(suffixes)]
+    packed = [one.path for one in found if not one.zarr and registry.is_only_packed(one.path)]
+    only_notes = all(name.lower().endswith(sum(_LAST_RESORTS, ())) for name in named)
+    stems = set(map(registry.stem, named))
+    series = {_DIGITS.sub("0", stem) for stem in stems}
+    packed = [name for name in packed if registry.stem(name) not in stems]
+    alike = [name for name in packed if _DIGITS.sub("0", registry.stem(name)) in series]
+    asked = path.lower().endswith(compression.SUFFIXES)
+    tried = packed if asked or only_notes else alike
+    texts = list(compress(tried, files.each(format_of, tried)))
+    if texts and named and only_notes and not alike and _bytes(texts) < _bytes(named):
+        texts = []
+    if not (wanted := {*named, *texts}):
+        raise InputError(f"{path} holds no file of a known format ({files.listed(suffixes)})")
+    return [one for one in found if one.path in wanted]
+
+
+def _bytes(paths: Sequence[str]) -> int:
+    return sum(files.each(files.size, paths))
 
 
 def _as_saved(found: list[Found]) -> list[Found]:

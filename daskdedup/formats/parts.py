@@ -5,6 +5,7 @@ import contextlib
 import errno
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 WIDEST = 65_536
 #: Bytes in an id. A longer one is refused, never cut.
 LONGEST_ID = 65_536
+#: How to go on from a file that was cut short or damaged.
+REPLACE_IT = "copy or download it again, or leave it out of the input"
 
 
 class Part(Protocol):
@@ -81,6 +84,10 @@ class Over:
     @property
     def legacy_encoding(self) -> str | None:
         return getattr(self.part, "legacy_encoding", None)
+
+    @property
+    def totals_line(self) -> int | None:
+        return getattr(self.part, "totals_line", None)
 
     def where(self, row: int) -> str:
         return where(self.part, row)
@@ -183,6 +190,16 @@ def encoding_warnings(parts: Iterable[Part]) -> list[str]:
     ]
 
 
+def totals_warnings(parts: Iterable[Part]) -> list[str]:
+    """A warning of the first of these parts that ends in a spreadsheet's row of totals."""
+    return [
+        f"{part.name}: line {line} seems to hold totals, and was read as a row like any other: "
+        "if it is no record, delete it"
+        for part in parts
+        if (line := getattr(part, "totals_line", None))
+    ][:1]
+
+
 def require_width(width: int, name: str) -> None:
     if not 0 < width <= WIDEST:
         raise InputError(f"{name} has {width:,} values a row: give 1 to {WIDEST:,}")
@@ -211,7 +228,7 @@ def reading(name: str, kind: str) -> Iterator[None]:
     """Turn a library's complaint about a file into an error that names the file."""
     try:
         yield
-    except (DaskdedupError, MemoryError):
+    except (DaskdedupError, MemoryError, CancelledError):
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InputError(f"{name}: {error.strerror or 'cannot be read'}") from None
@@ -221,4 +238,9 @@ def reading(name: str, kind: str) -> Iterator[None]:
         number = getattr(error, "errno", None)
         if isinstance(error, ConnectionError | TimeoutError) or number not in (None, errno.EINVAL):
             raise
-        raise InputError(f"{name} is not a readable {kind}: {error!s:.300}") from None
+        if "Allocation error" in str(error):  # Zstandard's words.
+            raise MemoryError(f"{name} needs up to 2 GiB to be decompressed") from None
+        cause = f"{error!s:.300}".rstrip(". \n")
+        raise InputError(
+            f"{name} is not a readable {kind}: {cause}. If it is cut short or damaged, {REPLACE_IT}"
+        ) from None

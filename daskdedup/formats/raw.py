@@ -7,7 +7,7 @@ from itertools import islice
 from daskdedup.errors import InputError
 from daskdedup.formats import files
 from daskdedup.formats.media_names import is_entry, is_hidden_folder, kind_of
-from daskdedup.formats.registry import ARRAY_SUFFIXES, format_of
+from daskdedup.formats.registry import ARRAY_SUFFIXES, format_by_name, format_of
 from daskdedup.formats.text.decoding import read_lines
 from daskdedup.paths import is_url
 
@@ -43,7 +43,7 @@ def folder_media(path: str, unless_vectors: bool = False) -> str | None:
     if unless_vectors and any(n.endswith((*_VECTOR_SUFFIXES, *files.ZARR_MARKERS)) for n in names):
         return None
     kinds = list(map(kind_of, names))
-    records = [n for n in names if format_of(n) and not n.endswith((".txt", ".json"))]
+    records = [n for n in names if format_by_name(n) and not n.endswith((".txt", ".json"))]
     least = max(1, len(records), len(names) / 4)
     return next((kind for kind in ("image", "video") if kinds.count(kind) >= least), None)
 

@@ -2,14 +2,16 @@
 
 A module in `arrays/` has `open_arrays(path)`, which gives the file's arrays by name. Any other has
 a `FORMAT`, which reads, picks and copies the file's records. A .npy file is told by its header
-and a Zarr store by its folder, so neither is listed.
+and a Zarr store by its folder, so neither is listed. A compressed file whose name gives no format,
+such as `RC_2020-01.zst`, is told by its first characters.
 """
 
+from functools import lru_cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from daskdedup.errors import InputError
-from daskdedup.formats import compression
+from daskdedup.formats import compression, files
 from daskdedup.formats.files import suffix
 
 if TYPE_CHECKING:
@@ -40,9 +42,38 @@ TABLE_SUFFIXES = tuple(
 SUFFIXES = (".npy", *ARRAY_SUFFIXES, *TABLE_SUFFIXES)
 
 
+def format_by_name(name: str) -> str | None:
+    """The format that a name's suffix gives, such as "text.csv". No file is opened."""
+    return _TABLES.get(suffix(name))
+
+
+def is_only_packed(path: str) -> bool:
+    """Whether a name says that a file is compressed, and not what it holds."""
+    known = suffix(path) in (".npy", ".tar", *_ALL)
+    return not known and path.lower().endswith(compression.SUFFIXES)
+
+
+def stem(path: str) -> str:
+    """As `files.stem`, but `cc.en.gz` is `cc.en`, since `.en` is no format."""
+    return path.rpartition(".")[0] if is_only_packed(path) else files.stem(path)
+
+
 def format_of(path: str) -> str | None:
     """The name of a table's format, such as "text.csv"; None for a file that is no table."""
-    return _TABLES.get(suffix(path))
+    if not is_only_packed(path):
+        return format_by_name(path)
+    try:
+        return _by_content(path, files.digest(files.Found(path)))
+    except InputError:
+        # A file that is missing or damaged must not be passed over: its reader will refuse it.
+        return _TABLES[".txt"]
+
+
+@lru_cache(maxsize=1 << 14)
+def _by_content(path: str, stamp: str) -> str | None:
+    from daskdedup.formats.text.sniffing import sniff
+
+    return _TABLES.get(sniff(path) or "")
 
 
 def table_format(path: str) -> "ColumnarFormat | TextFormat":

@@ -126,7 +126,9 @@ def _require_one_copy(found: Sequence[Found]) -> None:
     stems: dict[str, str] = {}
     for one in found:
         suffix = files.suffix(one.path)
-        if suffix and (other := stems.setdefault(files.stem(one.path), one.path)) != one.path:
+        if registry.is_only_packed(one.path):
+            suffix = one.path[one.path.rindex(".") :]
+        if suffix and (other := stems.setdefault(registry.stem(one.path), one.path)) != one.path:
             raise InputError(
                 f"{other} and {one.path} may be two copies of the same rows: "
                 f"name the files to read, as in *{suffix}"

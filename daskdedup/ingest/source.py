@@ -22,6 +22,7 @@ from daskdedup.formats.parts import (
     VectorPart,
     encoding_warnings,
     require_width,
+    totals_warnings,
 )
 from daskdedup.formats.records import Records, Stamped, Way
 from daskdedup.formats.shards import Hints, list_shards, open_shards
@@ -129,7 +130,8 @@ def with_ids(source: _Source, ids: Any, ids_file: str | None) -> _Source:
         source = _with_id_column(source, ids)
     # Every file has now been opened, so its encoding is known.
     opened = source.chain.parts + (source.ids.chain.parts if source.ids and ids_file else ())
-    return replace(source, warnings=(*source.warnings, *encoding_warnings(opened)))
+    doubts = *encoding_warnings(opened), *totals_warnings(opened)
+    return replace(source, warnings=(*source.warnings, *doubts))
 
 
 def check_hints(vectors: str | None, dim: int | None, dtype: Any) -> Hints:
@@ -175,8 +177,21 @@ def _with_id_column(source: _Source, wanted: str | None) -> _Source:
             usable = [f.name for f in stored_fields(part.schema) if arrow.could_be_id(f.type)]
             wanted = naming.id_column(usable, part.name)
     if wanted is None:
-        return source
+        return replace(source, warnings=(*source.warnings, *_unusable_ids(source.table)))
     return replace(source, ids=_as_typed(source.table, wanted), id_column=wanted)
+
+
+def _unusable_ids(table: Columns) -> list[str]:
+    """A warning of the first column that is named like ids, in a table in which none holds any."""
+    return [
+        f'{part.name}: column "{field.name}" '
+        + ("is empty" if empty else f"holds {field.type}, not integers or strings")
+        + ", so rows are known by their numbers: name a column of ids with ids= (--ids)"
+        for part in table.chain.parts[:1]
+        for field in part.schema
+        if naming.is_id(field.name)
+        and ((empty := str(field.type) == "null") or naming.folded(field.name) == "id")
+    ][:1]
 
 
 def _as_typed(columns: Columns, name: str) -> Columns:

@@ -11,7 +11,7 @@ from daskdedup.embedding.models import IMAGE_COPIES
 from daskdedup.errors import InputError
 from daskdedup.formats.parts import WIDEST
 from daskdedup.formats.records import Media
-from daskdedup.formats.registry import format_of
+from daskdedup.formats.registry import format_by_name
 from daskdedup.ingest.input import Input, Recipe, paths_or_array
 from daskdedup.paths import Path, absolute, is_path, is_url
 from daskdedup.pipeline.run import Run
@@ -175,4 +175,4 @@ def _names_files(value: Path) -> bool:
     if value.split() != [value]:
         return False
     remote = is_url(value) and not value.startswith("http")
-    return format_of(value) is not None or remote or ("/" in value and glob.escape(value) != value)
+    return bool(format_by_name(value)) or remote or ("/" in value and glob.escape(value) != value)

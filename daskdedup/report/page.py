@@ -17,7 +17,7 @@ from daskdedup.errors import InputError
 from daskdedup.export.originals import recorded
 from daskdedup.export.targets import new_file, require_harmless
 from daskdedup.formats.files import suffix
-from daskdedup.formats.registry import format_of
+from daskdedup.formats.registry import format_by_name
 from daskdedup.paths import Path, absolute, is_path, is_url
 from daskdedup.pipeline.run import Run, open_run
 from daskdedup.report import charts, tallies
@@ -140,7 +140,7 @@ def _commands(result: Result, dataset: Any) -> list[tuple[str, list[str]]]:
         named = [word for path in given for word in ("--dataset", _from_here(absolute(path)))]
         paths = given or [one.path for one in (record.files if record else ())]
         name = os.path.basename(paths[0]) if len(paths) == 1 else ""
-        ending = name[name.lower().rfind(suffix(name)) :] if format_of(name) else ""
+        ending = name[name.lower().rfind(suffix(name)) :] if format_by_name(name) else ""
         words = [*start, f"clean{ending}", *(named or ["--dataset"])]
         commands.insert(0, ("The cleaned dataset", words))
     return [(title, list(map(shlex.quote, words))) for title, words in commands]

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import to_builtins
 
 from daskdedup.results.manifest import Deduplication, Manifest, Recall, Wider
-from daskdedup.wording import clusters_text, rows_text
+from daskdedup.wording import NO_ROWS, clusters_text, rows_text
 
 _DEDUP_FACTS = (
     "eps",
@@ -54,6 +54,7 @@ def summarise(manifest: Manifest) -> dict[str, Any]:
         "wider": _wider(dedup.wider, dedup.rule == "greedy") if dedup else None,
         "seconds": seconds,
         "warnings": manifest.warnings
+        + [NO_ROWS] * (not counts["rows"] and NO_ROWS not in manifest.warnings)
         + [line for one in audits if one for line in _audit_warnings(one)],
     }
 
@@ -84,6 +85,8 @@ def counted(count: int, rows: int) -> str:
 
 
 def _recall(summary: dict[str, Any]) -> str:
+    if summary["rows"] <= summary["filtered"] + summary["invalid"]:
+        return "unknown: there were no rows to compare"
     exact = summary["search"] == "exact"
     return "100%: every pair was covered" if exact else _audited(summary["recall"])
 
@@ -196,7 +199,7 @@ def describe(summary: dict[str, Any], dedups: Sequence[Deduplication] = ()) -> s
     """The summary as a command prints it."""
     rows = summary["rows"]
     text = [f"{name:<9}{value}" for name, value in headlines(summary, dedups)]
-    if smaller := summary["curve"][1:]:
+    if rows and (smaller := summary["curve"][1:]):
         text += ["", "At a smaller eps, with no new search:"]
         text += [f"  {p['eps']:<7g}removes {counted(p['removed'], rows)}" for p in smaller]
     for title, points in previews(summary):

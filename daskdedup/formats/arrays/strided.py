@@ -12,7 +12,7 @@ import numpy as np
 
 from daskdedup.errors import InputError
 from daskdedup.formats import files
-from daskdedup.formats.parts import reading
+from daskdedup.formats.parts import REPLACE_IT, reading
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import is_url
 
@@ -125,7 +125,7 @@ def within(array: Strided, start: int, stop: int) -> Strided:
         kind = "bfloat16" if array.descr == BFLOAT16 else array.dtype
         raise InputError(
             f"{array.name} is cut short: {max(0, stop - start):,} bytes cannot hold "
-            f"{array.shape} of {kind}"
+            f"{array.shape} of {kind}; {REPLACE_IT}"
         )
     return array
 

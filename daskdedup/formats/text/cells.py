@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.formats.parts import WIDEST
+from daskdedup.formats.parts import WIDEST, require_width
 from daskdedup.kernels.arrays import Array
 
 TEXT = pa.large_string()
@@ -155,6 +155,8 @@ def matrix(rows: Sequence[Sequence[Any]], width: int, name: str, lines: Sequence
     out = np.zeros((len(rows), width))
     for at, (row, line) in enumerate(zip(rows, lines, strict=True)):
         values = []
+        if len(row) > WIDEST:
+            require_width(len(row), f"{name}: line {line}")
         for value in row:
             try:
                 values.append(_number(value))

@@ -12,8 +12,8 @@ from typing import IO, Any, NamedTuple
 
 from daskdedup.errors import InputError
 from daskdedup.formats.compression import codec_of, decompressed
-from daskdedup.formats.files import open_file
-from daskdedup.formats.parts import reading
+from daskdedup.formats.files import open_file, stop_if_unwanted
+from daskdedup.formats.parts import REPLACE_IT, reading
 
 #: Characters in a line. Far above any record; a file with no line ends is refused, not loaded.
 LONGEST_LINE = 1 << 26
@@ -75,7 +75,7 @@ class Text:
         if self.wide or self.mark:
             return self.wide or "utf-8"
         with self._at(0) as file:
-            pieces = iter(lambda: file.read(_SHORT_BYTES) + file.readline(_SHORT_BYTES), b"")
+            pieces = iter(partial(_some_lines, file), b"")
             piece = next((piece for piece in pieces if not piece.isascii()), b"") + next(
                 pieces, b""
             )
@@ -142,9 +142,12 @@ class Text:
 
     def lines(self, number: int = 1, offset: int = 0, data: bytes | None = None) -> Iterator[Line]:
         """Every line of a `Block`, which encodes back to its very bytes."""
-        offset = max(offset, len(self.encode(self.mark)))
+        offset = checked = max(offset, len(self.encode(self.mark)))
         try:
             for line in self._decoded(Block(number, offset, data)):
+                if offset >= checked:
+                    checked = offset + _SHORT_BYTES
+                    stop_if_unwanted()
                 if (size := len(line)) > LONGEST_LINE:
                     raise InputError(
                         f"{self.name}: line {number} is over {LONGEST_LINE:,} characters"
@@ -168,6 +171,7 @@ class Text:
         decoder = None
         with self._at(offset) as file:
             while (data := file.read(_SHORT_BYTES)) or decoder:
+                stop_if_unwanted()
                 if decoder is None and (self.wide or not data.isascii()):
                     decoder = codecs.getincrementaldecoder(self.encoding)()
                 try:
@@ -185,6 +189,21 @@ class Text:
             f"{self.name}: line {number} is not {self.encoding.upper()} text: "
             "save the file as UTF-8"
         )
+
+
+def if_cut_short(line: str) -> str:
+    """What to add to the error for a faulty line, if the file ends inside it."""
+    if line.endswith(("\n", "\r")):
+        return ""
+    return (
+        f". The file ends inside that line, so it may be cut short: {REPLACE_IT}, "
+        "or delete the line to read the rest"
+    )
+
+
+def _some_lines(file: IO[bytes]) -> bytes:
+    stop_if_unwanted()
+    return file.read(_SHORT_BYTES) + file.readline(_SHORT_BYTES)
 
 
 @contextlib.contextmanager

@@ -12,13 +12,15 @@ import pyarrow as pa
 
 from daskdedup.errors import InputError
 from daskdedup.formats import naming
+from daskdedup.formats.parts import REPLACE_IT
 from daskdedup.formats.text import cells
-from daskdedup.formats.text.decoding import LONGEST_LINE, Line, content, is_blank
+from daskdedup.formats.text.decoding import LONGEST_LINE, Line, content, if_cut_short, is_blank
 from daskdedup.formats.text.scanning import MOST_COLUMNS, QuoteError, Record, Syntax, Types
 from daskdedup.formats.text.spelling import inert
 
 #: Rows of bare separators are held until it is known whether a record follows them.
 MOST_NULL_RECORDS = 100_000
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,10 @@ class Delimited(Syntax):
                 break
             if '"' in line.replace('""', ""):
                 return "".join(more)
-        raise QuoteError(f"{self.name}: line {number} opens a quote that is never closed")
+        raise QuoteError(
+            f"{self.name}: line {number} opens a quote that is never closed: close it, or if the "
+            f"file is cut short, {REPLACE_IT}"
+        )
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -117,7 +122,7 @@ class Delimited(Syntax):
                 raise InputError(
                     f"{name}: line {number} has {len(row):,} cells separated by "
                     f"{self.separator!r}, and the table has {count:,} columns; "
-                    f"it starts {content(line)[:40]!r}"
+                    f"it starts {content(line)[:40]!r}{if_cut_short(line)}"
                 )
             if held:
                 if len(held) > MOST_NULL_RECORDS:
@@ -128,6 +133,10 @@ class Delimited(Syntax):
                 yield from held
                 held = []
             yield record
+
+    def is_totals(self, record: Record) -> bool:
+        label = next(filter(None, record[3]), "")
+        return len(self.names) > 1 and naming.folded(label).rstrip(":") in _TOTALS
 
     def types(self, batch: Sequence[Record], skipped: frozenset[str]) -> Types:
         names = [name for name in self._positions if name not in skipped]

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from daskdedup.errors import InputError
+from daskdedup.formats.parts import REPLACE_IT
 from daskdedup.formats.text.decoding import LONGEST_LINE, Block, Text
+from daskdedup.formats.text.json_limits import MOST_CONTAINERS, require_modest
 from daskdedup.formats.text.json_objects import JsonObjects
 from daskdedup.formats.text.scanning import Opened, Record
 
@@ -94,24 +96,33 @@ class _Window:
         while True:
             try:
                 value, end = _DECODER.raw_decode(self._held, self._at)
-                return self.take(end - self._at), value
+                break
             except json.JSONDecodeError as error:
                 sound = error.pos - self._at
                 if len(self._held) - self._at > LONGEST_LINE:
                     cause = f"{error.msg}, or a record is over {LONGEST_LINE:,} characters"
                 elif self._extend():
+                    if len(self._held) > MOST_CONTAINERS:
+                        self._require_modest(len(self._held))
                     continue
                 else:
                     cause = error.msg.removesuffix(" at")
                 self.take(sound)
                 raise self.fault(cause) from None
             except (ValueError, RecursionError) as error:
+                self._require_modest(len(self._held))
                 raise self.fault(str(error)) from None
+        self._require_modest(end)
+        return self.take(end - self._at), value
+
+    def _require_modest(self, end: int) -> None:
+        require_modest(self._held[self._at : end], self._text.name, self.number)
 
     def fault(self, cause: str) -> InputError:
         if not self._held[self._at :].strip() and not self._extend():
             cause = "the file ends before its closing ]"
         return InputError(
             f"{self._text.name} is not a JSON array of records: at line {self.number} "
-            f"(byte {self.offset:,}), {cause[0].lower()}{cause[1:]}"
+            f"(byte {self.offset:,}), {cause[0].lower()}{cause[1:]}. "
+            f"If it is cut short or damaged, {REPLACE_IT}"
         )

@@ -13,7 +13,7 @@ import pyarrow as pa
 from daskdedup.errors import InputError
 from daskdedup.formats.tables.nesting import Keys
 from daskdedup.formats.text import cells
-from daskdedup.formats.text.decoding import content
+from daskdedup.formats.text.decoding import content, if_cut_short
 from daskdedup.formats.text.scanning import Record, Syntax, Types
 from daskdedup.formats.text.spelling import json_objects
 
@@ -65,7 +65,7 @@ class JsonObjects(Syntax):
                 cause = "a value spread over several lines"
             raise InputError(
                 f"{self.name}: line {record[0]} is not JSON Lines ({cause}): "
-                "write one whole record a line"
+                f"write one whole record a line{if_cut_short(record[2])}"
             ) from None
 
     def types(self, batch: Sequence[Record], skipped: frozenset[str]) -> Types:

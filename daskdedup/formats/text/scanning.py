@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
+from daskdedup.formats.files import stop_if_unwanted
 from daskdedup.formats.naming import NoVectorsError, folded
 from daskdedup.formats.parts import WIDEST, TablePart, View, reading, require_width
 from daskdedup.formats.tables import nesting
@@ -26,6 +27,8 @@ Record = tuple[int, int, str, Any]
 Types = dict[str, pa.DataType]
 
 MOST_COLUMNS = 2 * WIDEST
+#: Consecutive records that are `[]`. A few kB can hold millions, and each is parsed alone.
+MOST_EMPTY_LISTS = 100_000
 _BATCH_CHARACTERS = 1 << 20
 _BATCH_ROWS = 1 << 13
 # Every unit carries its file's cuts, so they are thinned as the file grows.
@@ -90,6 +93,10 @@ class Syntax(ABC):
         """What stands above the records, once they have more columns."""
         return header
 
+    def is_totals(self, record: Record) -> bool:
+        """Whether a file's last record is labelled as a spreadsheet's row of sums is."""
+        return False
+
     def before(self, written: str) -> str:
         """What a copy puts before more records. A file's last line may lack its end."""
         return "" if written.endswith(("\n", "\r")) else "\n"
@@ -115,6 +122,8 @@ class TextPart:
     dtype: str = "float32"
     #: The columns that hold objects, each as a struct of the fields that were seen in it.
     objects: tuple[pa.Field, ...] = ()
+    #: The line of the last record, if that seems to hold the totals of the others.
+    totals_line: int | None = None
 
     @property
     def name(self) -> str:
@@ -193,6 +202,7 @@ def _taken(
     number, start = place
     blocks = text.blocks(start) if syntax.by_block else iter([(start, None)])
     for offset, data in _read_ahead(blocks) if ahead else blocks:
+        stop_if_unwanted()
         whole = take(data) if data and (data.isascii() or text.encoding == "utf-8") else None
         if whole is not None:
             yield (number, offset), whole
@@ -227,7 +237,7 @@ def scan(opened: Opened, skipped: Iterable[str] = (), typed: bool = True) -> Tex
     left_out = dict.fromkeys(skipped, cells.TEXT)
     types: Types = {name: pa.null() for name in opened.names if name not in left_out}
     marks: list[tuple[int, tuple[int, int]]] = []
-    rows, step = 0, 1
+    rows, step, hollow, totals = 0, 1, 0, None
 
     def counted(block: bytes) -> range | None:
         count = syntax.count(block, types | left_out) if typed else None
@@ -245,11 +255,18 @@ def scan(opened: Opened, skipped: Iterable[str] = (), typed: bool = True) -> Tex
                 types[name] = cells.widen(types.get(name, pa.null()), kind)
         if len(types) > MOST_COLUMNS:
             raise InputError(f"{text.name} has over {MOST_COLUMNS:,} columns")
+        empty = isinstance(batch, list) and all(record[2].strip() == "[]" for record in batch)
+        if (hollow := hollow + len(batch) if empty else 0) > MOST_EMPTY_LISTS:
+            raise InputError(
+                f"{text.name} has over {MOST_EMPTY_LISTS:,} records in a row that are only [], "
+                f"around line {place[0]}: delete them"
+            )
+        totals = batch[-1][0] if isinstance(batch, list) and syntax.is_totals(batch[-1]) else None
         rows += len(batch)
     cuts, places = tuple(row for row, _ in marks), tuple(place for _, place in marks)
     schema = pa.schema({name: cells.as_read(kind) for name, kind in types.items()})
     objects = tuple(pa.field(*pair) for pair in types.items() if pa.types.is_struct(pair[1]))
-    return TextPart(text, syntax, rows, cuts, places, schema, objects=objects)
+    return TextPart(text, syntax, rows, cuts, places, schema, objects=objects, totals_line=totals)
 
 
 def scan_vectors(opened: Opened, wanted: str | None) -> TextPart:
@@ -259,6 +276,8 @@ def scan_vectors(opened: Opened, wanted: str | None) -> TextPart:
         return scan(opened)
     try:
         chosen = vector_columns(_telling(syntax, first), wanted, name, loose=True)
+        if widest := max(map(len, syntax.numbers(first[:1], chosen))):
+            require_width(widest, name)
         part = scan(opened, chosen)
     except NoVectorsError:
         # The first records may all be null, and a nested field is known only after a pass.

@@ -89,7 +89,8 @@ class Opened:
         """Warnings of how it was read, beside an input with that manifest."""
         truncated, made = now.truncated + self.source.truncated, self.made
         unlike = made.doubts(now.source.way, truncated) if made and now.source.model else []
-        return [*encoding_warnings(self.source.chain.parts), *unlike, *self.warnings]
+        empty = [f"{self.name} has no rows, so nothing matches it"] * (not self.source.rows)
+        return [*encoding_warnings(self.source.chain.parts), *unlike, *empty, *self.warnings]
 
 
 def _run_of(given: Any) -> Selected | None:

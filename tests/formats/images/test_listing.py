@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from daskdedup.errors import InputError
-from daskdedup.formats.media_names import TORCHVISION
 from daskdedup.formats.images.decoding import decode, visible
 from daskdedup.formats.images.listing import Listing, list_images
+from daskdedup.formats.media_names import TORCHVISION
 
 AWKWARD = [
     "b/2.jpg", "b/10.jpg", "b/Z.JPEG", "b/a.png", "b/._a.png", "b/notes.txt", "b/moving.gif",

@@ -60,7 +60,7 @@ def test_nested_values_and_half_a_surrogate_pair_come_as_text(tmp_path):
         ('{"id": "x", "embedding": [1, "a", 3, 4, 5]}', "line 13 has 'a' as value 2"),
         ('{"id": "x", "embedding": [[1], 2, 3, 4, 5]}', "line 13 has [1] as value 1"),
         ('[{"id": "x"}]', "not one JSON object"),
-        ("[" * 100_000, "line 13 is not JSON"),
+        ("[" * 100_000, "line 13 has a record with lists or objects nested over 512"),
     ],
     ids=range(6),
 )
