@@ -12,6 +12,12 @@ from daskdedup.errors import InputError
 from daskdedup.formats.parts import WIDEST
 from daskdedup.kernels.arrays import Array
 
+#: What to do about a model that does not work without its own code.
+OWN_CODE = (
+    "A model's own code is never run. If it needs that and you trust it, load it in Python, as "
+    "with SentenceTransformer(name, trust_remote_code=True), and give that object as the model"
+)
+
 
 def _as_given(item: Any) -> Any:
     return item

@@ -89,7 +89,15 @@ class Job:
         """Equal for two jobs only if they give a file the same vector."""
         if self.media is None or self.model.identity is None:
             return None
-        return fingerprint(__version__, self.model.identity, structs.astuple(self.way), self.dtype)
+        way = structs.astuple(structs.replace(self.way, commit=None))
+        return fingerprint(__version__, self.model.identity, way, self.dtype)
+
+    @property
+    def former_identity(self) -> Any:
+        """Its identity in release 0.1.0, which knew a model by its name and its place."""
+        if not (self.model.former and isinstance(self.identity, list)):
+            return self.identity
+        return [self.identity[0], self.model.former, *self.identity[2:]]
 
     def measured(self, source: Source) -> list[str]:
         """The columns that decoding adds. A table's own sizes stay, as they may mean otherwise."""
@@ -172,7 +180,7 @@ def open_job(
         in_memory=not tabular and not media,
         media=media,
         text=text,
-        way=way,
+        way=structs.replace(way, weights=model.weights, commit=model.commit),
         batch_size=recipe.batch_size,
         width=recipe.dim,
         dtype=recipe.dtype,

@@ -16,12 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from daskdedup.embedding.encoder import Encoder, first_field
+from daskdedup.embedding.encoder import OWN_CODE, Encoder, first_field
+from daskdedup.embedding.model_files import folder_content, hub_content
 from daskdedup.errors import InputError
 from daskdedup.extras import how_to_install
 from daskdedup.formats import files
 from daskdedup.formats.files import Found
-from daskdedup.paths import absolute
+from daskdedup.paths import absolute, is_path
 
 DEFAULTS = {"text": "sentence-transformers/all-MiniLM-L6-v2", "image": "facebook/dinov2-small"}
 #: The built-in model, which the stage `embedding.signs` runs.
@@ -36,17 +37,21 @@ class Model:
     """A model that each process loads when it first needs it.
 
     `name` is what a store records. `identity` changes when the weights do, and is None where
-    nothing tells.
+    nothing tells. A named model also has the hash of its `weights` and settings, its `commit` on
+    the Hub, and the `former` identity by which release 0.1.0 knew it.
     """
 
     name: str
     identity: Any
     load: Callable[[str], Encoder]
+    weights: str | None = None
+    commit: str | None = None
+    former: Any = None
     _loaded: dict[str, Encoder] = field(default_factory=dict, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.name, self.identity, self.load)
+        return Model, (self.name, self.identity, self.load, self.weights, self.commit, self.former)
 
     def encoder(self, device: str) -> Encoder:
         """The model on "cpu" or "cuda"."""
@@ -80,19 +85,29 @@ def find_model(given: Any, modality: str | None, version: str | None) -> Model:
         if modality != "image":
             raise InputError(f"the model {name} finds copies of images, and the input holds texts")
         with _loading(name):
-            commit = _on_hub(DEFAULTS["image"])[1]
-        return Model(name, [name, commit], partial(_image_copies, commit))
+            full, commit, _ = _on_hub(DEFAULTS["image"])
+            weights = f"{name}:{hub_content(full, commit, bare=True) or commit}"
+        return Model(name, [weights], partial(_image_copies, commit), weights)
     with _loading(name):
         if os.path.exists(folder := absolute(name)) or name.startswith(("/", ".", "~")):
             if not (configs := _configs(folder)):
                 raise InputError(f"the model {folder} is not a folder with a config.json")
-            name, revision, config = folder, None, configs[0]
-            identity = files.digest(Found(folder, zarr=True))
+            name, source, revision, config = folder, folder, None, configs[0]
+            former, content = [name, files.digest(Found(folder, zarr=True))], folder_content(folder)
         else:
-            name, revision, config = _on_hub(name)
-            identity = revision
-    whole = modality == "text" or config == "modules.json"
-    return Model(name, [name, identity], partial(_named, name, revision, whole))
+            short, at, asked = name.partition("@")
+            source, revision, config = _on_hub(short, asked or None)
+            name, former = source + at + asked, [source, revision]
+            content = hub_content(source, revision)
+    load = partial(_named, source, revision, modality == "text" or config == "modules.json")
+    return Model(name, [content] if content else former, load, content, revision, former)
+
+
+def weights_of(given: Any) -> str | None:
+    """The hash of a model's files, if it is named and can be found."""
+    with contextlib.suppress(InputError):
+        return find_model(given, "image", None).weights if is_path(given) else None
+    return None
 
 
 def is_named(name: str | None) -> bool:
@@ -117,8 +132,8 @@ def _image_copies(revision: str | None, device: str) -> Encoder:
         return image_copies.encoder(pretrained.backbone(DEFAULTS["image"], revision, device)[0])
 
 
-def _on_hub(name: str) -> tuple[str, str, str]:
-    """A model's full name, its present commit, and which configuration it has."""
+def _on_hub(name: str, revision: str | None = None) -> tuple[str, str, str]:
+    """A model's full name, its commit at that revision or the latest, and its configuration."""
     from huggingface_hub import hf_hub_download
 
     failure = None
@@ -126,15 +141,13 @@ def _on_hub(name: str) -> tuple[str, str, str]:
     for full in [name] if "/" in name else [f"sentence-transformers/{name}", name]:
         for config in _CONFIGS:
             try:
-                return (
-                    full,
-                    os.path.basename(os.path.dirname(hf_hub_download(full, config))),
-                    config,
-                )
+                path = hf_hub_download(full, config, revision=revision)
+                return full, os.path.basename(os.path.dirname(path)), config
             except Exception as error:  # The hub's client and its HTTP library have many kinds.
                 failure = error
+    asked = f"{name}@{revision}" if revision else name
     raise InputError(
-        f'the model "{name}" is no folder here, and cannot be had from the Hugging Face Hub '
+        f'the model "{asked}" is no folder here, and cannot be had from the Hugging Face Hub '
         f"({_brief(failure)}): check its name, or give a folder that holds it"
     )
 
@@ -154,6 +167,8 @@ def _loading(name: str) -> Iterator[None]:
         if isinstance(error, ModuleNotFoundError) and error.name in ours:
             remedy = how_to_install("embed")
             raise InputError(f"embedding with {name} needs {error.name}: {remedy}") from None
+        if "trust_remote_code" in str(error):
+            raise InputError(f"the model {name} comes with code. {OWN_CODE}") from None
         raise InputError(f"the model {name} cannot be loaded ({_brief(error)})") from None
 
 

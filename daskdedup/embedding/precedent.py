@@ -1,5 +1,6 @@
 """How an earlier run or store embedded its rows, which new rows must follow to be compared."""
 
+import os
 from dataclasses import dataclass
 
 from daskdedup.embedding.models import MINHASH, is_named
@@ -38,6 +39,28 @@ class Precedent:
         other = self.records is not None and bool(pictures) != (modality == "image")
         return self.model if is_named(self.model) and not other else None
 
+    def has_model(self, name: str | None, weights: str | None) -> bool:
+        """Whether that is its model. Release 0.1.0, and a function, leave only a name to go by."""
+        if weights and self.way.weights:
+            return weights == self.way.weights
+        return _unpinned(name) == _unpinned(self.model)
+
+    def require_model_of(self, other: "Precedent", called: str) -> None:
+        """Refuse to compare its vectors with those of `other`, unless one model made both."""
+        if self.has_model(other.model, other.way.weights):
+            return
+        unlike = f"{self.name} was embedded with {self.model}, and {called} with {other.model}"
+        if self.model == other.model:
+            unlike = (
+                f"{self.name} and {called} were embedded with {self.model}, whose weights or "
+                "settings changed in between"
+            )
+        pinned = f"{_unpinned(self.model)}@{self.way.commit}"
+        raise InputError(
+            f"{unlike}: their vectors cannot be compared, so embed both with one model"
+            + f" (the first had {pinned})" * bool(self.way.commit)
+        )
+
     def way_for(self, recipe: Recipe, text: tuple[str, ...], tokenised: bool) -> Way:
         """The way for a recipe that embeds those columns. What it asks for must agree."""
         own = self.way
@@ -74,3 +97,8 @@ class Precedent:
             f'{self.name} was embedded with long="{self.way.long}", and the input with "{long}", '
             "so their long texts do not match even where they are equal: embed both in one way"
         ]
+
+
+def _unpinned(name: str | None) -> str | None:
+    """A model's name on the Hub without its revision. A folder's name may hold an @."""
+    return name.partition("@")[0] if name and not os.path.isabs(name) else name

@@ -2,14 +2,14 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
 import transformers
 
-from daskdedup.embedding.encoder import Encoder, first_field
+from daskdedup.embedding.encoder import OWN_CODE, Encoder, first_field
 from daskdedup.embedding.tokens import Ruler
 from daskdedup.errors import InputError
 from daskdedup.formats.images.decoding import visible
@@ -44,7 +44,40 @@ def sentence_model(name: str, revision: str | None, device: str) -> Encoder:
 
     with _quiet():
         model = SentenceTransformer(name, device=device, revision=revision, trust_remote_code=False)
+        for part in filter(_may_lack_weights, _outermost(model)):
+            # sentence-transformers keeps the library's report to itself, so it is asked again.
+            _, report = type(part).from_pretrained(
+                part.name_or_path, config=part.config, revision=revision, output_loading_info=True
+            )
+            _require_weights(name, report["missing_keys"])
     return sentence_encoder(_placed(model, device))
+
+
+def _outermost(module: Any) -> list[Any]:
+    """The models of transformers that a module is or holds."""
+    if isinstance(module, transformers.PreTrainedModel):
+        return [module]
+    return [model for child in module.children() for model in _outermost(child)]
+
+
+def _may_lack_weights(model: Any) -> bool:
+    """transformers marks each parameter that it has loaded. The mark only saves a second load."""
+    unmarked = (k for k, p in model.named_parameters() if not hasattr(p, "_is_hf_initialized"))
+    return any(map(_is_used, unmarked))
+
+
+def _is_used(key: str) -> bool:
+    """A classifier's file often lacks the pooler, and no vector needs that or the mask token."""
+    return "pooler" not in key and "mask_token" not in key
+
+
+def _require_weights(name: str, missing: Iterable[str]) -> None:
+    """transformers makes up random values for the weights that it does not find."""
+    if lacking := sorted(filter(_is_used, missing)):
+        raise InputError(
+            f"the model {name} lacks weights, such as {lacking[0]}, so its vectors would be "
+            f"random: check that its files are whole. {OWN_CODE}"
+        )
 
 
 def sentence_encoder(model: Any) -> Encoder:
@@ -92,10 +125,7 @@ def backbone(name: str, revision: str | None, device: str) -> tuple[Any, bool]:
         model, report = library.AutoModel.from_pretrained(
             name, weights_only=True, output_loading_info=True, **options
         )
-    # A classifier's file often lacks the pooler, which would then be random, and new each time.
-    missing = sorted(report["missing_keys"])
-    if lacking := [key for key in missing if "pooler" not in key and "mask_token" not in key]:
-        raise InputError(f"the model {name} lacks weights, such as {lacking[0]}")
+    _require_weights(name, missing := report["missing_keys"])
     pooled = not any("pooler" in key for key in missing)
     if getattr(model.config, "mask_ratio", 0):
         model.config.mask_ratio = 0.0

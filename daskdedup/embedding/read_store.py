@@ -19,6 +19,7 @@ from daskdedup.formats.table_files import open_tables
 from daskdedup.ingest.source import Source
 from daskdedup.ingest.stored_columns import beside
 from daskdedup.store.folder import Folder
+from daskdedup.wording import NO_ROWS
 
 
 def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
@@ -28,11 +29,14 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
     for one, own in facts.items():
         if "arrays" not in own:
             raise InputError(f"the store {one.path} is unfinished: run its embed command again")
-        if own["model"] != (model := next(iter(facts.values()))["model"]):
-            raise InputError(
-                f"{one.path} was embedded with {own['model']}, earlier stores with "
-                f"{model}: their vectors cannot be compared"
-            )
+    made = [
+        Precedent(one.path, own["model"], msgspec.convert(own.get("way"), Way | None))
+        for one, own in facts.items()
+    ]
+    # One that knows its weights, since two models can each have the name that an old store gives.
+    known = max(made, key=lambda one: bool(one.way.weights), default=Precedent())
+    for other in made:
+        other.require_model_of(known, known.name)
     if not facts or not all(one in facts for one in found) or vectors not in (None, VECTORS):
         return None
     stamps = files.each(files.digest, found)
@@ -45,7 +49,7 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
             )
     identity = {"stamps": stamps, "store": True}
     records = _joined(msgspec.convert([own["records"] for own in each], list[Records | None]))
-    warnings = [warning for own in each for warning in own["warnings"]]
+    warnings = [warning for own in each for warning in own["warnings"] if warning != NO_ROWS]
     ways = msgspec.convert([own.get("way") for own in each], list[Way | None])
     first = Precedent(stores[0].name, each[0]["model"], ways[0])
     truncated = sum(own["truncated"] for own in each)

@@ -31,7 +31,7 @@ from daskdedup.store.arrays import METADATA
 from daskdedup.store.folder import Folder, tidy_parents
 from daskdedup.store.lease import LEASES
 from daskdedup.store.manifest import STAGES, fingerprint, require_usable
-from daskdedup.wording import rows_text
+from daskdedup.wording import NO_ROWS, rows_text
 
 # Holds the stages until the store is finished.
 _WORK = "work"
@@ -66,10 +66,15 @@ def write_store(given: Input, path: Path, where: Where, dry_run: bool = False) -
         inputs = [found.path for found in source.found]
         runner, lease = stack.enter_context(attempt(launch, root, _claim, inputs, progress))
         facts, key = stores.attributes(root) or {}, _key(job, source, wanted)
-        if facts.get("key") != key or not stores.is_whole(runner, store):
+        former = _key(replace(job, identity=job.former_identity), source, wanted)
+        if facts.get("key") not in (key, former) or not stores.is_whole(runner, store):
             facts = {**_fill(runner, store, job, source, wanted), "key": key}
             lease.check(fresh=True)
             stores.describe(root, **facts)
+        elif facts["model"] != job.model.name:
+            # The same weights have moved, and later rows must find them.
+            facts = {name: value for name, value in facts.items() if name != stores.MARK}
+            stores.describe(root, **(facts := {**facts, "model": job.model.name}))
     return {**shape, **{name: facts[name] for name in _SUMMARY}, "seconds": runner.timings(start)}
 
 
@@ -140,5 +145,5 @@ def _fill(
         "invalid": source.invalid,
         "fault": source.fault,
         "truncated": source.truncated,
-        "warnings": list(source.warnings),
+        "warnings": [*source.warnings, *[NO_ROWS] * (not source.rows)],
     }

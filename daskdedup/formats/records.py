@@ -44,10 +44,13 @@ class Way(Struct, frozen=True, omit_defaults=True):
 
     `long` is "whole" or "head". `roles` are the turns of a chat that count: with an empty list all
     but the system's, and with None a chat is read as its JSON. Images are `upright` if they were
-    turned by their EXIF tag, and a clip's vector is the mean of that many `frames`.
+    turned by their EXIF tag, and a clip's vector is the mean of that many `frames`. `weights`
+    is a hash of a named model's files, and `commit` is where the Hub had them.
     """
 
     long: str = "head"
     roles: tuple[str, ...] | None = None
     upright: bool = False
     frames: int | None = None
+    weights: str | None = None
+    commit: str | None = None

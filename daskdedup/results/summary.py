@@ -54,7 +54,7 @@ def summarise(manifest: Manifest) -> dict[str, Any]:
         "wider": _wider(dedup.wider, dedup.rule == "greedy") if dedup else None,
         "seconds": seconds,
         "warnings": manifest.warnings
-        + [NO_ROWS] * (not counts["rows"] and NO_ROWS not in manifest.warnings)
+        + [NO_ROWS] * (not counts["rows"])
         + [line for one in audits if one for line in _audit_warnings(one)],
     }
 

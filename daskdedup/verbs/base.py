@@ -112,6 +112,11 @@ class Outlook:
     #: The verbs after the one that is being checked.
     later: Sequence[Verb] = ()
 
+    @property
+    def embedded(self) -> Precedent | None:
+        """How the vectors were made, unless a later step has changed them."""
+        return self.made if self.model else None
+
     def then(self, step: Step, **changes: Any) -> "Outlook":
         return replace(self, steps=(*self.steps, step), **changes)
 

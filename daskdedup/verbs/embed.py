@@ -1,5 +1,6 @@
 """`embed`: give the rows that are left their vectors, from their texts or images."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from daskdedup.dedup.plan import Plan, with_work
-from daskdedup.embedding.models import is_named
+from daskdedup.embedding.models import is_named, weights_of
 from daskdedup.embedding.precedent import Precedent
 from daskdedup.ingest.input import Recipe
 from daskdedup.ingest.vectors import source_layout
@@ -37,11 +38,12 @@ class Embed(Verb):
         from daskdedup.embedding.job import open_job  # It needs Arrow, which plain arrays do not.
 
         # Opening a job needs the records, which may be gone.
-        if _is_done(self.recipe.model, self.recipe.text or outlook.text, self.recipe, outlook):
+        asked, text = self.recipe.model, self.recipe.text or outlook.text
+        if _is_done(asked, partial(weights_of, asked), text, self.recipe, outlook):
             return outlook
         source, followed = outlook.source, _precedent(outlook)
         job = open_job(source, self.recipe, followed, outlook.assigned, first=not outlook.steps)
-        if _is_done(job.model.name, job.text, self.recipe, outlook):
+        if _is_done(job.model.name, lambda: job.model.weights, job.text, self.recipe, outlook):
             return outlook
         shape = Shape(job.row_width, job.dtype, job.kind)
         name = followed.name if followed else ""
@@ -72,7 +74,13 @@ def _precedent(outlook: Outlook) -> Precedent | None:
     return max(found, key=lambda one: one.joined, default=None)
 
 
-def _is_done(model: object, text: tuple[str, ...], recipe: Recipe, outlook: Outlook) -> bool:
+def _is_done(
+    model: object,
+    weights: Callable[[], str | None],
+    text: tuple[str, ...],
+    recipe: Recipe,
+    outlook: Outlook,
+) -> bool:
     """Whether the input came with just these vectors, as a run or a store does."""
     made = outlook.made
     if made is None or outlook.recipe or outlook.assigned or not is_named(outlook.model):
@@ -85,7 +93,10 @@ def _is_done(model: object, text: tuple[str, ...], recipe: Recipe, outlook: Outl
         return False
     way = way and recipe.frames in (None, made.way.frames)
     typed = recipe.dtype in ("float32", outlook.dtype)
-    return way and typed and (model, text) == (outlook.model, outlook.text)
+    if not (way and typed and text == outlook.text):
+        return False
+    found = made.way.weights and weights()
+    return found == made.way.weights if found else model == outlook.model
 
 
 def _estimate(outlook: Outlook, shape: Shape, note: str | None, plan: Plan, plain: Plan) -> Plan:

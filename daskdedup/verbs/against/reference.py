@@ -64,15 +64,12 @@ class Opened:
         return read.precedent(self.source, self.name)
 
     def require_comparable(
-        self, width: int | None, model: str | None = None, kind: Kind | None = None
+        self, width: int | None, other: Precedent | None = None, kind: Kind | None = None
     ) -> None:
         """Refuse rows of another width, model or kind, where those are known."""
         own, made = self.shape, self.made
-        if made and model not in (None, made.model):
-            raise InputError(
-                f"{self.name} was embedded with {made.model}, and the input with {model}: "
-                "their vectors cannot be compared, so embed both with one model"
-            )
+        if made and other:
+            made.require_model_of(other, "the input")
         known = self.source.rows
         if known and width not in (None, own.width):
             raise InputError(

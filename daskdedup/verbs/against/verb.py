@@ -60,7 +60,7 @@ class Against(Verb):
             outlook.require_vectors(self)
         other, words = open_reference(self.reference, self.text, outlook, bool(self.ngram)), None
         if by_vectors := "none" not in (outlook.kind, other.shape.kind):
-            other.require_comparable(outlook.width, outlook.model, outlook.kind)
+            other.require_comparable(outlook.width, outlook.embedded, outlook.kind)
         if self.ngram:
             from daskdedup.verbs.against.words import check_words
 

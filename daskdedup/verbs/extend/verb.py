@@ -52,7 +52,7 @@ class Extend(Verb):
         earlier, source = open_result(self.run), outlook.source
         if isinstance(source, Earlier):
             raise InputError("the input of extend is a run: give the records or vectors to add")
-        of_run(select(earlier)).require_comparable(outlook.width, outlook.model, outlook.kind)
+        of_run(select(earlier)).require_comparable(outlook.width, outlook.embedded, outlook.kind)
         options = earlier_options(earlier)
         _require_label(earlier, dedup.label_type(options, dedup.known_keys(options, outlook)))
         if source.rows:
