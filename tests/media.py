@@ -59,6 +59,7 @@ def clip(frames, form="mp4", codec="libx264", rotation=0, muxing=None, **options
     file, (width, height) = io.BytesIO(), frames[0].size
     with av.open(file, "w", form, container_options=muxing or {}) as container:
         stream = container.add_stream(codec, 25, options, width=width, height=height)
+        stream.thread_count = 1
         if rotation:
             stream.set_display_rotation(rotation)
         for frame in frames:

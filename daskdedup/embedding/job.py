@@ -11,7 +11,7 @@ from msgspec import structs
 from daskdedup.embedding.encoder import first_field
 from daskdedup.embedding.items import ItemPart, Unreadable
 from daskdedup.embedding.media.decoding import Decoder
-from daskdedup.embedding.media.vectors import FIDELITY, MEASURED, fault_of
+from daskdedup.embedding.media.vectors import MEASURED, fault_of
 from daskdedup.embedding.media_choice import choose_media, media_items
 from daskdedup.embedding.models import IMAGE_COPIES, MINHASH, Model, find_model, inference
 from daskdedup.embedding.precedent import Precedent
@@ -20,7 +20,7 @@ from daskdedup.errors import InputError
 from daskdedup.formats import files
 from daskdedup.formats.media.encoded import Encoded, UnreadableError
 from daskdedup.formats.media.folder import stamp
-from daskdedup.formats.media.headers import MEASURED_MARK
+from daskdedup.formats.media.headers import MEASURED_MARK, SIZES
 from daskdedup.formats.media.video import require_av
 from daskdedup.formats.parts import Chain
 from daskdedup.formats.records import Media, Records, Way
@@ -89,13 +89,21 @@ class Job:
         """Equal for two jobs only if they give a file the same vector."""
         if self.media is None or self.model.identity is None:
             return None
-        return fingerprint(__version__, self.model.identity, structs.astuple(self.way), self.dtype)
+        way = structs.astuple(structs.replace(self.way, commit=None))
+        return fingerprint(__version__, self.model.identity, way, self.dtype)
+
+    @property
+    def former_identity(self) -> Any:
+        """Its identity in release 0.1.0, which knew a model by its name and its place."""
+        if not (self.model.former and isinstance(self.identity, list)):
+            return self.identity
+        return [self.identity[0], self.model.former, *self.identity[2:]]
 
     def measured(self, source: Source) -> list[str]:
         """The columns that decoding adds. A table's own sizes stay, as they may mean otherwise."""
         parts = source.table.chain.parts if source.table else ()
         own = [f.name for part in parts[:1] for f in part.schema if f.metadata != MEASURED_MARK]
-        return [name for name in MEASURED if self.media and (name == FIDELITY or name not in own)]
+        return [name for name in MEASURED if self.media and (name not in SIZES or name not in own)]
 
     def records(self, source: Source) -> Records | None:
         """The source's records, with what is embedded of them."""
@@ -172,7 +180,7 @@ def open_job(
         in_memory=not tabular and not media,
         media=media,
         text=text,
-        way=way,
+        way=structs.replace(way, weights=model.weights, commit=model.commit),
         batch_size=recipe.batch_size,
         width=recipe.dim,
         dtype=recipe.dtype,

@@ -19,6 +19,7 @@ from daskdedup.embedding.signs import store_signs
 from daskdedup.errors import InputError
 from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Done, Facts, Runner, Stage
+from daskdedup.formats.media.encoded import FILE_HASH
 from daskdedup.formats.media.headers import measured_schema
 from daskdedup.formats.parts import Chain
 from daskdedup.ingest.source import Source
@@ -193,7 +194,7 @@ def _join(
         cells, states = found.takes(start, stop), dataset.state.read(block).copy()
         own = looked_up(cells.reshape(-1), [*borrowed, *pieces.covering(start, stop)], pieces)
         values = own["vectors"].reshape(stop - start, -1)
-        if "key" in own:
+        if FILE_HASH in own:
             states[hidden := own["flags"] == HIDDEN] = State.FILTER
             notes.hidden += int(np.count_nonzero(hidden))
             notes.animated += int(own["animated"].sum())

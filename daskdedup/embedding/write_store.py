@@ -32,7 +32,7 @@ from daskdedup.store.arrays import METADATA
 from daskdedup.store.folder import Folder, tidy_parents
 from daskdedup.store.lease import LEASES
 from daskdedup.store.manifest import STAGES, fingerprint, require_usable
-from daskdedup.wording import rows_text
+from daskdedup.wording import NO_ROWS, rows_text
 
 # Holds the stages until the store is finished.
 _WORK = "work"
@@ -69,12 +69,16 @@ def write_store(given: Input, path: Path, where: Where, dry_run: bool = False) -
         runner, lease = stack.enter_context(attempt(launch, root, _claim, inputs, progress))
         facts, source = stores.attributes(root) or {}, with_checksums(runner, source)
         keys = _keys(runner, job, source, wanted)
-        if all(facts.get(name) != keys[name] for name in keys) or not stores.is_whole(
-            runner, store
-        ):
+        former = _keys(runner, replace(job, identity=job.former_identity), source, wanted)
+        same = any(facts.get(name) in (keys[name], former[name]) for name in keys)
+        if not same or not stores.is_whole(runner, store):
             facts = {**_fill(runner, store, job, source, wanted), **keys}
             lease.check(fresh=True)
             stores.describe(root, **facts)
+        elif facts["model"] != job.model.name:
+            # The same weights have moved, and later rows must find them.
+            facts = {name: value for name, value in facts.items() if name != stores.MARK}
+            stores.describe(root, **(facts := {**facts, "model": job.model.name}))
     return {**shape, **{name: facts[name] for name in _SUMMARY}, "seconds": runner.timings(start)}
 
 
@@ -146,5 +150,5 @@ def _fill(
         "invalid": source.invalid,
         "fault": source.fault,
         "truncated": source.truncated,
-        "warnings": list(source.warnings),
+        "warnings": [*source.warnings, *[NO_ROWS] * (not source.rows)],
     }

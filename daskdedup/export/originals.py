@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from daskdedup.formats import changes, files, tars
 from daskdedup.formats.files import Found
 from daskdedup.formats.folders import data_files
 from daskdedup.formats.images.listing import Listing, list_images
+from daskdedup.formats.media.encoded import FILE_HASH, Encoded, fingerprint
 from daskdedup.formats.media.folder import folder_parts
 from daskdedup.formats.parts import Chain, Columns
 from daskdedup.formats.raw import folder_media
@@ -20,7 +22,7 @@ from daskdedup.formats.records import Media, Records
 from daskdedup.formats.registry import format_of
 from daskdedup.formats.table_files import open_tables
 from daskdedup.formats.tars import webdataset
-from daskdedup.ingest.stored_columns import with_all_stored
+from daskdedup.ingest.stored_columns import stored_names, with_all_stored
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import absolute, forget_listings, is_path, real
 from daskdedup.results.matching import find_places
@@ -100,10 +102,31 @@ def find_originals(result: Result, named: Any = None) -> Originals:
     same = list(map(real, originals.paths)) == [real(one.path) for one in record.files]
     listing, root = originals.listing, record.root
     own = listing is not None and root is not None and real(listing.root) == real(root)
-    images = map(listing.path, range(len(listing))) if listing and own else ()
-    if changed := modified_since(result, images):
+    if listing and own and (changed := _edited(result, listing)):
         raise InputError(f"{changed} has changed since the run read it: {_AGAIN}")
     return replace(originals, aligned=same and result.manifest.source.aligned is not False)
+
+
+def _edited(result: Result, listing: Listing) -> str | None:
+    """The first image that was written after the run, unless it has the bytes that it had then."""
+    if not modified_since(result, map(listing.path, range(len(listing)))):
+        return None
+    places, layout = image_places(result, listing), result.layout
+    measured = [one for one in result.manifest.columns if FILE_HASH in stored_names(one)]
+    table = with_all_stored(None, result.root, measured[-1:])
+    parts = table.chain.parts if table else ()
+    tables = (own for part in parts for own in part.records(0, part.rows, [FILE_HASH]))
+    hashes = (one for own in tables for one in own[FILE_HASH].to_pylist())
+    for row, then in zip_longest(range(layout.rows), hashes):
+        path = listing.path(row if places is None else int(places[row]))
+        if modified_since(result, [path]) and then != _hash(path):
+            return path
+    return None
+
+
+def _hash(path: str) -> int:
+    with Encoded(path, path).opened("an image") as file:
+        return fingerprint(file)[0]
 
 
 def modified_since(result: Result, paths: Iterable[str]) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from daskdedup.export.originals import recorded
 from daskdedup.formats.files import suffix
-from daskdedup.formats.registry import format_of
+from daskdedup.formats.registry import format_by_name
 from daskdedup.paths import absolute, is_path
 from daskdedup.report.charts import decimal
 from daskdedup.results.result import Result
@@ -45,7 +45,7 @@ def exports(result: Result, dataset: Any) -> list[tuple[str, list[str]]]:
         named = [word for path in given for word in ("--dataset", _word(absolute(path)))]
         paths = given or [one.path for one in (record.files if record else ())]
         name = os.path.basename(paths[0]) if len(paths) == 1 else ""
-        ending = name[name.lower().rfind(suffix(name)) :] if format_of(name) else ""
+        ending = name[name.lower().rfind(suffix(name)) :] if format_by_name(name) else ""
         words = [*start, shlex.quote(f"clean{ending}"), *(named or ["--dataset"])]
         commands.insert(0, ("The cleaned dataset", words))
     return commands

@@ -117,6 +117,11 @@ class Outlook:
     #: The verbs after the one that is being checked.
     later: Sequence[Verb] = ()
 
+    @property
+    def embedded(self) -> Precedent | None:
+        """How the vectors were made, unless a later step has changed them."""
+        return self.made if self.model else None
+
     def then(self, step: Step, **changes: Any) -> "Outlook":
         """With one more step. A step that makes vectors gives their `kind` among the changes."""
         steps = (*self.steps, step)

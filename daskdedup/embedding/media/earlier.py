@@ -14,6 +14,7 @@ import numpy as np
 
 from daskdedup.errors import DamageError
 from daskdedup.execute.stage import Stage
+from daskdedup.formats.media.encoded import FILE_HASH
 from daskdedup.kernels.arrays import Array
 from daskdedup.store import chunks
 from daskdedup.store.arrays import StoredArray
@@ -81,7 +82,7 @@ class Earlier:
     def find(self, key: int, size: int) -> tuple[dict[str, int], Array] | None:
         """The measures and the vector of the file with that hash and size."""
         for record, vectors in self._held:
-            for at in np.flatnonzero(record["key"] == np.uint64(key)).tolist():
+            for at in np.flatnonzero(record[FILE_HASH] == key).tolist():
                 with contextlib.suppress(DamageError):
                     if record["bytes"][at] == size:
                         own = {name: one[at] for name, one in record.items() if name != "vectors"}

@@ -14,16 +14,16 @@ from daskdedup.embedding.media.decoding import Decoder, Measures, ahead
 from daskdedup.embedding.media.earlier import Earlier
 from daskdedup.embedding.notes import EMBEDDED, HIDDEN
 from daskdedup.errors import InputError
-from daskdedup.formats.media.encoded import Encoded, UnreadableError, fingerprint
+from daskdedup.formats.media.encoded import FILE_HASH, Encoded, UnreadableError, fingerprint
 from daskdedup.formats.media.headers import SIZES
 from daskdedup.kernels.arrays import Array
 from daskdedup.store.chunks import Record
 
 FIDELITY = "fidelity"
 #: The columns that decoding gives a run.
-MEASURED = (*SIZES, FIDELITY)
-#: What a piece holds of each file, beside its vector. `key` is a hash of its bytes.
-FACTS = {"key": "uint64", "bytes": "int64", **dict.fromkeys(Measures._fields, "int64")}
+MEASURED = (*SIZES, FIDELITY, FILE_HASH)
+#: What a piece holds of each file, beside its vector.
+FACTS = dict.fromkeys((FILE_HASH, "bytes", *Measures._fields), "int64")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def _read(
             pictures, measures = decoder(file, size, partial(_prepared, prepare))
     except UnreadableError as error:
         return _Read(flags=0, fault=str(error))
-    return _Read({"key": key, "bytes": size, **measures._asdict()}, pictures)
+    return _Read({FILE_HASH: key, "bytes": size, **measures._asdict()}, pictures)
 
 
 def _prepared(prepare: Callable[[Any], Any], picture: Any) -> Any:

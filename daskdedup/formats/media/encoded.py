@@ -16,6 +16,8 @@ from daskdedup.errors import DaskdedupError, InputError
 from daskdedup.formats.files import open_file
 from daskdedup.paths import is_url
 
+#: The column in which a run keeps each file's `fingerprint`.
+FILE_HASH = "file_hash"
 # What a decoder's seek gives where a header is damaged, and what a bad path gives.
 _FAULTS_OF_THE_FILE = (None, errno.EINVAL, errno.ENAMETOOLONG, errno.ELOOP)
 _BAD_PATHS = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
@@ -62,8 +64,8 @@ class Encoded:
 
 
 def fingerprint(file: Any) -> tuple[int, int]:
-    """A hash of an open file's bytes, and their number. The file is left at its start."""
+    """A signed 64-bit hash of an open file's bytes, and their number. It is left at its start."""
     digest: Any = hashlib.file_digest(file, xxhash.xxh3_64)
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
-    return digest.intdigest(), size
+    return int.from_bytes(digest.digest(), signed=True), size

@@ -64,15 +64,12 @@ class Opened:
         return read.precedent(self.source, self.name)
 
     def require_comparable(
-        self, width: int | None, model: str | None = None, kind: Kind | None = None
+        self, width: int | None, other: Precedent | None = None, kind: Kind | None = None
     ) -> None:
         """Refuse rows of another width, model or kind, where those are known."""
         own, made = self.shape, self.made
-        if made and model not in (None, made.model):
-            raise InputError(
-                f"{self.name} was embedded with {made.model}, and the input with {model}: "
-                "their vectors cannot be compared, so embed both with one model"
-            )
+        if made and other:
+            made.require_model_of(other, "the input")
         known = self.source.rows
         if known and width not in (None, own.width):
             raise InputError(
@@ -89,7 +86,8 @@ class Opened:
         """Warnings of how it was read, beside an input with that manifest."""
         truncated, made = now.truncated + self.source.truncated, self.made
         unlike = made.doubts(now.source.way, truncated) if made and now.source.model else []
-        return [*encoding_warnings(self.source.chain.parts), *unlike, *self.warnings]
+        empty = [f"{self.name} has no rows, so nothing matches it"] * (not self.source.rows)
+        return [*encoding_warnings(self.source.chain.parts), *unlike, *empty, *self.warnings]
 
 
 def _run_of(given: Any) -> Selected | None:

@@ -1,4 +1,4 @@
-"""Image folders as they really are: with litter, other formats, bad files and turned photographs."""
+"""Image folders as they really are: with litter, other formats, bad files and turned images."""
 
 import json
 import os
@@ -158,6 +158,16 @@ def test_a_rerun_embeds_only_the_files_that_changed(run, tmp_path):
     assert (model.count, result.select().kept) == (41, 38)
     run(daskdedup.embed(root, model, version="2", dim=48).dedup(), tmp_path / "run")
     assert model.count == 80
+
+
+def test_a_touched_image_is_exported_and_an_edited_one_is_not(run, tmp_path, cleaned):
+    root, later = write_files(tmp_path / "in", {"a.png": A, "b.png": B}), (2 * 10**9,) * 2
+    result = run(daskdedup.embed(root, pixels).dedup())
+    os.utime(root / "a.png", later)
+    assert files_in(cleaned(result)) == ["a.png", "b.png"]
+    (root / "b.png").write_bytes(C), os.utime(root / "b.png", later)
+    with pytest.raises(InputError, match=r"b\.png has changed"):
+        cleaned(result)
 
 
 def test_a_pipe_and_a_broken_link_are_invalid_rows(run, tmp_path):

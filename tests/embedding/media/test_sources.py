@@ -91,9 +91,13 @@ def records_in(path):
         return pq.read_table(path).num_rows
     if path.is_file():
         return len(path.read_text().splitlines())
-    shards = list(path.glob("*.tar"))
-    members = [name for shard in shards for name in tarfile.open(shard).getnames()]
+    members = [name for shard in path.glob("*.tar") for name in read_tar(shard)]
     return sum(name.endswith(".png") for name in members or map(str, path.iterdir()))
+
+
+def read_tar(path):
+    with tarfile.open(path) as tar:
+        return {member.name: tar.extractfile(member).read() for member in tar}
 
 
 @pytest.mark.parametrize(
@@ -107,7 +111,7 @@ def test_every_source_keeps_the_largest_copies_and_shows_and_exports_them(
     source = make(tmp_path)
     result = run(daskdedup.records(source).embed(pixels).dedup(keep="pixels:desc"))
     assert kept(result) == LARGEST
-    daskdedup.report(result, tmp_path / "page.html")
+    daskdedup.write_report(result, tmp_path / "page.html")
     assert (tmp_path / "page.html").read_text().count("data:image/jpeg") >= 4
     if hasattr(source, "suffix"):
         clean = tmp_path / f"clean{source.suffix}"
@@ -117,32 +121,29 @@ def test_every_source_keeps_the_largest_copies_and_shows_and_exports_them(
 
 @pytest.mark.parametrize("name", ["folder", "tars", "structs", "paths"])
 def test_a_filter_on_sizes_comes_before_the_model(name, run, tmp_path):
-    model, seen = CountingPixels(), []
+    model, sizes = CountingPixels(), [len(data) for data in FILES.values()]
 
     def large(table):
-        seen.extend(zip(*(table[n].tolist() for n in ("width", "height", "bytes")), strict=True))
+        assert list(zip(table["width"], table["height"], strict=True)) == [s for _, s in SHAPES]
+        assert table["bytes"].tolist() == sizes
         return table["pixels"] > 1000
 
     records = daskdedup.records(SOURCES[name](tmp_path)).filter(large)
     assert kept(run(records.embed(model, dim=48).dedup(keep="fidelity:desc"))) == [1, 4]
     assert model.count == 2
-    assert seen == [(*size, len(d)) for (_, size), d in zip(SHAPES, FILES.values(), strict=True)]
 
 
 def test_a_sample_goes_by_its_key_and_has_its_fields_and_caption_as_columns(run, tmp_path):
-    seen = {}
-
     def look(table):
-        seen.update({name: table[name].tolist() for name in ("__key__", "txt", "score", "m.k")})
+        assert table["txt"].tolist() == [f"caption {n}" for n in range(5)]
+        np.testing.assert_equal(table["score"], [np.nan, np.nan, 1, 1.5, 2])
+        assert table["m.k"].tolist() == [0, 1, 0, 1, 0]
         return table["url"] != "u3"
 
     records = daskdedup.records(f"{tars(tmp_path)}/{{00000..00001}}.tar")
     result = run(records.filter(look).embed(pixels).dedup(keep="score:desc"))
     result.select().export(tmp_path / "kept.txt")
     assert (tmp_path / "kept.txt").read_text().split() == ["0", "4"]
-    assert seen["txt"] == [f"caption {n}" for n in range(5)]
-    np.testing.assert_equal(seen["score"], [np.nan, np.nan, 1, 1.5, 2])
-    assert (seen["__key__"], seen["m.k"]) == (list("01234"), [0, 1, 0, 1, 0])
 
 
 def test_tars_whose_keys_start_again_are_exported_by_position(run, tmp_path, client):
@@ -151,8 +152,7 @@ def test_tars_whose_keys_start_again_are_exported_by_position(run, tmp_path, cli
         write_tar(tmp_path / f"in/{shard}.tar", files)
     result = run(daskdedup.embed(tmp_path / "in", pixels).dedup(keep="first"))
     result.select().export(tmp_path / "out", dataset=True, shards=3, client=client, progress=False)
-    tar = tarfile.open(tmp_path / "out/00002.tar")
-    assert [tar.extractfile(member).read() for member in tar] == [encoded(picture(2))]
+    assert read_tar(tmp_path / "out/00002.tar") == {"0.png": encoded(picture(2))}
 
 
 def test_a_sample_with_two_images_is_refused_until_one_is_named(run, tmp_path):
@@ -184,7 +184,7 @@ def test_relative_paths_may_start_from_the_current_folder(run, tmp_path, monkeyp
     source = write_jsonl(tmp_path / "lists/a.jsonl", file=[f"photos/{name}" for name in FILES])
     result = run(daskdedup.embed(source, pixels).dedup(keep="bytes:desc"))
     monkeypatch.chdir("/")
-    daskdedup.report(result, tmp_path / "page.html")
+    daskdedup.write_report(result, tmp_path / "page.html")
     assert (tmp_path / "page.html").read_text().count("data:image/jpeg") >= 4
 
 

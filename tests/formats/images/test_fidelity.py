@@ -23,7 +23,7 @@ def captioned(image):
 
 COPIES = {
     "smaller": lambda image: image.reduce(2),
-    "enlarged": lambda image: image.resize((1000, 667)),
+    "enlarged": lambda image: image.resize((1280, 854)),
     "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(2)),
     "cropped": lambda image: ImageOps.crop(image, 20),
     "grey": lambda image: image.convert("L").convert("RGB"),

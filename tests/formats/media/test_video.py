@@ -26,7 +26,7 @@ def numbers(data, count):
         ("mp4", "libx264", {"g": "12", "bf": "2", "crf": "1"}),
         ("mp4", "libx264", {"g": "250", "crf": "1"}),
         ("matroska", "libx264", {"g": "12", "crf": "1"}),
-        ("webm", "libvpx", {"g": "12", "qmax": "2", "qmin": "1"}),
+        ("webm", "libvpx", {"g": "12", "qmax": "4", "b": "1M"}),
         ("avi", "mpeg4", {"g": "12", "qmax": "2", "bf": "2"}),
         ("mpegts", "libx264", {"g": "12", "crf": "1"}),
         ("h264", "libx264", {"g": "12", "crf": "1"}),
@@ -86,7 +86,7 @@ def as_table(root, clips):
 def test_a_copy_of_a_clip_goes_and_one_that_only_opens_alike_stays(make, clips, run, tmp_path):
     result = run(daskdedup.embed(make(tmp_path, clips), pixels).dedup(keep="fidelity:desc"))
     assert list(result.select().stream()) == [0, 2]
-    daskdedup.report(result, tmp_path / "page.html")
+    daskdedup.write_report(result, tmp_path / "page.html")
     assert "data:image/jpeg" in (tmp_path / "page.html").read_text()
 
 
