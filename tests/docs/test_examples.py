@@ -29,7 +29,13 @@ NOT_RUN = {
 # A `text` block is not code. A `yaml` block is the file that its first line names.
 LANGUAGES = {"python", "pycon", "sh", "console", "yaml", "text"}
 
-WITH_MODELS = {"README.md", "docs/embedding.md", "docs/pipelines.md", "docs/report.md"}
+WITH_MODELS = {
+    "README.md",
+    "docs/media.md",
+    "docs/embedding.md",
+    "docs/pipelines.md",
+    "docs/report.md",
+}
 CLUSTERS, MIGRATING, RUN_FOLDER = "docs/clusters.md", "docs/migrating.md", "docs/run-folder.md"
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 

@@ -6,6 +6,7 @@ from one file alone, so it can order copies and says little about different pict
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -26,8 +27,8 @@ _COLOUR = 8
 # A JPEG's mean step of quantisation at quality 75. Finer steps only break ties.
 _FINE_STEP = 30
 # A picture is soft, as when it was enlarged or blurred, if 90% of its gradients' energy lies under
-# these shares of the highest frequency. Each costs less than halving its sides would.
-_SOFT_BELOW, _SOFT = (0.6, 0.42), 0.3
+# these shares of the highest frequency. In turn, they undo an enlargement by 1.5, 2 and 3.
+_SOFT = {0.6: 0.4, 0.53: 0.55, 0.42: 0.3}
 _LINES = 64
 # Of otherwise equal copies, the one with fewer edges has no watermark or lettering.
 _EDGES_POWER = -0.1
@@ -53,7 +54,8 @@ def score(picture: Image, pixels: float) -> int:
     reach = (_reach(full) + _reach(full.T)) / 2
     inside = small[top:bottom, left:right].astype(np.int16)
     edges = sum(np.abs(np.diff(inside, axis=axis)).sum() for axis in (0, 1)) / inside.size
-    damage = _SOFT ** sum(reach < limit for limit in _SOFT_BELOW) * (edges + 0.01) ** _EDGES_POWER
+    softness = math.prod(share for limit, share in _SOFT.items() if reach < limit)
+    damage = softness * (edges + 0.01) ** _EDGES_POWER
     return round(_SCALE * pixels * _framing(inside, small) * _colour(picture) * float(damage))
 
 

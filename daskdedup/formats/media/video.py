@@ -98,5 +98,6 @@ def _decoded(file: IO[bytes], wanted: list[int], keys: list[int] | None) -> Iter
 
 def _shown(frame: Any) -> Image:
     """A phone stores a clip on its side, with the angle by which a player turns it."""
-    image: Image = frame.to_image()
+    # PyAV keeps a scaler for each thread. One with threads of its own hangs a later fork.
+    image: Image = frame.to_image(threads=1)
     return image.rotate(frame.rotation, expand=True) if frame.rotation else image

@@ -1,4 +1,4 @@
-"""Whether rows have the vectors, or the texts, that an earlier run has under their ids.
+"""Whether rows have the vectors, the texts or the files that an earlier run has under their ids.
 
 Each row becomes a short random sketch, which goes with its id through the shuffle. Sketches are
 compared loosely, since another precision or device gives the same record a slightly other vector.
@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from daskdedup.embedding.items import ItemPart
+from daskdedup.embedding.items import ItemPart, Unreadable
 from daskdedup.embedding.reading import Reader
 from daskdedup.execute.shuffle import Shuffled, split
 from daskdedup.execute.stage import Facts, Runner
@@ -56,7 +56,7 @@ Sketches = Callable[[Array], Iterator[Array]]
 
 @dataclass(frozen=True)
 class Side:
-    """Rows with their ids, and either their vectors or their texts. `key` stands for those."""
+    """Rows with their ids, and either their vectors or their items. `key` stands for those."""
 
     ids: Ids
     content: StoredArray | Chain[ItemPart]
@@ -144,9 +144,13 @@ def _of_vectors(vectors: StoredArray, span: range, wanted: Array) -> Iterator[Ar
 
 def _of_texts(reader: Reader, wanted: Array) -> Iterator[Array]:
     """Any edit gives another sketch, far from the first."""
-    rows = (ascii(row).encode() for row in reader.items(wanted))
-    hashes = np.fromiter(map(xxhash.xxh3_64_intdigest, rows), np.uint64)
-    yield np.column_stack([4 * uniform(hashes, 0, axis) - 2 for axis in _SKETCH])
+    rows = (
+        0 if isinstance(row, Unreadable) else xxhash.xxh3_64_intdigest(ascii(row).encode())
+        for row in reader.items(wanted)
+    )
+    hashes = np.fromiter(rows, np.uint64)
+    sketches = np.column_stack([4 * uniform(hashes, 0, axis) - 2 for axis in _SKETCH])
+    yield np.where(hashes[:, None] == 0, np.nan, sketches)
 
 
 def _pair(new: Shuffled, old: Shuffled, span_rows: int, spans: int, output: Output) -> Facts:

@@ -1,5 +1,6 @@
 """Checking that the rows whose ids an earlier run has are the records that it saw."""
 
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -59,7 +60,7 @@ class Check:
             if not len(seen):
                 return unseen, []
             sample = seen
-            if (found := self._by_texts(seen)) is None:
+            if (found := self._by_files(seen) or self._by_texts(seen)) is None:
                 found = self._by_vectors(sample := self._sample(seen))
             if not as_new:
                 return unseen, self._judge(found, len(seen), len(sample) < len(seen))
@@ -86,6 +87,25 @@ class Check:
     @property
     def _needs_model(self) -> bool:
         return self.outlook.recipe is not None and self.outlook.kind != "signs"
+
+    def _by_files(self, rows: Picks) -> "Agreement | None":
+        """Compare images and clips by the hashes of their bytes, if the earlier run has those."""
+        made, outlook = self.outlook.made, self.outlook
+        media = made.records.content if made and made.records and not outlook.text else None
+        if media is None or outlook.recipe is None or media.column in outlook.assigned:
+            return None
+        from daskdedup.embedding.media.hashes import file_hashes, stored_hashes
+        from daskdedup.embedding.media_choice import media_items
+        from daskdedup.verbs.extend.agreement import Side, compare
+
+        if (theirs := stored_hashes(self.earlier)) is None:
+            return None
+        source = narrowed(self.source, rows)
+        ids, ours = read.store_ids(self.runner, source, outlook), media_items(source, media)
+        before = Side(self.earlier.ids, theirs, self.earlier.dataset.key)
+        # A table's stamp says nothing of the files that it names.
+        now = Side(ids, file_hashes(ours), uuid.uuid4().hex)
+        return compare(self.runner, before, now, rows, self.ids.layout)
 
     def _by_texts(self, rows: Picks) -> "Agreement | None":
         """Compare the texts themselves, if that spares a model and the earlier ones can be had."""

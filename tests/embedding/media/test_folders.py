@@ -20,6 +20,7 @@ from tests.media import CountingPixels, encoded, picture, tagged, write_files
 from tests.models import pixels
 
 A, B, C = (encoded(picture(seed)) for seed in range(3))
+COLUMNS = "id,score,distance,width,height,pixels,bytes,fidelity,file_hash"
 APPLE_DOUBLE = b"\x00\x05\x16\x07" + bytes(100)
 
 
@@ -147,7 +148,9 @@ def test_a_bad_file_stops_the_run_at_once_and_deleting_it_costs_no_vectors(run, 
     result = run(pipeline, tmp_path / "run")
     assert model.count == 319
     fresh = run(daskdedup.embed(root, pixels).dedup(keep="bytes"))
-    assert result._result.dataset.key == fresh._result.dataset.key
+    for name, one in (("result", result), ("fresh", fresh)):
+        one.select().export(tmp_path / f"{name}.csv", rows="all", columns=COLUMNS)
+    assert (tmp_path / "result.csv").read_text() == (tmp_path / "fresh.csv").read_text()
 
 
 def test_a_rerun_embeds_only_the_files_that_changed(run, tmp_path):
@@ -158,6 +161,16 @@ def test_a_rerun_embeds_only_the_files_that_changed(run, tmp_path):
     assert (model.count, result.select().kept) == (41, 38)
     run(daskdedup.embed(root, model, version="2", dim=48).dedup(), tmp_path / "run")
     assert model.count == 80
+
+
+def test_an_extension_notices_an_edited_image_without_embedding_the_others(run, tmp_path):
+    root, model = many(tmp_path / "in", 5), CountingPixels()
+    first = run(daskdedup.embed(root, model, dim=48).dedup())
+    write_files(root, {"002.png": encoded(picture(77)), "new.png": encoded(picture(78))})
+    (warning,) = run(daskdedup.embed(root, model, dim=48).extend(first)).summary["warnings"]
+    assert "but 1 of them differs" in warning
+    assert "'002.png'" in warning
+    assert model.count == 6
 
 
 def test_a_touched_image_is_exported_and_an_edited_one_is_not(run, tmp_path, cleaned):

@@ -1,4 +1,6 @@
 import io
+import multiprocessing
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +37,15 @@ def numbers(data, count):
 def test_frames_are_spread_over_the_clip(form, codec, options):
     found = numbers(clip(COUNTING, form, codec, **options), 4)
     np.testing.assert_allclose(found, [10, 30, 50, 70], atol=1)
+
+
+def test_a_process_can_fork_after_decoding():
+    data, decoded, done = clip(COUNTING), threading.Event(), threading.Event()
+    decoder = threading.Thread(target=lambda: (numbers(data, 1), decoded.set(), done.wait()))
+    decoder.start(), decoded.wait()
+    child = multiprocessing.get_context("fork").Process(target=int)
+    child.start(), child.join(60), child.kill(), done.set()
+    assert child.exitcode == 0
 
 
 def test_a_short_clip_repeats_its_frames():
