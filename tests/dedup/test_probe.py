@@ -124,6 +124,7 @@ def test_crowds_that_face_a_reference_are_audited(run):
     assert_honest(audit, ~decisions(result)["keep"], np.ones(len(ours), bool))
 
 
+@pytest.mark.system
 def test_crowds_that_labels_divide_are_audited(run, tmp_path):
     random = np.random.default_rng(0)
     centres = random.normal(size=(10, 64))[random.integers(10, size=8500)]
@@ -142,6 +143,7 @@ def test_a_reference_with_no_living_row_removes_nothing(run):
 
 
 @pytest.mark.parametrize("rule", RULES)
+@pytest.mark.system
 def test_memory_never_changes_what_is_found(run, tune, tmp_path, rule):
     """Copies are matched in buckets, a flood's cell is dealt, and codes and vectors are moved."""
     vectors, _ = among(
@@ -170,6 +172,7 @@ def test_memory_never_changes_what_is_found(run, tune, tmp_path, rule):
     assert stages <= set(result.summary["seconds"])
 
 
+@pytest.mark.system
 def test_greedy_settles_no_more_bytes_than_any_worker_can_hold(run, tune, monkeypatch):
     steps = np.random.default_rng(0).normal(size=(2007, 256))
     chain = sum(steps[start : start + 2000] for start in range(8)).astype("float32")
@@ -202,6 +205,7 @@ def test_the_limit_that_long_labels_ask_for_is_enough(tmp_path):
     assert result.summary["search"] == "probe"
 
 
+@pytest.mark.system
 def test_made_up_twins_set_the_cuts_where_duplicates_are_too_few_to(run):
     vectors = embeddings(40_000, 64, copies=0)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)

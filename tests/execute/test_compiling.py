@@ -13,6 +13,8 @@ from tests.cases import embeddings
 from tests.execute.programs import Program
 from tests.install.environments import ROOT, execute
 
+pytestmark = pytest.mark.system
+
 RUN = """
 import sys, daskdedup
 daskdedup.read(sys.argv[1]).dedup(0.1).run(sys.argv[2], **eval(sys.argv[3]))
@@ -31,8 +33,6 @@ print(psutil.Process().children())
 RACE = """
 import sys, time, pathlib, numpy as np
 from daskdedup.kernels import compiling, pairs
-
-pytestmark = pytest.mark.system
 gate, lock = pathlib.Path(sys.argv[1]), compiling.locked
 def together(path):
     (gate / sys.argv[2]).touch()

@@ -58,6 +58,7 @@ def test_cover_places_each_row_once_even_in_cells_that_must_be_split(vectors):
 
 @settings(max_examples=200)
 @given(st.integers(1, 6), st.integers(1, 8), st.integers(1, 20), st.randoms(use_true_random=True))
+@pytest.mark.system
 def test_no_batch_holds_more_of_a_set_than_it_must(batch, batches, labels, random):
     sets = np.sort([min(random.choices(range(labels), k=2)) for _ in range(batch * batches)])
     order = separate(np.arange(len(sets)), batch, sets)

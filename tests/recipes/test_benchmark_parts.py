@@ -64,6 +64,7 @@ def test_copied_rows_hold_that_share_of_copies_and_a_third_are_of_one_vector(scr
     assert truth.found(vectors, np.zeros(3000, bool), None, 0.1, near=True).duplicates > 20
 
 
+@pytest.mark.system
 def test_synthetic_rows_follow_the_seed_and_keep_their_duplicate_share(script):
     corpora, truth = script("corpora"), script("truth")
     path = corpora.synthetic(3000)

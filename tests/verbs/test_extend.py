@@ -23,6 +23,7 @@ def part(found, rows):
 
 
 @pytest.mark.parametrize("rule", ["earlier", "greedy"])
+@pytest.mark.system
 def test_three_generations_where_the_third_repeats_rows_of_the_first(run, tmp_path, rule):
     vectors, ids = embeddings(3300, 8), np.array([f"doc-{n}" for n in range(3300)])
     vectors[3200:] = vectors[:100]

@@ -41,7 +41,7 @@ def require_modest(text: str, name: str, line: int) -> None:
 
 
 def _has_many_brackets(text: str) -> bool:
-    """`find` passes over a line of numbers many times faster than `count`."""
+    # `find` passes over a line of numbers many times faster than `count`.
     found = 0
     for bracket in "[{":
         at = -1
