@@ -24,14 +24,18 @@ TURNED = 0.99
 _GREY = 0.5
 # Bands that differ by no more than this are grey, after compression.
 _COLOUR = 8
-# A JPEG's mean step of quantisation at quality 75. Finer steps only break ties.
-_FINE_STEP = 30
+# A JPEG's mean step of quantisation at quality 75, and at 93. Steps between them only break ties,
+# and a finer one is no merit, since copies are often saved with no further loss.
+_FINE_STEP, _FINEST_STEP = 30, 8.0
 # A picture is soft, as when it was enlarged or blurred, if 90% of its gradients' energy lies under
 # these shares of the highest frequency. In turn, they undo an enlargement by 1.5, 2 and 3.
 _SOFT = {0.6: 0.4, 0.53: 0.55, 0.42: 0.3}
 _LINES = 64
-# Of otherwise equal copies, the one with fewer edges has no watermark or lettering.
-_EDGES_POWER = -0.1
+# Of otherwise equal copies, the one with fewer edges has no watermark or lettering, and the one
+# with more of the faintest grain was not smoothed by a codec.
+_EDGES_POWER, _GRAIN_POWER, _FAINT = -0.1, 0.08, 4
+# Formats into which sites convert what they are given, and whose loss no header tells.
+_CONVERTED = {"WEBP": 0.85, "AVIF": 0.85, "GIF": 0.6}
 # A small image's score would otherwise be rounded too coarsely.
 _SCALE = 1000
 
@@ -39,8 +43,9 @@ _SCALE = 1000
 def encoding(image: Image) -> float:
     """The share of the score that a file's compression leaves, from its header."""
     tables = getattr(image, "quantization", None)
-    step = max(1.0, float(np.mean(tables[min(tables)]))) if tables else 1.0
-    return float(min(1.0, _FINE_STEP / step) ** 0.5 * step**-0.003)
+    step = max(_FINEST_STEP, float(np.mean(tables[min(tables)])) if tables else 0)
+    share = min(1.0, _FINE_STEP / step) ** 0.5 * step**-0.003
+    return float(share * _CONVERTED.get(image.format or "", 1))
 
 
 def score(picture: Image, pixels: float) -> int:
@@ -55,7 +60,7 @@ def score(picture: Image, pixels: float) -> int:
     inside = small[top:bottom, left:right].astype(np.int16)
     edges = sum(np.abs(np.diff(inside, axis=axis)).sum() for axis in (0, 1)) / inside.size
     softness = math.prod(share for limit, share in _SOFT.items() if reach < limit)
-    damage = softness * (edges + 0.01) ** _EDGES_POWER
+    damage = softness * (edges + 0.01) ** _EDGES_POWER * (_grain(full) + 0.1) ** _GRAIN_POWER
     return round(_SCALE * pixels * _framing(inside, small) * _colour(picture) * float(damage))
 
 
@@ -77,6 +82,15 @@ def _colour(picture: Image) -> float:
 
     samples = np.asarray(picture.resize((32, 32), Resampling.NEAREST))
     return 1.0 if np.ptp(samples, axis=2).max() > _COLOUR else _GREY
+
+
+def _grain(grey: Array) -> float:
+    """How far pixels differ from their four neighbours, with strong edges counting as faint."""
+    own = grey.astype(np.int16)
+    around = own[2::2, 1:-1] + own[:-2:2, 1:-1] + own[1:-1:2, 2:] + own[1:-1:2, :-2]
+    return float(
+        np.minimum(np.abs(4 * own[1:-1:2, 1:-1] - around), _FAINT).sum() / max(1, around.size)
+    )
 
 
 def _reach(grey: Array) -> float:

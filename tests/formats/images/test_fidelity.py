@@ -40,13 +40,23 @@ def photo():
 
 
 def score(image, quality=90, **options):
-    data = encoded(image, "JPEG", quality=quality, **options)
+    return score_of(encoded(image, "JPEG", quality=quality, **options))
+
+
+def score_of(data):
     return Decoder(Way(upright=True))(io.BytesIO(data), len(data), id)[1].fidelity
 
 
 @pytest.mark.parametrize("kind", COPIES)
 def test_the_original_scores_above_a_copy(kind, photo):
     assert score(photo) > score(COPIES[kind](photo))
+
+
+def test_a_sites_webp_scores_below_the_original_even_when_saved_as_png():
+    original = photograph(1)
+    webp = encoded(original, "WEBP", quality=70)
+    copies = webp, encoded(Image.open(io.BytesIO(webp)), compress_level=1)
+    assert score(original) > max(map(score_of, copies))
 
 
 def test_hard_compression_and_a_turning_tag_cost_something(photo):
