@@ -1,6 +1,6 @@
 """`dedup --copies` on real photographs, beside the default model and perceptual hashes.
 
-python image_copies.py [accuracy] [speed] [sources] [clips] [--seed 0] [--fastdup-python PYTHON]
+python image_copies.py [accuracy] [speed] [sources] [clips] [--seed 0]
 
 accuracy  50 photographs with nine kinds of copy each, and 346 tiles of which none is a copy.
 speed     Images a second, from the difference between a small folder and a large one.
@@ -10,7 +10,6 @@ clips     Pans over the photographs, each also encoded anew and resized.
 
 import argparse
 import io
-import json
 import sys
 import tarfile
 import tempfile
@@ -30,13 +29,6 @@ import daskdedup
 
 HASHES = {"pHash, 10 of 64 bits": ("phash", 10), "pHash, 16 of 64 bits": ("phash", 16)}
 HASHES |= {"dHash, 10 of 64 bits": ("dhash", 10)}
-FASTDUP = """
-import json, sys, fastdup
-found = fastdup.create(work_dir=sys.argv[2], input_dir=sys.argv[1])
-found.run(threshold=0.9, nearest_neighbors_k=12, print_summary=False)
-pairs = found.similarity()
-json.dump(pairs[["filename_from", "filename_to"]].values.tolist(), open(sys.argv[3], "w"))
-"""
 
 
 def dedup(source: object, *flags: object) -> tuple[float, dict[str, str | None]]:
@@ -77,18 +69,6 @@ def hashed(folder: Path, name: str, bits: int) -> tuple[float, dict[str, str | N
     return time.perf_counter() - start, largest_stays(folder, distances <= bits)
 
 
-def fastdup(folder: Path, python: str) -> tuple[float, dict[str, str | None]]:
-    rows = {path.name: row for row, path in enumerate(sorted(folder.iterdir()))}
-    close = np.zeros((len(rows), len(rows)), bool)
-    with tempfile.TemporaryDirectory() as scratch:
-        # In a network namespace of its own, since it reports its use to its makers.
-        command = ["unshare", "-n", python, "-c", FASTDUP, folder, f"{scratch}/w", f"{scratch}/p"]
-        seconds = timing.run(command).seconds
-        for pair in json.loads(Path(scratch, "p").read_text()):
-            close[tuple(rows[Path(name).name] for name in pair)] = True
-    return seconds, largest_stays(folder, close | close.T)
-
-
 def judged(matches: dict[str, str | None]) -> tuple[dict[str, float], float, int]:
     """The share found of each kind, the share of groups whose best stays, and wrong removals.
 
@@ -117,8 +97,6 @@ def accuracy(options: argparse.Namespace):
     if not options.quick:
         methods["daskdedup, defaults"] = dedup
     methods |= {name: lambda folder, way=way: hashed(folder, *way) for name, way in HASHES.items()}
-    if options.fastdup_python:
-        methods["fastdup, 0.9"] = lambda folder: fastdup(folder, options.fastdup_python)
     lines, results = [], {}
     for name, method in methods.items():
         seconds, matches = method(photos.with_copies(options.seed))
@@ -209,7 +187,6 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="|".join(parts), default=list(parts))
     parser.add_argument("--seed", type=int, default=0, help="Chooses each copy's strength.")
     parser.add_argument("--quick", action="store_true", help="Leave out the default model.")
-    parser.add_argument("--fastdup-python", help="A Python that has fastdup. It needs root.")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no part is named {', '.join(unknown)}")
