@@ -167,10 +167,14 @@ def _require_no_surplus(mine: Array, theirs: Array, names: Column, source: Surve
     ours, others = (np.bincount(codes, minlength=len(names)) for codes in (mine, theirs))
     if len(unclear := np.flatnonzero((ours > 1) & (ours != others))):
         name, rows, records = names[unclear[0]].as_py(), ours[unclear[0]], others[unclear[0]]
-        raise InputError(
-            f"the run has {rows} rows with the id {name!r}, and its files have it in {records} of "
-            "their records, so which is which cannot be told: run dedup again on all the files"
-        )
+        raise InputError(unclear_records(name, rows, records))
+
+
+def unclear_records(name: str, rows: int, records: int) -> str:
+    return (
+        f"the run has {rows} rows with the id {name!r}, and its files have it in {records} of "
+        "their records, so which is which cannot be told: run dedup again on all the files"
+    )
 
 
 def _require_matched(paired: Done, source: Surveyed) -> None:

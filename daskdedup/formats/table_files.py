@@ -136,18 +136,18 @@ def _pick(path: str, rows: Array, columns: Sequence[str]) -> Picked:
     return [{name: one[own] for name, own in names.items()} for one in records], count
 
 
-def find(paths: Sequence[str], column: str, ids: Collection[str]) -> dict[str, int]:
-    """The first record with each of those ids. Slower than `pick`, since it parses them all."""
+def find(paths: Sequence[str], column: str, ids: Collection[str]) -> dict[str, list[int]]:
+    """The records with each of those ids. Slower than `pick`, since it parses them all."""
     from daskdedup.kernels.ids import positions  # Arrow's compute functions are slow to import.
 
-    found: dict[str, int] = {}
+    found: dict[str, list[int]] = {}
     wanted, first = pa.array(list(ids), pa.large_string()), 0
     for held in (census(path, column, named=False) for path in paths):
         start = first
         for table in held.ids or ():
             own = table.column(0).cast(pa.large_string())
             for at in np.flatnonzero(positions(own, wanted) >= 0).tolist():
-                found.setdefault(own[at].as_py(), start + at)
+                found.setdefault(own[at].as_py(), []).append(start + at)
             start += len(own)
         first += held.rows
     return found

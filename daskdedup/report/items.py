@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from daskdedup.errors import InputError
+from daskdedup.export.join import unclear_records
 from daskdedup.export.originals import Originals, find_originals, image_places, recorded
 from daskdedup.formats import chats, lists, naming, table_files, tars
 from daskdedup.formats.images.listing import Listing
@@ -24,6 +25,7 @@ from daskdedup.ingest.stored_columns import stored_names, with_all_stored
 from daskdedup.kernels.arrays import Array
 from daskdedup.report.thumbnails import Missing, preview
 from daskdedup.results.result import Result
+from daskdedup.results.stories import rows_by_id
 
 # Where nothing was embedded, the first of these that a table has is shown.
 _TEXT_NAMES = (
@@ -176,8 +178,9 @@ def _with_cells(
     places, way = [item.row for item in items], result.manifest.source.way
     pick = partial(table_files.pick, paths, roles=(way and way.roles) or ())
     found, count = pick(np.array(places), [*shown, *[id_column] * keyed] or names[:1])
-    if keyed and any(found.get(item.row, {}).get(id_column) != item.id for item in items):
-        places = _places_by_id(items, paths, id_column)
+    moved = any(found.get(item.row, {}).get(id_column) != item.id for item in items)
+    if keyed and (moved or result.manifest.source.ids_reused):
+        places = _places_by_id(result, items, paths, id_column)
         found, _ = pick(np.unique(places), shown or names[:1])
     elif not keyed and count != result.layout.rows:
         raise InputError(
@@ -225,15 +228,21 @@ def usual_columns(names: Sequence[str]) -> list[str]:
     return [name for usual in _TEXT_NAMES for name in names if naming.folded(name) == usual][:1]
 
 
-def _places_by_id(items: list[Item], paths: Sequence[str], column: str) -> list[int]:
-    ids = [item.id or "" for item in items]
-    places = table_files.find(paths, column, ids)
-    if missing := [own for own in ids if own not in places]:
-        raise InputError(
-            f"{paths[0]}: no record has the id {missing[0]!r}: "
-            "name the records that the run was made from"
-        )
-    return [places[own] for own in ids]
+def _places_by_id(
+    result: Result, items: list[Item], paths: Sequence[str], column: str
+) -> list[int]:
+    """As in an export, the nth row with an id has the nth record with it."""
+    rows = rows_by_id(result, ids := [item.id or "" for item in items])
+    places = table_files.find(paths, column, rows)
+    for own, some in rows.items():
+        if not (count := len(places.get(own, ()))):
+            raise InputError(
+                f"{paths[0]}: no record has the id {own!r}: "
+                "name the records that the run was made from"
+            )
+        if count < len(some) or (1 < len(some) < count and result.manifest.source.ids_reused):
+            raise InputError(unclear_records(own, len(some), count))
+    return [places[own][rows[own].index(item.row)] for own, item in zip(ids, items, strict=True)]
 
 
 def with_named_images(items: list[Item], roots: Sequence[str]) -> Items:

@@ -1,7 +1,7 @@
 """Why one row stays or goes: its state, its match, and the chain of matches to its survivor."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -47,8 +47,8 @@ class Story:
         return self.links[-1].row if self.links[-1].kept else None
 
 
-def find_rows(result: Result, ids: Sequence[str]) -> list[int]:
-    """For each id in turn, every row that has it. Without ids, a row's id is its number."""
+def rows_by_id(result: Result, ids: Iterable[str]) -> dict[str, list[int]]:
+    """Every row that has each of those ids. Without ids, a row's id is its number."""
     found: dict[str, list[int]] = {name: [] for name in ids}
     names = list(found)
     wanted = pa.array([name.encode(errors="surrogateescape") for name in names], pa.large_binary())
@@ -57,7 +57,13 @@ def find_rows(result: Result, ids: Sequence[str]) -> list[int]:
         places = positions(own, wanted)
         for at in np.flatnonzero(places >= 0).tolist():
             found[names[places[at]]].append(result.layout.bounds(block)[0] + at)
-    if missing := [name for name in names if not found[name]]:
+    return found
+
+
+def find_rows(result: Result, ids: Sequence[str]) -> list[int]:
+    """For each id in turn, every row that has it. An id that none has is refused."""
+    found = rows_by_id(result, ids)
+    if missing := [name for name, rows in found.items() if not rows]:
         hint = f"it has no ids, so give row numbers, below {result.layout.rows:,}"
         if result.manifest.ids and result.layout.rows:
             hint = f"its ids are like {str(result.ids.block(0)[0].as_py())[:80]!r}"

@@ -60,7 +60,7 @@ def test_vectors_and_ids_can_be_nested(tmp_path, suffix):
     rows = zip(IDS, VECTORS.tolist(), strict=True)
     path = write_records(tmp_path / f"a{suffix}", [{"d": {"k": k, "v": v}} for k, v in rows])
     assert_reads(path, VECTORS, IDS, vectors="d.v", ids="d.k")
-    assert table_files.find([path], "d.k", [IDS[5]]) == {IDS[5]: 5}
+    assert table_files.find([path], "d.k", [IDS[5]]) == {IDS[5]: [5]}
     assert table_files.column_names([path]) == ["d", "d.k", "d.v"]
     assert table_files.pick([path], np.array([3]), ["d.k"]) == ({3: {"d.k": IDS[3]}}, 12)
 

@@ -40,4 +40,5 @@ def test_rows_count_through_files_of_every_format(tmp_path, tune):
         {r: records[r] for r in rows},
         200,
     )
-    assert table_files.find(paths, "id", [f"{r:03}" for r in rows]) == {f"{r:03}": r for r in rows}
+    places = {f"{row:03}": [row] for row in rows}
+    assert table_files.find(paths, "id", places) == places

@@ -97,3 +97,18 @@ def test_a_repeated_id_gives_each_of_its_rows(run, explain):
     done = run(daskdedup.read(turned(0, 1, 0), ids=["-a", "b", "-a"]).dedup(0.01, keep="first"))
     told = explain(done, "--json", "--", "-a")
     assert [(one["row"], one["keep"]) for one in told] == [(0, True), (2, False)]
+
+
+@pytest.mark.system
+def test_rows_that_share_an_id_each_show_their_own_record(run, explain, tmp_path):
+    def month(name, *angles):
+        texts = [f"{name} {n}" for n in range(3)]
+        path = write_parquet(tmp_path / f"{name}.parquet", turned(*angles), id=range(3), text=texts)
+        return daskdedup.read(path)
+
+    # February's first record is January's, so it is skipped.
+    done = run(month("feb", 0, 3, 4).extend(run(month("jan", 0, 1, 2).dedup()), changed="new"))
+    told = [one["text"]["text"] for one in explain(done, 0, 1, 2, "--json")]
+    assert told == ["jan 0", "jan 1", "feb 1", "jan 2", "feb 2"]
+    done = run(month("mar", 0, 3, 5).extend(done, changed="new"))
+    assert [one["text"] for one in explain(done, 1, "--json")] == [{}, {}]
