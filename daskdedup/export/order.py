@@ -66,7 +66,7 @@ def _by_columns(runner: Runner, result: Result, originals: Originals) -> tuple[b
     if origin.aligned is False or not origin.tables or changes.first_changed(origin.tables):
         return False, None
     runner.watched.add(origin.tables)
-    sides = origin.tables, list(map(Stamped, originals.paths, originals.stamps))
+    sides = origin.tables, originals.files
     ours, theirs = (column_names(file.path for file in side) for side in sides)
     passed = {*VECTOR_NAMES} | {folded(name.rpartition(".")[0]) for name in ours}
     shared = [name for name in ours if folded(name) in {*map(folded, theirs)} - passed]

@@ -2,14 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
 import pyarrow as pa
 
 from daskdedup.errors import InputError
+from daskdedup.export.skipped import without_skipped
 from daskdedup.formats import changes, files, tars
 from daskdedup.formats.files import Found
 from daskdedup.formats.folders import data_files
@@ -18,25 +19,26 @@ from daskdedup.formats.media.encoded import FILE_HASH, Encoded, fingerprint
 from daskdedup.formats.media.folder import folder_parts
 from daskdedup.formats.parts import Chain, Columns
 from daskdedup.formats.raw import folder_media
-from daskdedup.formats.records import Media, Records
+from daskdedup.formats.records import Media, Records, Stamped
 from daskdedup.formats.registry import format_of
 from daskdedup.formats.table_files import open_tables
 from daskdedup.formats.tars import webdataset
 from daskdedup.ingest.stored_columns import stored_names, with_all_stored
 from daskdedup.kernels.arrays import Array
-from daskdedup.paths import absolute, forget_listings, is_path, real
+from daskdedup.paths import absolute, forget_listings, is_path, is_url, real
 from daskdedup.results.matching import find_places
 from daskdedup.results.result import Result
 from daskdedup.store.manifest import MANIFEST
 
 _AGAIN = "run dedup again, or name a copy of the records as they were"
+_DATES = ", or only its dates or permissions have, which a run of release 0.1.0 cannot tell"
 
 
 @dataclass(frozen=True)
 class Originals:
     """The files to copy records from. Their `kind` is "table", "tars" or "images".
 
-    `stamps` change whenever the files do.
+    `stamps` change whenever the files do. `checksums` are those that the run took, by path.
     `aligned` says that these are the very files that the run read, and are row for row.
     `given` are the named files, folders and globs in which they were found.
     """
@@ -47,11 +49,15 @@ class Originals:
     aligned: bool = False
     listing: Listing | None = None
     given: tuple[str, ...] = ()
+    checksums: Mapping[str, str | None] = field(default_factory=dict)
+
+    @property
+    def files(self) -> list[Stamped]:
+        return list(map(Stamped, self.paths, self.stamps, map(self.checksums.get, self.paths)))
 
     def require_unchanged(self) -> None:
-        for path, before, now in zip(self.paths, self.stamps, _stamps(self.paths), strict=True):
-            if now != before:
-                raise InputError(f"{path} changed while it was being read: {_AGAIN}")
+        if path := changes.first_changed(self.files):
+            raise InputError(f"{path} changed while it was being read: {_AGAIN}")
 
 
 def _stamps(paths: Sequence[str]) -> tuple[str, ...]:
@@ -96,9 +102,14 @@ def find_originals(result: Result, named: Any = None) -> Originals:
     then = {real(one.path): one for one in record.files}
     now = dict(zip(originals.paths, originals.stamps, strict=True))
     # A stamp holds the path as the run spelled it.
-    read = filter(None, (then.get(real(path)) for path in originals.paths))
-    if changed := changes.first_changed([one for one in read if now.get(one.path) != one.stamp]):
-        raise InputError(f"{changed} has changed since the run read it: {_AGAIN}")
+    read = {path: one for path in originals.paths if (one := then.get(real(path)))}
+    doubtful = [one for one in read.values() if now.get(one.path) != one.stamp]
+    if changed := changes.first_changed(doubtful):
+        by_dates = not is_url(changed) and then[real(changed)].checksum is None
+        raise InputError(
+            f"{changed} has changed since the run read it{_DATES * by_dates}: {_AGAIN}"
+        )
+    originals = replace(originals, checksums={path: one.checksum for path, one in read.items()})
     same = list(map(real, originals.paths)) == [real(one.path) for one in record.files]
     listing, root = originals.listing, record.root
     own = listing is not None and root is not None and real(listing.root) == real(root)
@@ -156,6 +167,8 @@ def source_columns(result: Result) -> Columns | None:
             table = Columns(Chain(folder_parts(listing)), listing.fingerprint)
         else:
             aligned, table = originals.aligned, open_tables(originals.paths)[1]
+            if not aligned and (own := without_skipped(result, table, originals.paths)):
+                aligned, table = True, own
         if not aligned or table.chain.rows != result.layout.rows:
             raise InputError(
                 f"the records of the run in {path} do not match it row for row, so their columns "

@@ -3,6 +3,7 @@
 import bisect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
@@ -24,9 +25,9 @@ _GAP = 1024
 
 @dataclass(frozen=True)
 class Picks:
-    """Row numbers, ascending, in one record a unit. `ends` counts them up to each record's end."""
+    """Row numbers, ascending. `share` gives a unit's, and `ends` counts them to each unit's end."""
 
-    folder: Folder
+    share: Callable[[int], Array]
     ends: tuple[int, ...]
     digest: str
 
@@ -34,17 +35,17 @@ class Picks:
     def of(cls, done: Done) -> "Picks":
         """From a stage whose units each wrote a record of `row`, and reported how many `rows`."""
         ends = tuple(accumulate(facts["rows"] for facts in done.facts))
-        return cls(done.folder, ends, done.digest)
+        return cls(partial(_stored, done.folder), ends, done.digest)
 
     def __len__(self) -> int:
         return self.ends[-1] if self.ends else 0
 
     def between(self, start: int, stop: int) -> Iterator[Array]:
-        """The picks from `start` to `stop`, a record at a time."""
+        """The picks from `start` to `stop`, a share at a time."""
         while start < stop:
             unit = bisect.bisect_right(self.ends, start)
             first = self.ends[unit - 1] if unit else 0
-            yield read_record(self.folder, unit)["row"][start - first : stop - first]
+            yield self.share(unit)[start - first : stop - first]
             start = self.ends[unit]
 
     def narrow(self, chain: Chain[Any]) -> Chain[Any]:
@@ -61,6 +62,10 @@ class Picks:
                 if size
             )
         )
+
+
+def _stored(folder: Folder, unit: int) -> Array:
+    return read_record(folder, unit)["row"]
 
 
 def narrowed(source: Source, picks: Picks) -> Source:

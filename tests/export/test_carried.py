@@ -139,3 +139,24 @@ def test_values_of_two_kinds_are_refused(run, tmp_path):
         write_parquet(data / f"{n}.parquet", np.eye(2)[n:][:1], kind=[value])
     with pytest.raises(InputError, match='"kind" holds int64 and large_string in different files'):
         run(read(data).dedup()).select().export(tmp_path / "out.csv", columns="kind")
+
+
+@pytest.mark.system
+def test_an_extension_that_skipped_rows_still_has_its_columns(run, tmp_path):
+    def dump(name, rows):
+        texts = [f"{name} {row}" for row in rows]
+        return read(write_parquet(tmp_path / f"{name}.parquet", vectors[rows], id=rows, text=texts))
+
+    def texts(result):
+        result.select().export(out := tmp_path / "out.parquet", rows="all", columns="text")
+        return pq.read_table(out)["text"].to_pylist()
+
+    vectors, later = embeddings(3000), np.random.default_rng(0).permutation(3000).tolist()
+    earlier = run(dump("a", list(range(1200))).dedup())
+    result = run(dump("b", later).extend(earlier))
+    expected = [f"a {row}" for row in range(1200)] + [f"b {row}" for row in later if row >= 1200]
+    assert texts(result) == expected
+    assert run(read(result).dedup(within="text")).summary["kept"] == 3000
+    # Now the earlier rows are no longer first.
+    with pytest.raises(InputError, match="do not match it row for row"):
+        texts(run(dump("a", later).extend(earlier)))

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import threading
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -17,8 +18,10 @@ from crc32c import crc32c
 import daskdedup
 from daskdedup import InputError
 from daskdedup.cli import run as cli
+from daskdedup.export.originals import find_originals
 from daskdedup.formats import changes
 from daskdedup.formats.records import Stamped
+from daskdedup.results.result import open_result
 from tests.cases import write_parquet
 from tests.models import hashed, write_jsonl
 
@@ -74,6 +77,15 @@ def test_an_export_goes_by_content_and_not_by_dates(run, client, tmp_path, tune,
         exported(result, client, tmp_path / "out.parquet")
 
 
+@pytest.mark.parametrize("edited", [False, True])
+def test_only_an_edit_stops_an_export_that_has_begun(run, tmp_path, edited):
+    path = write(tmp_path / "in.parquet", [1, 2])
+    originals = find_originals(open_result(run(daskdedup.read(path).dedup()).path))
+    touch(write(path, [2, 1]) if edited else path)
+    with pytest.raises(InputError, match="while it was being read") if edited else nullcontext():
+        originals.require_unchanged()
+
+
 @pytest.mark.system
 def test_a_stamp_of_the_first_release_still_tells(run, client, tmp_path):
     path = write(tmp_path / "in.parquet", [1, 2])
@@ -87,7 +99,7 @@ def test_a_stamp_of_the_first_release_still_tells(run, client, tmp_path):
     Path(folder, "manifest.json").write_text(json.dumps(manifest))
     assert exported(daskdedup.open_run(folder), client, tmp_path / "out.parquet") == [2]
     write(path, [2, 1])
-    with pytest.raises(InputError, match="has changed"):
+    with pytest.raises(InputError, match=r"has changed.* release 0\.1\.0 cannot tell.* a copy"):
         exported(daskdedup.open_run(folder), client, tmp_path / "out.parquet")
 
 

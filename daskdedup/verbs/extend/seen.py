@@ -18,7 +18,7 @@ from daskdedup.results.result import Result
 from daskdedup.results.selected import select
 from daskdedup.store.ids import Ids
 from daskdedup.store.layout import Layout
-from daskdedup.store.units import Output, read_record
+from daskdedup.store.units import Output
 from daskdedup.verbs import read
 from daskdedup.verbs.against.reference import of_run
 from daskdedup.verbs.base import Outlook
@@ -119,6 +119,9 @@ class Check:
             return None
         if not old.records or tuple(old.records.text) != text or old.altered:
             return None
+        # Its files may then hold edits that it left out.
+        if self.earlier.manifest.source.aligned is False:
+            return None
         try:
             theirs, ours = (column_texts(s.table, text, made.way.roles) for s in (old, source))
         except InputError:
@@ -183,12 +186,12 @@ def _seen(
 ) -> Facts:
     """The rows with a seen id, but for those in files that the earlier run read as they are."""
     picked = outside(layout, known, span)
-    picked[read_record(unseen.folder, output.unit)["row"] - layout.bounds(span)[0]] = False
+    picked[unseen.share(output.unit) - layout.bounds(span)[0]] = False
     return keep(layout, span, picked, output)
 
 
 def _drawn(seen: Picks, share: float, span: range, output: Output) -> Facts:
-    rows = read_record(seen.folder, output.unit)["row"]
+    rows = seen.share(output.unit)
     output.record({"row": (rows := rows[uniform(rows, 0, "seen rows") < share])})
     return {"rows": len(rows)}
 
@@ -200,7 +203,7 @@ def _added(
     start, stop = layout.bounds(span)
     picked = np.zeros(stop - start, bool)
     for picks in unseen, seen:
-        picked[read_record(picks.folder, output.unit)["row"] - start] = True
+        picked[picks.share(output.unit) - start] = True
     for told in same.receive(output.unit):
         picked[told["row"] - start] = False
     return keep(layout, span, picked, output)
