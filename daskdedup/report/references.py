@@ -8,7 +8,7 @@ import numpy as np
 
 from daskdedup.errors import DaskdedupError, InputError
 from daskdedup.export.originals import Originals, modified_since, named_originals
-from daskdedup.formats import lists, naming, table_files, tars
+from daskdedup.formats import changes, lists, naming, table_files, tars
 from daskdedup.formats.parts import LazyColumns
 from daskdedup.formats.records import Media
 from daskdedup.formats.tables.picks import pick_rows
@@ -63,7 +63,9 @@ def _found(result: Result, reference: Reference, items: list[Item], shown: Seque
         # Such as tars beside the tables that were read, or a file that came with an old date.
         other = next(path for path in originals.paths if path not in read)
         raise InputError(f"{other} is not among the files that the run read")
-    _require_unchanged(result, originals.paths)
+    if changed := changes.first_changed(reference.files):
+        raise InputError(f"{changed} has changed since the run read it")
+    _require_unchanged(result, [] if reference.files else originals.paths)
     ids = reference.ids or _id_column(result, originals, reference.media)
     items = _in_tables(originals.paths, items, shown, ids, reference.media)
     return with_named_images(items, [os.path.dirname(originals.paths[0]), os.getcwd()])

@@ -87,6 +87,8 @@ class Reference(_Part, frozen=True):
     recall: float | None = None
     #: Where the search was `probe`, the share of a sample's matches that it found.
     audit: Recall | None = None
+    #: Its tables or tars as they were read. Release 0.1.0 recorded none.
+    files: list[Stamped] = []
 
     @property
     def paths(self) -> list[str]:

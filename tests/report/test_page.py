@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 from datetime import UTC, datetime
@@ -189,8 +190,9 @@ def test_a_reference_shows_its_ids_until_it_changes(run, page, tmp_path, named):
     path = write_parquet(tmp_path / "test.parquet", vectors[[7]], uid=["u7"], name=["n7"])
     reference = daskdedup.read(path, ids=named) if named else path
     done = run(daskdedup.read(vectors).against(reference, eps=0.001))
+    path.touch()
     assert set(shown(page(done))) == {"n7" if named else "u7", "row 7"}
-    write_parquet(path, vectors[[3]], uid=["u3"], name=["n3"])
+    os.utime(write_parquet(path, vectors[[3]], uid=["u3"], name=["n3"]), (0, 0))
     assert set(shown(html := page(done))) == {"row 0", "row 7"}
     assert "test.parquet has changed since" in html
 

@@ -11,6 +11,8 @@ from daskdedup.dedup.plan import Plan, estimate, with_work
 from daskdedup.dedup.signs.reference import least_recall
 from daskdedup.embedding.precedent import Precedent
 from daskdedup.errors import InputError
+from daskdedup.formats.registry import format_of
+from daskdedup.formats.tars import is_tar
 from daskdedup.ingest.input import Input
 from daskdedup.ingest.vectors import source_layout
 from daskdedup.results.manifest import Reference
@@ -125,6 +127,7 @@ class Against(Verb):
             text=list(text),
             media=other.job.media if other.job else None,
             ids=self.reference.ids if named else None,
+            files=[one for one in source.files if format_of(one.path) or is_tar(one.path)],
         )
         run = run.noting(
             references=[*run.manifest.references, entry],
