@@ -58,7 +58,9 @@ def ingest(runner: Runner, source: Source, refuse_invalid: bool) -> Dataset:
         if refuse_invalid and (row := first_invalid(done)) is not None:
             part, within = source.chain.locate(row)
             where = f"{part.name}: row {within}" + (f" (row {row} of the input)" * (row != within))
-            raise invalid_rows(where, done.total("invalid"))
+            # Such as that it lacks a chunk, which no rerun should drop unawares.
+            doubts = "".join(f"{line}. " for line in getattr(part, "warnings", ()))
+            raise invalid_rows(doubts + where, done.total("invalid"))
     except InputError:
         stage.discard()
         raise

@@ -140,6 +140,14 @@ def test_a_lost_chunk_that_leaves_its_rows_valid_is_warned_of(tmp_path, options,
     assert f"lacks the chunk {chunk}, from row 4" in opened(tmp_path).warnings[0]
 
 
+@pytest.mark.system
+def test_a_lost_chunk_is_named_as_the_cause_of_invalid_rows(run, tmp_path):
+    zarr.create_array(path := tmp_path / "in.zarr", data=VECTORS, chunks=(4, 5))
+    (path / "c/1/0").unlink()
+    with pytest.raises(InputError, match=r"lacks the chunk c/1/0.* row 4 is invalid"):
+        run(daskdedup.read(path).dedup())
+
+
 def test_a_lost_chunk_of_ids_is_warned_of_and_one_of_zero_labels_is_not(tmp_path):
     url = f"memory://{tmp_path.name}"
     group = zarr.open_group(url)
