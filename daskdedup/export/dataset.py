@@ -32,7 +32,7 @@ from daskdedup.export.tars import export_tars
 from daskdedup.export.writers import writer_for
 from daskdedup.formats import partitions, tars
 from daskdedup.formats.images.listing import Listing
-from daskdedup.formats.registry import format_by_name, format_of
+from daskdedup.formats.registry import format_by_name, format_of, is_only_packed
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
 from daskdedup.results.selected import Selected
@@ -145,12 +145,15 @@ def _is_one_file(target: str, originals: Originals) -> bool:
     """Whether the target is a file, as its suffix says, and not a folder."""
     if originals.kind == "images" and not Folder(target).local:
         raise InputError(f"{target}: a folder of images is exported only to a mounted disk")
-    wanted = format_by_name(target)
+    wanted, paths = format_by_name(target), originals.paths
+    # A name such as clean.zst says as little as the source's own.
+    if paths and all(map(is_only_packed, (target, *paths))):
+        wanted = format_of(paths[0])
     if not wanted and not target.lower().endswith((*tars.SUFFIXES, ".npy")):
         return False
     if originals.kind != "table":
         raise InputError(f"{target} names a file, and {originals.kind} need a folder: give one")
-    for path in originals.paths:
+    for path in paths:
         if format_of(path) != wanted:
             raise InputError(
                 f"{target} is of another format than {path}, whose records are copied as they "

@@ -110,6 +110,8 @@ def test_records_with_no_format_in_their_names_are_exported(tmp_path, run):
     kept = run(daskdedup.read(tmp_path / "in").dedup(eps=1e-4, keep="first")).select()
     kept.export(tmp_path / "clean.jsonl", dataset=True)
     assert (tmp_path / "clean.jsonl").read_text() == jsonl_text()
+    kept.export(tmp_path / "clean.gz", dataset=True)
+    assert gzip.decompress((tmp_path / "clean.gz").read_bytes()).decode() == jsonl_text()
     kept.export(tmp_path / "clean", dataset=True)
     assert gzip.decompress((tmp_path / "clean/cc.en.gz").read_bytes()).decode() == "".join(
         lines[8:]
