@@ -22,6 +22,7 @@ from daskdedup.execute.progress import Progress
 from daskdedup.execute.stage import Runner
 from daskdedup.formats.media.folder import LABEL, TARGET
 from daskdedup.formats.media.headers import measured_schema
+from daskdedup.formats.splits import split_warnings
 from daskdedup.ingest import columns
 from daskdedup.ingest.checksums import with_checksums
 from daskdedup.ingest.input import Input, Recipe
@@ -51,6 +52,8 @@ def write_store(given: Input, path: Path, where: Where, dry_run: bool = False) -
         forget_listings(given.paths)
         source = open_records(given)
         source.require_outside(root.path)
+        inputs = [found.path for found in source.found]
+        source = replace(source, warnings=(*source.warnings, *split_warnings(given.paths, inputs)))
         job = open_job(source, given.recipe or Recipe())
         width, wanted = job.row_width, _wanted(source)
         source = replace(source, room=width * np.dtype(job.dtype).itemsize)
@@ -65,7 +68,6 @@ def write_store(given: Input, path: Path, where: Where, dry_run: bool = False) -
             return {**shape, "model": job.model.name}
         progress.say(f"Embedding {rows_text(source.rows)} with {job.model.name}")
         stack.callback(_unclaim_if_empty, root)
-        inputs = [found.path for found in source.found]
         runner, lease = stack.enter_context(attempt(launch, root, _claim, inputs, progress))
         facts, source = stores.attributes(root) or {}, with_checksums(runner, source)
         keys = _keys(runner, job, source, wanted)

@@ -1,6 +1,5 @@
 """Which files of a folder hold its data, and which are notes, settings or caches."""
 
-import glob
 import json
 import math
 import re
@@ -14,7 +13,6 @@ from daskdedup.formats.files import Found
 from daskdedup.formats.lakes import live_files
 from daskdedup.formats.parts import reading
 from daskdedup.formats.registry import TABLE_SUFFIXES, format_of
-from daskdedup.formats.splits import require_one_split
 
 # In a folder these are usually notes or settings, so each counts only if nothing before it does.
 _LAST_RESORTS = ((".json",), (".txt", ".text"))
@@ -34,10 +32,7 @@ def data_files(
         return found
     found = [one for one in found if one.path != without] or found
     found = _as_saved(_without_strays(path, found, tuple(suffixes)))
-    cached = {one.path.rpartition("/")[0] for one in found if _name(one) == "dataset_info.json"}
-    found = live_files(path, _without_caches(found, cached))
-    if glob.escape(path) == path:
-        require_one_split([one.path for one in found], cached)
+    found = live_files(path, _without_caches(found))
 
     def rank(one: Found) -> int:
         name = _name(one).lower()
@@ -83,8 +78,9 @@ def _name(one: Found) -> str:
     return one.path.rpartition("/")[2]
 
 
-def _without_caches(found: list[Found], cached: set[str]) -> list[Found]:
+def _without_caches(found: list[Found]) -> list[Found]:
     """Less the results of `map` and the like, where they lie beside a dataset's own files."""
+    cached = {one.path.rpartition("/")[0] for one in found if _name(one) == "dataset_info.json"}
 
     def is_cache(one: Found) -> bool:
         folder, _, name = one.path.rpartition("/")

@@ -187,8 +187,7 @@ def begin(
     given = outlook.given
     dataset = load(runner, source, given.on_invalid)
     paths, rows = [found.path for found in source.found], dataset.layout.rows
-    named = set(given.paths)
-    warnings = [*source.warnings, *split_warnings([path for path in paths if path not in named])]
+    warnings = [*source.warnings, *split_warnings(given.paths, paths)]
     warnings += order_warnings(given.paths, paths) if outlook.ids is None else []
     manifest = Manifest(
         version=__version__,

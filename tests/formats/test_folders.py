@@ -10,6 +10,9 @@ import zarr
 
 import daskdedup
 from daskdedup import InputError
+from daskdedup.cli import run as cli
+from daskdedup.formats.folders import data_files
+from daskdedup.formats.splits import split_warnings
 from tests.formats.inputs import (
     VECTORS,
     arrow_table,
@@ -93,19 +96,35 @@ def test_an_iceberg_table_is_read_only_while_all_its_files_are_live(tmp_path):
             opened(path)
 
 
-def test_the_hubs_splits_are_refused_in_a_folder_and_warned_of_in_a_glob(run, tmp_path):
-    shard(tmp_path / "data/train-00000-of-00001.parquet")
+def doubts(folder):
+    return split_warnings([str(folder)], [one.path for one in data_files(str(folder))])
+
+
+def test_the_hubs_splits_are_warned_of_unless_they_are_the_reference(run, tmp_path):
+    shard(tmp_path / "data/train-00000-of-00001.parquet", slice(2, None))
     shard(tmp_path / "data/test-00000-of-00001.parquet", slice(2))
-    assert_refused(tmp_path, "has the splits ['test', 'train']")
-    assert_reads(tmp_path / "data/train*")
-    (warning,) = run(daskdedup.read(tmp_path / "data/*.parquet")).summary["warnings"]
+    (warning,) = run(daskdedup.read(tmp_path / "data")).summary["warnings"]
     assert "look like different splits" in warning
+    summary = run(daskdedup.read(VECTORS).against(tmp_path / "data", eps=1e-4)).summary
+    assert (summary["kept"], summary["warnings"]) == (0, [])
 
 
-def test_shards_named_for_their_languages_are_no_splits(tmp_path):
+def test_shards_named_for_their_languages_are_splits_only_beside_one(tmp_path):
     shard(tmp_path / "de-00000-of-00001.parquet", slice(6))
     shard(tmp_path / "en-00000-of-00001.parquet", slice(6, None))
-    assert_reads(tmp_path)
+    assert not doubts(tmp_path)
+    shard(tmp_path / "test-00000-of-00001.parquet")
+    assert doubts(tmp_path)
+
+
+@pytest.mark.system
+def test_a_store_of_several_splits_passes_the_warning_on(run, client, tmp_path):
+    for name in "train", "test":
+        write(tmp_path / f"data/{name}.jsonl", '{"text": "a b"}')
+    with client.as_current():
+        assert cli(f"embed {tmp_path}/data --model minhash --out {tmp_path}/store".split()) == 0
+    (warning,) = run(daskdedup.read(tmp_path / "store")).summary["warnings"]
+    assert "look like different splits" in warning
 
 
 def test_a_datasets_cache_gives_its_split_without_the_results_of_map(tmp_path):
@@ -116,7 +135,7 @@ def test_a_datasets_cache_gives_its_split_without_the_results_of_map(tmp_path):
     assert_reads(tmp_path / "*.arrow")
     assert_reads(cache, -VECTORS)
     write_arrow(tmp_path / "my-data-test.arrow", arrow_table())
-    assert_refused(tmp_path, "has the splits ['test', 'train']")
+    assert doubts(tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
