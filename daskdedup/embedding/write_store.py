@@ -20,9 +20,9 @@ from daskdedup.execute.attempt import attempt
 from daskdedup.execute.clusters.choice import Where, choose
 from daskdedup.execute.progress import Progress
 from daskdedup.execute.stage import Runner
+from daskdedup.formats.doubts import split_warnings
 from daskdedup.formats.media.folder import LABEL, TARGET
 from daskdedup.formats.media.headers import measured_schema
-from daskdedup.formats.splits import split_warnings
 from daskdedup.ingest import columns
 from daskdedup.ingest.checksums import with_checksums
 from daskdedup.ingest.input import Input, Recipe

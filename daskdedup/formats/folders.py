@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Sequence
-from itertools import compress, pairwise
+from itertools import compress
 from typing import Any
 
 from daskdedup.errors import InputError
@@ -51,27 +51,6 @@ def data_files(
         return (stem, kind) not in stems and (_DIGITS.sub("0", stem), kind) in series
 
     return [one for one in found if rank(one) == best or is_shard(one)]
-
-
-def order_warnings(given: Sequence[str], paths: Sequence[str]) -> list[str]:
-    """A warning if the `given` folders and globs gave files in another order than other tools'."""
-    named, suffixes = set(given), sorted({files.suffix(path) for path in paths})
-    starts = [re.split(r"[*?\[]", path)[0] for path in named.difference(paths)]
-
-    def finder(path: str) -> str:
-        return max((start for start in starts if path.startswith(start)), key=len, default="")
-
-    for suffix in suffixes:
-        found = [path for path in paths if path not in named and files.suffix(path) == suffix]
-        for one, other in pairwise(found):
-            natural = one > other and files.natural(one) < files.natural(other)
-            if natural and finder(one) == finder(other):
-                return [
-                    f"{one} was read before {other}, and pandas, pyarrow and datasets read them "
-                    "the other way round, so their row numbers are not the run's: match rows by a "
-                    "column of ids, or give both tools the same list of files"
-                ]
-    return []
 
 
 def _name(one: Found) -> str:

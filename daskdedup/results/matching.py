@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError, warn
-from daskdedup.formats.folders import order_warnings
+from daskdedup.formats.doubts import order_warnings
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.ids import positions
 from daskdedup.results.kept_rows import kept_table

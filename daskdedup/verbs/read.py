@@ -10,11 +10,10 @@ from daskdedup.errors import InputError
 from daskdedup.execute.resources import Resources
 from daskdedup.execute.stage import Runner
 from daskdedup.formats import files
+from daskdedup.formats.doubts import order_warnings, split_warnings
 from daskdedup.formats.files import Found
-from daskdedup.formats.folders import order_warnings
 from daskdedup.formats.records import Stamped
 from daskdedup.formats.registry import SUFFIXES
-from daskdedup.formats.splits import split_warnings
 from daskdedup.ingest.checksums import with_checksums
 from daskdedup.ingest.input import Input
 from daskdedup.ingest.source import Source, check_hints, open_source, with_ids

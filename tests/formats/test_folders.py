@@ -11,8 +11,8 @@ import zarr
 import daskdedup
 from daskdedup import InputError
 from daskdedup.cli import run as cli
+from daskdedup.formats.doubts import split_warnings
 from daskdedup.formats.folders import data_files
-from daskdedup.formats.splits import split_warnings
 from tests.formats.inputs import (
     VECTORS,
     arrow_table,
