@@ -16,8 +16,8 @@ from daskdedup.store.units import Output
 _FEW_ROWS = 1 << 18
 
 
-def repeated_ids(runner: Runner, ids: Ids) -> str | None:
-    """A warning with a count and the earliest example, or None if every id is distinct."""
+def repeated_ids(runner: Runner, ids: Ids, start: int = 0) -> str | None:
+    """A warning with a count and the first example, if an id repeats. Rows count from `start`."""
     if ids.rising:
         return None
     if ids.layout.rows <= _FEW_ROWS:
@@ -30,8 +30,8 @@ def repeated_ids(runner: Runner, ids: Ids) -> str | None:
     block, within = divmod(first, ids.layout.block)
     return (
         f"{repeats:,} {'row repeats' if repeats == 1 else 'rows repeat'} the id of an earlier row: "
-        f"{ids.block(block)[within].as_py()!r:.200} is in rows {first} and {second}. "
-        "A list of ids cannot tell such rows apart; row numbers can"
+        f"{ids.block(block)[within].as_py()!r:.200} is in rows {start + first} and "
+        f"{start + second}. A list of ids cannot tell such rows apart; row numbers can"
     )
 
 

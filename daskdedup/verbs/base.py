@@ -101,6 +101,8 @@ class Outlook:
     runs: Mapping[str, int] = field(default_factory=dict)
     #: Files as an earlier run read them, whose checksums need not be taken again.
     known: Sequence[Stamped] = ()
+    #: The number that the input's first row will have, which is after those of an extended run.
+    first_row: int = 0
     #: The search and the number of clusters of the first deduplication.
     search: tuple[str, int | None] | None = None
     #: How the vectors were embedded, and from which columns, so that a reference can be alike.

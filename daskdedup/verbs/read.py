@@ -176,7 +176,8 @@ def effect(runner: Runner, outlook: Outlook) -> Underway:
         return run
     from daskdedup.ingest.repeats import repeated_ids
 
-    return run.noting(warnings=[*run.manifest.warnings, *filter(None, [repeated_ids(runner, ids)])])
+    warning = repeated_ids(runner, ids, outlook.first_row)
+    return run.noting(warnings=[*run.manifest.warnings, warning]) if warning else run
 
 
 def begin(

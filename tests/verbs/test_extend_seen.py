@@ -140,3 +140,11 @@ def test_without_ids_a_touched_file_is_still_one_that_was_read(run, tmp_path, na
     np.save(tmp_path / "b.npy", embeddings(5, seed=1))
     result = run(daskdedup.read(tmp_path).extend(earlier))
     assert (result.rows, result.summary["warnings"]) == (25, [])
+
+
+@pytest.mark.system
+def test_an_id_that_repeats_among_new_rows_is_told_by_their_numbers_in_the_run(run):
+    vectors = embeddings(13, copies=0)
+    earlier = run(daskdedup.read(vectors[:10], ids=range(10)).dedup())
+    result = run(daskdedup.read(vectors[9:], ids=[9, 20, 21, 20]).extend(earlier))
+    assert "20 is in rows 10 and 12." in result.summary["warnings"][0]

@@ -72,6 +72,7 @@ class Extend(Verb):
             inputs=(*outlook.inputs, self.run),
             runs={**outlook.runs, self.run: _linked_bytes(earlier, outlook)},
             known=earlier.manifest.source.files,
+            first_row=earlier.layout.rows,
             search=(options.search, earlier.manifest.dedups[-1].clusters),
         )
 
