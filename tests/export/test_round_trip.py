@@ -131,13 +131,13 @@ def cuts_of(rows):
 @given(data=st.data())
 def test_kept_and_removed_records_together_are_the_input(tmp_path_factory, run, client, name, data):
     suffix, columns, write, read = FORMATS[name]
-    folder, records = tmp_path_factory.mktemp(name), data.draw(records_of(columns), "records")
-    verbs = data.draw(st.sets(st.sampled_from(["filter", "against"])), "verbs")
-    verbs.add(data.draw(st.sampled_from(["dedup", "prune", "extend"]), "last verb"))
+    folder, records = tmp_path_factory.mktemp(name), data.draw(records_of(columns), label="records")
+    verbs = data.draw(st.sets(st.sampled_from(["filter", "against"])), label="verbs")
+    verbs.add(data.draw(st.sampled_from(["dedup", "prune", "extend"]), label="last verb"))
 
     def source(place, some):
         (folder / place).mkdir()
-        for n, (start, stop) in enumerate(pairwise(data.draw(cuts_of(len(some)), place))):
+        for n, (start, stop) in enumerate(pairwise(data.draw(cuts_of(len(some)), label=place))):
             write(folder / place / f"part-{5 * n}.{suffix}", some[start:stop])
         pipeline = daskdedup.records(folder / place)
         if "filter" in verbs:
@@ -147,22 +147,22 @@ def test_kept_and_removed_records_together_are_the_input(tmp_path_factory, run, 
 
     # An extension's input may repeat some records of the run that it extends.
     half = len(records) // 2 if "extend" in verbs else len(records)
-    options = {"eps": 0.01, "keep": data.draw(st.sampled_from(["first", "random"]), "keep")}
+    options = {"eps": 0.01, "keep": data.draw(st.sampled_from(["first", "random"]), label="keep")}
     pipeline = source("may", records[:half]).dedup(**options)
     if "extend" in verbs:
-        again = data.draw(st.integers(0, 2), "repeated")
+        again = data.draw(st.integers(0, 2), label="repeated")
         pipeline = source("new", records[half - again :]).extend(run(pipeline))
     selection = run(pipeline.prune(0.6) if "prune" in verbs else pipeline).select()
 
     def exported(rows):
-        out = folder / (f"{rows}.{suffix}" if data.draw(st.booleans(), "one file") else rows)
+        out = folder / (f"{rows}.{suffix}" if data.draw(st.booleans(), label="one file") else rows)
         selection.export(out, rows=rows, dataset=True, client=client, progress=False)
         paths = sorted(out.rglob(f"*.{suffix}"), key=lambda path: natural(str(path))) or [out]
         return [record for path in paths for record in read(path)]
 
     kept = set(selection.stream())
     assert exported("kept") == [one for row, one in enumerate(records) if row in kept]
-    rows = data.draw(st.sampled_from(["removed", "all"]), "rows")
+    rows = data.draw(st.sampled_from(["removed", "all"]), label="rows")
     found = exported(rows)
     expected = [one for row, one in enumerate(records) if rows == "all" or row not in kept]
     assert [{name: one[name] for name in records[0]} for one in found] == expected
