@@ -19,7 +19,7 @@ from daskdedup.formats.arrays.parts import ArrayTable
 from daskdedup.formats.files import Found
 from daskdedup.formats.folders import data_files
 from daskdedup.formats.images.listing import list_images
-from daskdedup.formats.media.finding import media_of, tars_in
+from daskdedup.formats.media.finding import media_in, media_of, tars_in
 from daskdedup.formats.media.folder import (
     LABEL,
     PATH,
@@ -83,7 +83,8 @@ def _own_ids(source: Source, given: Input) -> str | None:
     if tars.is_tar(source.found[0].path):
         return tars.KEY
     part = source.table.chain.parts[0]
-    return lists.PATH if not recipe.text and lists.is_listed(part) and media_of(part) else None
+    listed = not recipe.text and lists.is_listed(part)
+    return lists.PATH if listed and (lists.names_files(part) or media_of(part)) else None
 
 
 def _open(given: Input, recipe: Recipe) -> Source:
@@ -133,12 +134,14 @@ def _files(paths: Sequence[str], recipe: Recipe) -> Sequence[str]:
     """The tars among the paths, unless a text is to come from the tables beside them."""
     if not (shards := tars_in(paths)):
         return paths
+    if recipe.media or not (wanted := recipe.text or ["text"] * (recipe.model != IMAGE_COPIES)):
+        return shards
     with contextlib.suppress(InputError):
         beside = [one.path for path in paths for one in data_files(path)]
-        if not recipe.media and beside[0].endswith(".parquet"):
-            wanted = recipe.text or ["text"] * (recipe.model != IMAGE_COPIES)
-            if wanted and set(wanted) <= set(column_names(beside)):
-                return paths
+        # Plain lines beside tars of images are a list of classes, or the like.
+        meant = recipe.text or beside[0].endswith(".parquet") or not media_in(shards)
+        if meant and set(wanted) <= set(column_names(beside)):
+            return paths
     return shards
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
@@ -22,7 +23,7 @@ from daskdedup.formats.records import Media, Records
 from daskdedup.formats.registry import format_of
 from daskdedup.formats.table_files import open_tables
 from daskdedup.formats.tars import webdataset
-from daskdedup.ingest.stored_columns import stored_names, with_all_stored
+from daskdedup.ingest.stored_columns import stored_column, with_all_stored
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import absolute, forget_listings, is_path, real
 from daskdedup.results.matching import find_places
@@ -112,8 +113,7 @@ def _edited(result: Result, listing: Listing) -> str | None:
     if not modified_since(result, map(listing.path, range(len(listing)))):
         return None
     places, layout = image_places(result, listing), result.layout
-    measured = [one for one in result.manifest.columns if FILE_HASH in stored_names(one)]
-    table = with_all_stored(None, result.root, measured[-1:])
+    table = stored_column(result.root, result.manifest.columns, FILE_HASH)
     parts = table.chain.parts if table else ()
     tables = (own for part in parts for own in part.records(0, part.rows, [FILE_HASH]))
     hashes = (one for own in tables for one in own[FILE_HASH].to_pylist())
@@ -152,8 +152,7 @@ def source_columns(result: Result) -> Columns | None:
                 f"the columns of the run in {path} are out of reach: {error}"
             ) from None
         if (listing := originals.listing) is not None:
-            aligned = image_places(result, listing) is None
-            table = Columns(Chain(folder_parts(listing)), listing.fingerprint)
+            aligned, table = True, _folder_columns(listing, image_places(result, listing))
         else:
             aligned, table = originals.aligned, open_tables(originals.paths)[1]
         if not aligned or table.chain.rows != result.layout.rows:
@@ -162,6 +161,15 @@ def source_columns(result: Result) -> Columns | None:
                 "cannot be used: give the records as the input"
             )
     return with_all_stored(table, result.root, result.manifest.columns)
+
+
+def _folder_columns(listing: Listing, places: Array | None) -> Columns:
+    """A folder's columns in a run's order, in which each extension's files follow the others."""
+    runs = [] if places is None else np.split(places, np.flatnonzero(np.diff(places) < 0) + 1)
+    parts = (
+        part for one in list(map(listing.take, runs)) or [listing] for part in folder_parts(one)
+    )
+    return Columns(Chain(tuple(parts)), listing.fingerprint)
 
 
 def _images(root: str, like: Media | None) -> Originals:

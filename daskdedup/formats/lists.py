@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from daskdedup.formats.derived import Derived
+from daskdedup.formats.locations import is_location
 from daskdedup.formats.media_names import ENTRY, is_entry
 from daskdedup.formats.parts import TablePart
 
@@ -28,12 +30,21 @@ def is_listed(part: TablePart) -> bool:
     )
 
 
+def names_files(part: TablePart) -> bool:
+    """Whether it is a list whose first line is no sentence with a file's name in it."""
+    return is_listed(part) and is_location(_first(part))
+
+
+def _first(part: TablePart) -> Any:
+    return next(iter(part.records(0, 1, part.schema.names[:1])))[0][0].as_py()
+
+
 def with_entries(part: TablePart) -> TablePart:
     """A file with the columns `path` and `label` too, if it is such a list."""
     names = part.schema.names
     if names not in (*_LINES, *_CELLS) or not part.rows:
         return part
-    if not is_list(names, next(iter(part.records(0, 1, names[:1])))[0].to_pylist()):
+    if not is_list(names, [_first(part)]):
         return part
     for name, column in zip(COLUMNS, (names[0], names[-1]), strict=True):
         make = partial(_field, name if names in _LINES else None, column)

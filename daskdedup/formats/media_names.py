@@ -20,7 +20,7 @@ _SUFFIXES = "|".join(suffix[1:] for suffix in (*IMAGES, *CLIPS))
 ENTRY = rf'(?i)^\s*"?(?P<path>.*[^\s"]\.(?:{_SUFFIXES}))"?(?:[\s,;|]+"?(?P<label>[^"]*?)"?)?\s*$'
 _LONGEST_ENTRY = 4096
 # A vector or a sentence may follow a path too.
-_LABEL = re.compile(r"[\w'()/&-]+(?: [\w'()/&-]+){0,5}|")
+_LABEL = re.compile(r"[\w'()/&-]+(?: [\w'()/&-]+){0,5}|[\w.-]*")
 
 
 def is_entry(line: str) -> bool:

@@ -47,21 +47,21 @@ def with_all_stored(
     return base
 
 
+def stored_column(root: Folder, entries: Sequence[TableEntry], name: str) -> Columns | None:
+    """The last of a finished run's tables that has that column."""
+    return with_all_stored(None, root, [one for one in entries if name in stored_names(one)][-1:])
+
+
 def with_stored(
     base: Columns | None, root: Folder, entry: TableEntry, digest: str, name: str
 ) -> Columns:
     """A table with the stored columns added. They hide any of its own that have their names."""
-    stored = _Stored(root / entry.path, name, _schema(entry.schema), entry.step, 0, 0, 0)
+    stored = _Stored(root / entry.path, name, _schema(entry.schema), entry.step, 0, 0)
+    runs = [(start, stop) for start, stop in pairwise(entry.edges) if start < stop]
+    own: Chain[TablePart] = Chain(tuple(replace(stored, first=a, rows=b - a) for a, b in runs))
     if base is None:
-        runs = [(start, stop) for start, stop in pairwise(entry.edges) if start < stop]
-        own = (replace(stored, origin=a, first=a, rows=b - a) for a, b in runs)
-        return Columns(Chain(tuple(own)), digest)
-    starts = accumulate((part.rows for part in base.chain.parts), initial=0)
-    parts = tuple(
-        _Overlaid(part, replace(stored, first=start, rows=part.rows))
-        for part, start in zip(base.chain.parts, starts, strict=False)
-    )
-    return Columns(Chain(parts), [base.identity, digest], base.here)
+        return Columns(own, digest)
+    return Columns(beside(base.chain, own), [base.identity, digest], base.here)
 
 
 def beside(base: Chain[TablePart], more: Chain[TablePart]) -> Chain[TablePart]:
@@ -96,24 +96,23 @@ class _Window:
 
 @dataclass(frozen=True)
 class _Stored:
-    """The `rows` from `first` on. A table starts at every `step` rows after `origin`."""
+    """The `rows` from `first` on. A table starts there, and at every `step` rows after."""
 
     folder: Folder
     name: str
     schema: pa.Schema
     step: int
-    origin: int
     first: int
     rows: int
 
     @property
     def cuts(self) -> Sequence[int]:
-        return [0, *range(self.step - (self.first - self.origin) % self.step, self.rows, self.step)]
+        return range(0, self.rows, self.step)
 
     def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
         start, stop = self.first + start, self.first + stop
         schema = pa.schema([self.schema.field(name) for name in columns])
-        for at in range(start - (start - self.origin) % self.step, stop, self.step):
+        for at in range(start - (start - self.first) % self.step, stop, self.step):
             table = read_table(self.folder, at)[max(start - at, 0) : stop - at]
             for batch in table.select(list(columns)).cast(schema).to_batches(_BATCH_ROWS):
                 yield pa.table(batch)

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
+from daskdedup.errors import InputError
 from daskdedup.execute.restate import restate
 from daskdedup.execute.stage import Runner
-from daskdedup.formats.parts import Chain, LazyColumns, TablePart
+from daskdedup.formats.parts import Chain, Columns, LazyColumns, TablePart
 from daskdedup.formats.records import Stamped
 from daskdedup.ingest.append import Joined, Side, append_arrays, append_ids, link
 from daskdedup.ingest.source import Source
@@ -83,9 +84,17 @@ def open_earlier(result: Result) -> Earlier:
 
 
 def _columns(result: Result) -> Chain[TablePart]:
-    from daskdedup.export.originals import source_columns  # It needs Arrow.
+    from daskdedup.export.originals import source_columns  # These need Arrow.
+    from daskdedup.ingest.stored_columns import with_all_stored
 
-    table = source_columns(result)
+    try:
+        table = source_columns(result)
+    except InputError as error:
+        if not (held := result.manifest.columns):
+            raise
+        # The run's own columns still serve. The error about any other starts with this name.
+        lost = _NoColumns(f"{error}. The run itself", result.layout.rows)
+        table = with_all_stored(Columns(Chain((lost,)), None), result.root, held)
     return table.chain if table else Chain((_NoColumns(result.root.path, result.layout.rows),))
 
 

@@ -10,7 +10,7 @@ from daskdedup.embedding.items import ItemPart, Row, Unreadable
 from daskdedup.embedding.media.decoding import ahead
 from daskdedup.formats.media.encoded import FILE_HASH, Encoded, UnreadableError, fingerprint
 from daskdedup.formats.parts import Chain, Over
-from daskdedup.ingest.stored_columns import stored_names, with_all_stored
+from daskdedup.ingest.stored_columns import stored_column
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
 
@@ -47,6 +47,5 @@ def file_hashes(items: Chain[Any]) -> Chain[ItemPart]:
 
 def stored_hashes(result: Result) -> Chain[ItemPart] | None:
     """Those of the files that a run decoded. Release 0.1.0 kept none."""
-    entries = [entry for entry in result.manifest.columns if FILE_HASH in stored_names(entry)]
-    table = with_all_stored(None, result.root, entries[-1:])
+    table = stored_column(result.root, result.manifest.columns, FILE_HASH)
     return Chain(tuple(map(_Stored, table.chain.parts))) if table else None

@@ -16,6 +16,7 @@ from daskdedup.formats.registry import SUFFIXES, format_of, table_format
 from daskdedup.formats.table_files import is_list, open_table
 from daskdedup.formats.tars.webdataset import expand_ranges, read_samples
 from daskdedup.formats.text.format import TextFormat
+from daskdedup.paths import is_url
 
 _NOTES = (".json", ".txt")
 
@@ -39,7 +40,24 @@ def media_of(part: TablePart) -> Media | None:
         return Media(kinds[0], kinds[0])
     fields = [part.schema.field(lists.PATH)] if lists.is_listed(part) else part.schema
     possible = [f.name for f in fields if columns.could_hold(f.type) and names.count(f.name) < 2]
-    return columns.clear_column({n: columns.first_cells(part, n) for n in possible}, part.name)
+    sample = {name: columns.first_cells(part, name) for name in possible}
+    if (found := columns.clear_column(sample, part.name)) is None and lists.names_files(part):
+        raise _not_found(part.name, sample[lists.PATH][0])
+    return found
+
+
+def _not_found(file: str, path: str) -> InputError:
+    kind = kind_of(path)
+    advice = (
+        f'which are fetched only if you give {kind}="{lists.PATH}" (--{kind} {lists.PATH})'
+        if is_url(path)
+        else "which are neither in its folder nor in the current one: start from the folder "
+        "where its paths do"
+    )
+    return InputError(
+        f"{file} lists files such as {path!r:.200}, {advice}. To compare the lines themselves, "
+        "name their column with text= (--text)"
+    )
 
 
 def media_in(paths: Sequence[str]) -> Media | None:

@@ -202,3 +202,14 @@ def test_decoding_uses_every_core_and_stays_a_bounded_way_ahead():
     results = ahead(decode, (taken.append(n) or n for n in range(1000)), CPU_COUNT + 3)
     assert (next(results), len(taken)) == (0, CPU_COUNT + 4)
     assert list(results) == list(range(1, 1000))
+
+
+def test_an_extended_folder_keeps_its_columns(run, tmp_path):
+    root = write_files(tmp_path / "in", {"x/b.png": A, "y/c.png": B})
+    first = run(daskdedup.embed(root, pixels).dedup(keep="fidelity:desc"))
+    write_files(root, {"x/a.png": encoded(picture(0, (64, 48))), "y/a.png": A})
+    extended = run(daskdedup.embed(root, pixels).extend(first))
+    again = run(daskdedup.read(extended).dedup(keep="pixels:desc", within="label"))
+    again.select().export(tmp_path / "kept.csv", columns="id,label,width")
+    rows = (tmp_path / "kept.csv").read_text().replace('"', "").split()
+    assert rows[1:] == ["y/c.png,y,32", "x/a.png,x,64", "y/a.png,y,32"]

@@ -11,8 +11,10 @@ import pytest
 
 import daskdedup
 from daskdedup import InputError
+from daskdedup.embedding.items import open_records
 from daskdedup.embedding.write_store import write_store
 from daskdedup.execute.clusters.choice import Where
+from daskdedup.formats.raw import looks_raw
 from tests.media import CountingPixels, encoded, picture, write_files, write_tar
 from tests.models import pixels, write_jsonl
 
@@ -231,3 +233,53 @@ def test_an_archive_that_is_no_tar_gets_advice(run, tmp_path):
     (tmp_path / "photos.zip").write_bytes(b"PK")
     with pytest.raises(InputError, match="unpack it, and give the folder"):
         run(daskdedup.embed(tmp_path / "photos.zip", pixels).dedup())
+
+
+def test_an_extensions_sizes_are_exported_beside_its_records_columns(run, tmp_path):
+    shards = tars(tmp_path)
+    first = run(daskdedup.embed(shards / "00000.tar", pixels).dedup(keep="pixels:desc"))
+    extended = run(daskdedup.embed(shards, pixels).extend(first))
+    extended.select().export(path := tmp_path / "all.parquet", rows="all", columns="url,width")
+    widths = [width for _, (width, _) in SHAPES]
+    assert pq.read_table(path).to_pydict() == {"url": [f"u{n}" for n in range(5)], "width": widths}
+
+
+def test_a_run_is_sorted_by_its_sizes_again_when_its_records_are_gone(run, tmp_path):
+    first = run(daskdedup.embed(source := parquet(tmp_path), pixels).dedup())
+    source.unlink()
+    assert kept(run(daskdedup.read(first).dedup(keep="pixels:desc"))) == LARGEST
+    with pytest.raises(InputError, match=r'out of reach.*no column "label"'):
+        run(daskdedup.read(first).dedup(within="label"))
+
+
+def test_a_lists_label_may_have_a_dot(run, tmp_path):
+    folder(tmp_path)
+    (source := tmp_path / "cub.txt").write_text("".join(f"photos/{n} 001.Auk\n" for n in FILES))
+    assert kept(run(daskdedup.embed(source, pixels).dedup(keep="pixels:desc"))) == LARGEST
+
+
+@pytest.mark.parametrize(
+    ("start", "advice"), [("far", "neither in its folder"), ("http://127.0.0.1:1", "--video path")]
+)
+def test_a_list_whose_files_are_not_at_hand_says_so(start, advice, run, tmp_path):
+    (source := tmp_path / "list.txt").write_text(f"{start}/a.mp4 3\n{start}/b.mp4 4\n")
+    with pytest.raises(InputError, match=rf"lists files such as '{start}/a\.mp4'.*{advice}"):
+        run(daskdedup.embed(source, pixels).dedup())
+    assert run(daskdedup.embed(source, "minhash", text="text").dedup()).summary["rows"] == 2
+
+
+@pytest.mark.parametrize(
+    ("member", "text", "rows"), [("a.bin", None, 3), ("a.png", "text", 3), ("a.png", None, 1)]
+)
+def test_lines_beside_a_tar_are_read_unless_it_has_images(member, text, rows, tmp_path):
+    write_tar(tmp_path / "in/backup.tar", {member: FILES["0.png"]})
+    (tmp_path / "in/a.txt").write_text("one fine day\nanother day\none fine day\n")
+    assert open_records(daskdedup.embed(tmp_path / "in", text=text)._input).rows == rows
+
+
+def test_vectors_among_clips_are_read_and_labels_among_them_are_not(tmp_path):
+    root = write_files(tmp_path / "in", {f"{n}.mp4": b"clip" for n in range(4)})
+    (root / "labels.csv").write_text("file,start,end,label\n0.mp4,0.5,10.5,3\n")
+    assert looks_raw([str(root)])
+    write_jsonl(root / "clips.jsonl", embedding=np.linspace(-1, 1, 32).reshape(2, 16).tolist())
+    assert not looks_raw([str(root)])
