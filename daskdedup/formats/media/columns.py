@@ -3,8 +3,7 @@
 import os
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,18 +14,15 @@ from daskdedup.formats import naming
 from daskdedup.formats.media.encoded import Encoded
 from daskdedup.formats.media_names import is_hidden, kind_of
 from daskdedup.formats.named_columns import with_column
-from daskdedup.formats.parts import Over, TablePart, View
+from daskdedup.formats.parts import Over, TablePart
 from daskdedup.formats.records import Media
 from daskdedup.formats.tables import arrow
-from daskdedup.formats.tables.columnar import ColumnarPart
 from daskdedup.formats.tars import KEY
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import is_url
 
 #: The first rows, by which a column is judged.
 SAMPLE_ROWS = 16
-# Few enough that a batch of photographs or clips stays small.
-_BATCH_ROWS = 16
 
 
 @dataclass(frozen=True)
@@ -90,14 +86,6 @@ def could_hold(kind: pa.DataType) -> bool:
     return named or _holds_bytes(kind) or arrow.plain_type(kind) == pa.large_string()
 
 
-def in_small_batches(part: TablePart, name: str) -> TablePart:
-    if isinstance(part, View):
-        return part.through(name, partial(in_small_batches, name=name))
-    if isinstance(part, ColumnarPart) and _holds_bytes(part.schema.field(name).type):
-        return replace(part, batch_rows=_BATCH_ROWS)
-    return part
-
-
 def as_media(part: TablePart, media: Media) -> MediaColumn:
     assert media.column is not None
     part, name = with_column(part, media.column)
@@ -105,7 +93,7 @@ def as_media(part: TablePart, media: Media) -> MediaColumn:
         raise InputError(
             f'{part.name}: column "{name}" holds {kind}, not {media.kind}s or their paths'
         )
-    return MediaColumn(in_small_batches(part, name), name, media.base or _folder_of(part))
+    return MediaColumn(part, name, media.base or _folder_of(part))
 
 
 def _folder_of(part: Any) -> str:
@@ -116,7 +104,7 @@ def _folder_of(part: Any) -> str:
 
 def first_cells(part: TablePart, name: str) -> list[Any]:
     part, name = with_column(part, name)
-    tables = in_small_batches(part, name).records(0, min(part.rows, SAMPLE_ROWS), [name])
+    tables = part.records(0, min(part.rows, SAMPLE_ROWS), [name])
     return [cell for table in tables for cell in _values(table[0])]
 
 

@@ -43,8 +43,6 @@ class ColumnarPart:
     dtype: str = "float32"
     #: The nested fields that are read as columns, by their dotted names.
     paths: Mapping[str, nesting.Keys] = field(default_factory=dict)
-    #: The most rows in a table of its records, if not the usual number.
-    batch_rows: int | None = None
 
     def with_field(self, wanted: str) -> "ColumnarPart":
         """The part with the nested field that a dotted path names as a column."""
@@ -89,7 +87,7 @@ class ColumnarPart:
 
     def records(self, start: int, stop: int, columns: Sequence[str]) -> Iterator[pa.Table]:
         stored = [name for name in columns if name not in self.counters]
-        for row, batch in self.batches(start, stop, stored, self.batch_rows or _BATCH_ROWS):
+        for row, batch in self.batches(start, stop, stored, _BATCH_ROWS):
             found = [
                 _uuids_as_text(batch.column(name))
                 if name in stored

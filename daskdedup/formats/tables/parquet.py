@@ -30,8 +30,9 @@ from daskdedup.formats.tables.picks import Loss
 from daskdedup.paths import is_url
 
 _BUFFER_BYTES = 1 << 20
-# Few enough that a batch of images stays small.
 _COPIED_ROWS = 1024
+# A batch of images or clips has only as many rows as make about this much.
+_BATCH_BYTES = 1 << 24
 _WRITTEN_CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "LZO": "SNAPPY", "UNKNOWN": "SNAPPY"}
 _ARROW_SCHEMA = b"ARROW:schema"
 
@@ -82,10 +83,12 @@ def _read(
         other = file.in_nanoseconds() if finer else file
         # One group at a time: a reader of several keeps the pages of those that it has passed.
         for group in range(file.num_row_groups) if groups is None else groups:
-            rows = left = file.metadata.row_group(group).num_rows
+            facts = file.metadata.row_group(group)
+            rows = left = facts.num_rows
+            most = max(1, min(size, _BATCH_BYTES * rows // max(1, facts.total_byte_size)))
             # A reader has one unit for all its columns.
             times = other.read_row_group(group, finer, use_threads=False) if finer else None
-            for batch in file.iter_batches(size, [group], names, use_threads=False):
+            for batch in file.iter_batches(most, [group], names, use_threads=False):
                 if times is not None:
                     batch = _overlaid(batch, times.slice(rows - left, len(batch)))
                 if (left := left - len(batch)) < 0:

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from daskdedup.formats.tables.parquet import FORMAT
 from tests.formats.inputs import arrow_table, assert_reads, assert_refused, opened, vectors_of
 
 HALVES = np.random.default_rng(0).normal(size=(300, 7)).astype(np.float16)
@@ -57,3 +58,13 @@ def test_a_failed_checksum_is_refused(tmp_path):
     content[100] ^= 1
     (tmp_path / "a.parquet").write_bytes(content)
     assert_refused(tmp_path / "a.parquet", "checksum")
+
+
+def test_a_group_of_large_rows_is_read_and_copied_a_few_rows_at_a_time(tmp_path):
+    cells = [bytes([n]) * (1 << 20) for n in range(50)]
+    pq.write_table(pa.table({"image": cells}), path := str(tmp_path / "images.parquet"))
+    read = list(FORMAT.open_table(path).records(0, 50, ["image"]))
+    copied = [batch for batch, _ in FORMAT.open_whole([path])[0].batches()]
+    for batches in read, copied:
+        assert [cell for one in batches for cell in one["image"].to_pylist()] == cells
+        assert max(map(len, batches)) <= 16
