@@ -34,7 +34,7 @@ def open_table(path: str, typed: bool = True) -> TablePart:
 
 def as_one(parts: Sequence[TablePart]) -> Chain[TablePart]:
     """Files as one table: with types that they share, and with their folders' columns."""
-    return Chain(partitions.with_partitions(harmonised(parts)))
+    return Chain(partitions.with_partitions(harmonised(samples.with_all_columns(parts))))
 
 
 def open_tables(paths: Sequence[str]) -> tuple[tuple[Found, ...], Columns]:

@@ -47,9 +47,15 @@ class MediaColumn(Over):
             return None
         if isinstance(content, str):
             path = _located(content, self.base)
-            return Encoded(f"{path} ({self.where(row)})", path)
-        name = self.where(row) if key is None else f"{self.name}: sample {key}"
-        return Encoded(name, content, is_hidden(f"{key}"))
+            return Encoded(f"{path} ({self._named(row, key)})", path)
+        return Encoded(self._named(row, key), content, is_hidden(f"{key}"))
+
+    def _named(self, row: int, key: Any) -> str:
+        return super().where(row) if key is None else f"{self.name}: sample {key}"
+
+    def where(self, row: int) -> str:
+        keys = self.part.records(row, row + 1, [KEY]) if KEY in self.part.schema.names else ()
+        return self._named(row, next((table[KEY][0].as_py() for table in keys), None))
 
     def paths(self) -> Iterator[str]:
         """The files outside the table that it names."""

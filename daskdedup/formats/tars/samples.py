@@ -7,7 +7,7 @@ fields of its `.json` file.
 import contextlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -17,6 +17,7 @@ import pyarrow as pa
 from daskdedup.errors import InputError
 from daskdedup.formats import naming
 from daskdedup.formats.media_names import kind_of
+from daskdedup.formats.parts import TablePart
 from daskdedup.formats.tables import nesting
 from daskdedup.formats.tables.picks import Picked, pick_rows
 from daskdedup.formats.tars import KEY
@@ -133,6 +134,23 @@ def _open_part(path: str) -> TarPart:
     fields = {name: kind for name, kind in fields.items() if name not in files}
     cuts = tuple(range(0, len(offsets) * _CUT_ROWS, _CUT_ROWS))
     return TarPart(path, rows, cuts, tuple(offsets), pa.schema(files | fields), frozenset(fields))
+
+
+def with_all_columns(parts: Sequence[TablePart]) -> list[TablePart]:
+    """Each tar with the others' columns too. They are null, as in any sample that lacks them."""
+    tars = [part for part in parts if isinstance(part, TarPart)]
+    known = {one.name: one for part in tars for one in part.schema}
+    fields = frozenset(name for part in tars for name in part.fields)
+
+    def completed(part: TablePart) -> TablePart:
+        if not isinstance(part, TarPart) or len(part.schema) == len(known):
+            return part
+        own = set(part.schema.names)
+        more = (one for name, one in known.items() if name not in own)
+        schema = pa.schema([*part.schema, *more])
+        return replace(part, schema=schema, fields=part.fields | (fields - own))
+
+    return list(map(completed, parts))
 
 
 class TarFormat:

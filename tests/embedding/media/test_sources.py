@@ -283,3 +283,16 @@ def test_vectors_among_clips_are_read_and_labels_among_them_are_not(tmp_path):
     assert looks_raw([str(root)])
     write_jsonl(root / "clips.jsonl", embedding=np.linspace(-1, 1, 32).reshape(2, 16).tolist())
     assert not looks_raw([str(root)])
+
+
+def test_what_a_whole_tar_lacks_is_null_in_it(run, tmp_path):
+    write_tar(tmp_path / "in/0.tar", {"lost.txt": b"a caption alone"})
+    write_tar(tmp_path / "in/1.tar", {"a.png": FILES["0.png"]})
+    write_tar(tmp_path / "in/2.tar", {"b.png": FILES["1.png"], "b.json": {"score": 1}})
+    with pytest.raises(InputError, match=r"0\.tar: sample lost has no image"):
+        run(daskdedup.embed(tmp_path / "in", pixels).dedup())
+    pipeline = daskdedup.embed(tmp_path / "in", pixels, on_invalid="drop")
+    result = run(pipeline.dedup(keep="score:desc"))
+    assert kept(result) == [2]
+    daskdedup.write_report(result, tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text().count("data:image/jpeg") >= 2
