@@ -165,7 +165,9 @@ def _with_cells(
         return items
     embedded = [name for name in (record.text if record else ()) if name in names]
     shown = [naming.find_column(names, name, paths[0]) for name in show]
-    media = record.media if record and record.media and record.media.column in names else None
+    # The names are the first file's, and a whole tar may have no image.
+    held = [*names, *("image", "video") * (originals.kind == "tars" and originals.aligned)]
+    media = record.media if record and record.media and record.media.column in held else None
     if originals.kind == "tars" and media is None:
         media = next((Media(kind, kind) for kind in ("video", "image") if kind in names), None)
     usual = [] if id_column == lists.PATH and media else usual_columns(names)

@@ -14,6 +14,7 @@ from msgspec import structs
 from daskdedup.errors import InputError
 from daskdedup.execute.restate import restate
 from daskdedup.execute.stage import Runner
+from daskdedup.formats import changes
 from daskdedup.formats.parts import Chain, Columns, LazyColumns, TablePart
 from daskdedup.formats.records import Stamped
 from daskdedup.ingest.append import Joined, Side, append_arrays, append_ids, link
@@ -66,7 +67,9 @@ class _Rows:
 def open_earlier(result: Result) -> Earlier:
     manifest, dataset, rows = result.manifest, result.dataset, result.layout.rows
     origin, stored = manifest.source, [entry.path for entry in manifest.columns]
-    identity = [dataset.key, [file.stamp for file in origin.tables], stored]
+    # A stage checks the files whose stamps are in its key. Changed ones are not read at all.
+    read = () if stored and changes.first_changed(origin.tables) else origin.tables
+    identity = [dataset.key, [file.stamp for file in read], stored]
     return Earlier(
         Chain((_Rows(result.root.path, rows),) * bool(rows)),
         dataset.key,

@@ -92,6 +92,8 @@ def _fields(path: str, sample: Sample) -> dict[str, Any]:
 
 
 def _table(rows: list[list[Any]], schema: pa.Schema) -> pa.Table:
+    if not len(schema):  # The report counts its rows all the same.
+        return pa.table({"": pa.nulls(len(rows))}).select([])
     columns = zip(zip(*rows, strict=True), schema.types, strict=True)
     return pa.table([_column(*column) for column in columns], schema=schema)
 
