@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from daskdedup.errors import InputError, warn
 from daskdedup.formats.doubts import order_warnings
+from daskdedup.formats.media_names import TORCHVISION
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.ids import positions
 from daskdedup.results.kept_rows import kept_table
@@ -45,10 +46,26 @@ def dataset_stream(selected: Selected, dataset: Any) -> Stream:
         return of(kept_table(selected))
     if len(ids) != len(dataset):
         raise InputError(f"the dataset has {len(dataset):,} items and {len(ids):,} ids")
-    places = find_places(result, len(ids), lambda start, stop: as_text(ids[start:stop]))
+    places = find_places(result, len(ids), lambda a, b: as_text(ids[a:b]), _unlisted(result))
     if places is None:
         return of(kept_table(selected))
-    return of(places[np.concatenate([kept for _, _, kept in selected.blocks()])])
+    places = places[np.concatenate([kept for _, _, kept in selected.blocks()])]
+    if lacking := int(np.count_nonzero(places < 0)):
+        warn(
+            f"the dataset lacks {lacking:,} of the kept images, which torchvision does not list: "
+            "to train on other formats too, give the selection to ImageFolder as its subset",
+            stacklevel=3,
+        )
+    return of(places[places >= 0])
+
+
+def _unlisted(result: Result) -> Callable[[str], bool] | None:
+    """Tells the ids that only a run of every image has: of other formats, or in no class."""
+    records = result.manifest.source.records
+    if not (records and records.media and records.media.every):
+        return None
+    classes = any("/" in one for one in result.ids.block(result.layout.blocks - 1)[-1:].to_pylist())
+    return lambda one: not one.lower().endswith(TORCHVISION) or (classes and "/" not in one)
 
 
 def warn_of_order(result: Result, stacklevel: int) -> None:
@@ -87,10 +104,16 @@ def as_text(ids: Any) -> pa.Array:
     return ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
 
 
-def find_places(result: Result, count: int, read: Callable[[int, int], pa.Array]) -> Array | None:
+def find_places(
+    result: Result,
+    count: int,
+    read: Callable[[int, int], pa.Array],
+    optional: Callable[[str], bool] | None = None,
+) -> Array | None:
     """Each row's place among `count` items, or None if every row is at its own number.
 
-    `read(start, stop)` gives the ids of those items as text.
+    `read(start, stop)` gives the ids of those items as text. A row whose id is `optional` may be
+    missing, and then has -1.
     """
     layout, text = result.layout, pa.large_string()
     if count == layout.rows and all(
@@ -101,6 +124,8 @@ def find_places(result: Result, count: int, read: Callable[[int, int], pa.Array]
     ours, theirs = result.ids.read(text), read(0, count)
     places = positions(ours, theirs)
     gone, new = ours.filter(places < 0), theirs.filter(positions(theirs, ours) < 0)
+    if optional is not None:
+        gone = gone.filter(pa.array([not optional(one) for one in gone.to_pylist()], pa.bool_()))
     if (len(gone) or len(new)) and not result.manifest.ids:
         raise InputError(
             f"the run in {result.root.path} has no ids to match the dataset's with: "

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
+from daskdedup.errors import InputError
 from daskdedup.execute.restate import restate
 from daskdedup.execute.stage import Runner
-from daskdedup.formats.parts import Chain, LazyColumns, TablePart
+from daskdedup.formats import changes
+from daskdedup.formats.parts import Chain, Columns, LazyColumns, TablePart
 from daskdedup.formats.records import Stamped
 from daskdedup.ingest.append import Joined, Side, append_arrays, append_ids, link
 from daskdedup.ingest.source import Source
@@ -65,7 +67,9 @@ class _Rows:
 def open_earlier(result: Result) -> Earlier:
     manifest, dataset, rows = result.manifest, result.dataset, result.layout.rows
     origin, stored = manifest.source, [entry.path for entry in manifest.columns]
-    identity = [dataset.key, [file.stamp for file in origin.tables], stored]
+    # A stage checks the files whose stamps are in its key. Changed ones are not read at all.
+    read = () if stored and changes.first_changed(origin.tables) else origin.tables
+    identity = [dataset.key, [file.stamp for file in read], stored]
     return Earlier(
         Chain((_Rows(result.root.path, rows),) * bool(rows)),
         dataset.key,
@@ -83,9 +87,17 @@ def open_earlier(result: Result) -> Earlier:
 
 
 def _columns(result: Result) -> Chain[TablePart]:
-    from daskdedup.export.originals import source_columns  # It needs Arrow.
+    from daskdedup.export.originals import source_columns  # These need Arrow.
+    from daskdedup.ingest.stored_columns import with_all_stored
 
-    table = source_columns(result)
+    try:
+        table = source_columns(result)
+    except InputError as error:
+        if not (held := result.manifest.columns):
+            raise
+        # The run's own columns still serve. The error about any other starts with this name.
+        lost = _NoColumns(f"{error}. The run itself", result.layout.rows)
+        table = with_all_stored(Columns(Chain((lost,)), None), result.root, held)
     return table.chain if table else Chain((_NoColumns(result.root.path, result.layout.rows),))
 
 
