@@ -15,7 +15,7 @@ class Copies(NamedTuple):
 # A mean over frames brings different clips closer than different images are, and copies too.
 COPIES = {
     "text": Copies(MINHASH, 0.2, "first"),
-    "image": Copies(IMAGE_COPIES, 0.09, "fidelity:desc"),
+    "image": Copies(IMAGE_COPIES, 0.08, "fidelity:desc"),
     "video": Copies(IMAGE_COPIES, 0.04, "fidelity:desc"),
 }
 

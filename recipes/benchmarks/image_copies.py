@@ -1,6 +1,6 @@
 """`dedup --copies` on real photographs, beside the default model and perceptual hashes.
 
-python image_copies.py [accuracy] [speed] [sources] [clips] [--seed 0]
+python image_copies.py [accuracy] [speed] [sources] [clips] [--seed 3] [--quick]
 
 accuracy  50 photographs with nine kinds of copy each, and 346 tiles of which none is a copy.
 speed     Images a second, from the difference between a small folder and a large one.
@@ -185,7 +185,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (accuracy, speed, sources, clips)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="|".join(parts), default=list(parts))
-    parser.add_argument("--seed", type=int, default=0, help="Chooses each copy's strength.")
+    parser.add_argument("--seed", type=int, default=3, help="Chooses each copy's strength.")
     parser.add_argument("--quick", action="store_true", help="Leave out the default model.")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):

@@ -27,9 +27,11 @@ _COLOUR = 8
 # A JPEG's mean step of quantisation at quality 75, and at 93. Steps between them only break ties,
 # and a finer one is no merit, since copies are often saved with no further loss.
 _FINE_STEP, _FINEST_STEP = 30, 8.0
-# A picture is soft, as when it was enlarged or blurred, if 90% of its gradients' energy lies under
-# these shares of the highest frequency. In turn, they undo an enlargement by 1.5, 2 and 3.
-_SOFT = {0.6: 0.4, 0.53: 0.55, 0.42: 0.3}
+# Enlarging and blurring leave little energy in the fine band beside that in the coarse one. The
+# bands' ends are shares of the highest frequency.
+_COARSE, _FINE = (0.2, 0.5), (0.65, 0.85)
+# What is left of the score under each ratio. The two undo an enlargement by 1.5 and by 2.
+_SOFT = {0.116: 0.4, 0.087: 0.5}
 _LINES = 64
 # Of otherwise equal copies, the one with fewer edges has no watermark or lettering, and the one
 # with more of the faintest grain was not smoothed by a codec.
@@ -56,10 +58,10 @@ def score(picture: Image, pixels: float) -> int:
     left, top, right, bottom = box = find_picture(small)
     scale = np.tile(np.divide(grey.size, small.shape[::-1]), 2)
     full = np.asarray(grey.crop(tuple((scale * box).astype(int).tolist())))
-    reach = (_reach(full) + _reach(full.T)) / 2
+    coarse, fine = _bands(full) + _bands(full.T)
     inside = small[top:bottom, left:right].astype(np.int16)
     edges = sum(np.abs(np.diff(inside, axis=axis)).sum() for axis in (0, 1)) / inside.size
-    softness = math.prod(share for limit, share in _SOFT.items() if reach < limit)
+    softness = math.prod(share for limit, share in _SOFT.items() if fine <= limit * coarse)
     damage = softness * (edges + 0.01) ** _EDGES_POWER * (_grain(full) + 0.1) ** _GRAIN_POWER
     return round(_SCALE * pixels * _framing(inside, small) * _colour(picture) * float(damage))
 
@@ -93,10 +95,12 @@ def _grain(grey: Array) -> float:
     )
 
 
-def _reach(grey: Array) -> float:
-    """The share of the highest frequency under which its rows have 90% of their energy."""
+def _bands(grey: Array) -> Array:
+    """The shares of the energy of its rows' gradients that lie in the coarse and the fine band."""
     gradients = np.diff(grey[:: max(1, len(grey) // _LINES)].astype(np.float32), axis=1)
-    if not gradients.size:
-        return 0.0
+    if not gradients.any():
+        return np.zeros(2)
     energy = np.cumsum((np.abs(np.fft.rfft(gradients, axis=1)) ** 2).sum(axis=0))
-    return float(np.searchsorted(energy, 0.9 * energy[-1]) / len(energy))
+    below = np.interp([*_COARSE, *_FINE], np.linspace(0, 1, len(energy)), energy / energy[-1])
+    shares: Array = below[1::2] - below[::2]
+    return shares
