@@ -34,6 +34,7 @@ def daskdedup(client, capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.system
 def test_dedup_export_and_status_as_a_real_process(tmp_path):
     vectors = embeddings(2000)
     np.save(tmp_path / "in.npy", vectors)
@@ -56,6 +57,7 @@ def test_dedup_export_and_status_as_a_real_process(tmp_path):
     assert f"0.03   removes {(~kept).sum():,}" in shown
 
 
+@pytest.mark.system
 def test_a_terminal_gets_progress_bars(tmp_path):
     np.save(tmp_path / "in.npy", embeddings(100))
     reader, terminal = pty.openpty()

@@ -146,6 +146,7 @@ def test_extend_and_against_read_long_texts_as_the_earlier_run_or_store_did(long
     assert "in one way" in call("dedup new.zarr --against old --out new")["warnings"][-1]
 
 
+@pytest.mark.system
 def test_copies_sets_the_model_the_eps_and_the_priority_unless_flags_do(call):
     texts = prose(2)
     write_jsonl(Path("in.jsonl"), text=[*texts, texts[0] + " and so on"], n=range(3))
@@ -412,6 +413,7 @@ def test_a_missing_extra_names_the_command_that_installs_it(call, monkeypatch):
     assert 'pip install ".[embed]"' in call("embed in.jsonl --model bert --out out", 2)
 
 
+@pytest.mark.system
 def test_opening_an_npy_file_imports_nothing_for_embedding(tmp_path):
     np.save(tmp_path / "in.npy", np.eye(3))
     program = """if True:

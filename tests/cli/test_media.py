@@ -83,7 +83,7 @@ def test_copies_compares_all_that_pillow_can_open(call, files):
     assert (daskdedup.open_run("run").summary["rows"], kept("run")) == (6, ["only", "x-china"])
     assert "2 files" in call("export run clean --dataset --copy")
     assert len(ImageFolder("photos", subset=daskdedup.open_run("run").select())) == 2
-    with pytest.warns(UserWarning, match="lacks 1 of the kept images"):
+    with pytest.warns(RuntimeWarning, match="lacks 1 of the kept images"):
         assert list(daskdedup.open_run("run").select().stream(ImageFolder("photos"))) == [0]
     small.save(root / "x/new.gif")
     extended = json.loads(call("dedup photos --extend run --out more --json"))

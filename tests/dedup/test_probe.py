@@ -52,6 +52,7 @@ EXTRAS = {
 
 
 @pytest.mark.parametrize("extra", EXTRAS)
+@pytest.mark.system
 def test_copies_do_not_hide_misses(run, extra):
     vectors, _ = among(EXTRAS[extra])
     result = run(daskdedup.read(vectors).dedup(**PROBE))
@@ -82,6 +83,7 @@ def test_a_flood_is_removed_and_hides_no_miss(run, tune, noise, rule):
         assert left.sum() < 0.005 * near(scores).sum()
 
 
+@pytest.mark.system
 def test_an_extension_is_audited_on_its_own_rows(run):
     vectors = embeddings(20_000, 48)
     twice = np.vstack([vectors[:10_000]] * 2)
@@ -93,6 +95,7 @@ def test_an_extension_is_audited_on_its_own_rows(run):
     assert "among the new rows" in str(result)
 
 
+@pytest.mark.system
 def test_a_reference_is_probed_on_request(run):
     vectors = embeddings(30_000, 48)
     ours, theirs = vectors[:12_000], vectors[12_000:].astype("float16")
@@ -115,6 +118,7 @@ def turned(vectors, cosine, random):
     return cosine * units + np.sqrt(1 - cosine**2) * aside
 
 
+@pytest.mark.system
 def test_crowds_that_face_a_reference_are_audited(run):
     random = np.random.default_rng(0)
     theirs = random.normal(size=(20_000, 64))
@@ -217,6 +221,7 @@ def test_made_up_twins_set_the_cuts_where_duplicates_are_too_few_to(run):
     assert result.summary["removed"] >= expected.sum() - 1 > 40
 
 
+@pytest.mark.system
 def test_a_missed_target_is_a_warning(run, tune):
     tune(most_cuts=2)
     result = run(daskdedup.read(embeddings(20_000, 48)).dedup(**{**PROBE, "eps": 0.3}))
@@ -232,6 +237,7 @@ def test_a_few_rows_get_the_exact_decisions(run, rows, eps):
     np.testing.assert_array_equal(found["keep"], triangular_max(vectors, eps)[1] < 0)
 
 
+@pytest.mark.system
 def test_auto_counts_only_the_distinct_rows(run, tune):
     tune(exact_is_cheap=lambda keys, *_: keys < 3000)
     vectors = embeddings(4000)

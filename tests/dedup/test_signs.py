@@ -134,6 +134,7 @@ def test_a_size_is_met_and_then_pruned(run):
 
 
 @pytest.mark.parametrize("rule", ["earlier", slow("greedy")])
+@pytest.mark.system
 def test_an_extension_equals_one_run_and_can_be_extended(run, tune, rule):
     meets, done = with_few_bands(tune), run(dedup(VECTORS[:300], rule=rule))
     for part in (VECTORS[300:500], VECTORS[500:]):

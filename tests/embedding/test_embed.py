@@ -134,6 +134,7 @@ def test_an_interrupted_embedding_goes_on_from_its_finished_units(run, tmp_path)
     assert not list(Path(found.path).glob("stages/embed-*"))
 
 
+@pytest.mark.system
 def test_vectors_are_reused_only_while_the_model_and_the_input_are_known_to_be_the_same(
     run, tmp_path
 ):

@@ -37,6 +37,7 @@ def test_compiled_kernels_are_reused_until_an_upgrade_changes_one_that_they_call
     assert [call(7), call(7), call(80)] == [(7, 0), (7, 1), (80, 0)]
 
 
+@pytest.mark.system
 def test_an_install_that_takes_no_cache_leaves_it_to_the_users_home(call, tmp_path):
     (tmp_path / "daskdedup/kernels/__pycache__").touch()
     assert call(7) == (7, 0)
@@ -49,6 +50,7 @@ def test_kernels_run_where_nothing_can_be_cached(call, tmp_path):
     assert call(7) == (7, 0)
 
 
+@pytest.mark.system
 def test_a_cached_search_loads_without_numbas_compiler():
     search = (
         "import sys, numpy as np; from daskdedup.kernels.search import triangular_max;"

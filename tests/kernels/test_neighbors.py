@@ -38,6 +38,7 @@ def test_a_query_probes_on_until_it_can_fill_its_list():
     assert flags.T.tolist() == [[False, True, True, True], [True, False, False, True]]
 
 
+@pytest.mark.system
 def test_the_auction_fills_each_group_and_is_within_its_step_of_the_best():
     scores = np.random.default_rng(0).random((60, 4), np.float32) + np.float32([1, 0, 0.5, 0])
     room = np.array([20, 20, 17, 3])

@@ -45,6 +45,7 @@ def assert_equals_reference(vectors, eps, against=None):
 
 @settings(max_examples=200)
 @given(matrices(), EPS)
+@pytest.mark.system
 def test_tuned_kernel_equals_the_reference(vectors, eps):
     assert_equals_reference(vectors, eps)
 

@@ -125,7 +125,9 @@ class DieOnceInEachStage(WorkerPlugin):
                 return
             os.kill(os.getpid(), 9)
 
-        before_each_mark(action, Tuning())
+        # The size of a leaf is read on the worker, and decides which pairs are compared.
+        (tune := Tuning()).unchecked(**FINELY)
+        before_each_mark(action, tune)
 
 
 @pytest.mark.system
@@ -134,7 +136,8 @@ def test_a_worker_killed_in_every_stage_changes_nothing(source, expected, tmp_pa
     with local_client(Resources(2, 1, 2 * 10**9), processes=True) as (client, _):
         client.register_plugin(DieOnceInEachStage(tmp_path / "deaths"))
         run = dedup(source, tmp_path / "run", client)
-    assert {path.name for path in (tmp_path / "deaths").iterdir()} >= set(STAGES)
+    on_workers = set(STAGES) - {"pack", "calibrate"}  # The driver notes those two itself.
+    assert {path.name for path in (tmp_path / "deaths").iterdir()} >= on_workers
     assert_same(decisions(run), expected)
 
 
@@ -159,6 +162,7 @@ def test_a_full_disk_is_one_message_and_the_run_goes_on_once_there_is_room(
     assert_same(decisions(daskdedup.open_run(tmp_path / "run")), expected)
 
 
+@pytest.mark.system
 def test_every_unit_writes_the_same_bytes_twice(source, client, expected, tmp_path, tune):
     def twice(folder, unit, work, *needed):
         first, second = Output(folder, unit), Output(folder, unit)
@@ -190,6 +194,7 @@ def one_file_of_each_kind(folder):
 
 
 @pytest.mark.parametrize("harm", HARMS)
+@pytest.mark.system
 def test_verify_names_each_damaged_chunk_and_a_rerun_rebuilds_it(
     source, client, expected, finished, harm
 ):
@@ -235,6 +240,7 @@ def test_a_chunk_from_another_place_is_noticed(finished):
     assert [str(second)] == [m.split(" ")[0] for m in status(finished, verifying=True)["damaged"]]
 
 
+@pytest.mark.system
 def test_a_rerun_does_nothing_and_a_new_eps_reuses_ingest_and_kmeans(
     source, client, finished, worked
 ):
@@ -273,6 +279,7 @@ def test_changed_input_is_noticed_even_with_its_size_and_date_kept(client, tmp_p
     assert kept == [4, 1]
 
 
+@pytest.mark.system
 def test_a_result_stays_readable_until_its_replacement_is_complete(
     client, expected, finished, tmp_path, tune
 ):
@@ -281,6 +288,7 @@ def test_a_result_stays_readable_until_its_replacement_is_complete(
     assert_same(decisions(daskdedup.open_run(finished)), expected)
 
 
+@pytest.mark.system
 def test_status_shows_progress_and_a_second_run_is_refused(source, client, tmp_path, tune):
     folder, seen = tmp_path / "run", []
 
@@ -319,6 +327,7 @@ def test_a_changed_manifest_is_damage(finished):
     assert len(status(finished, verifying=True)["damaged"]) == 1
 
 
+@pytest.mark.system
 def test_a_folder_whose_top_files_are_emptied_is_still_resumed(source, client, finished, worked):
     for name in ("manifest.json", "zarr.json"):
         (finished / name).write_text("")

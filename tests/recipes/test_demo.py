@@ -57,6 +57,7 @@ def test_without_the_model_the_demo_says_so_and_hashes(monkeypatch, capsys):
     assert "hashed n-gram" in capsys.readouterr().err
 
 
+@pytest.mark.system
 def test_the_demo_cleans_the_file_and_ends_with_the_reports_path(monkeypatch, capsys, tmp_path):
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     monkeypatch.setattr(sys, "argv", ["demo.py", "--rows", "400", "--out", str(tmp_path)])

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -9,6 +10,7 @@ def marks(runs):
 
 
 @given(st.text(max_size=60), st.text(max_size=60))
+@pytest.mark.system
 def test_short_texts_are_whole_and_their_unmarked_words_agree(left, right):
     both = marked(left, right, 60)
     assert ["".join(text for text, _ in runs) for runs in both] == [left, right]

@@ -128,6 +128,7 @@ def test_a_refused_export_leaves_s3_as_it_was(s3, client, kept, target, source, 
     assert s3.cat(s3.find("bucket")) == before
 
 
+@pytest.mark.system
 def test_objects_appear_whole_and_leases_are_exclusive(s3):
     folder = Folder("s3://bucket/run")
     for size in (10, 60 << 20):

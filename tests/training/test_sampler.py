@@ -212,6 +212,7 @@ def stateful_run(world, workers, batch_size, state, epochs, stop=None):
 @pytest.mark.parametrize(
     ("rows_a_rank", "epochs"), [(6, [3, 4]), (6, [None, 4]), (24, [4]), (None, [4])]
 )
+@pytest.mark.system
 def test_torchdata_resumes_from_two_ranks_on_three(workers, batch_size, rows_a_rank, epochs):
     stop = rows_a_rank and rows_a_rank // (batch_size or 1)
     before, state = stateful_run(2, workers, batch_size, {}, [3], stop)

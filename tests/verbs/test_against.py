@@ -25,6 +25,7 @@ def assert_matched(found, expected):
     st.sampled_from([0, 0.02, 0.1, 1]),
     st.sampled_from(["i1", "f2", "f8"]),
 )
+@pytest.mark.system
 def test_against_equals_a_loop(run, vectors, others, eps, dtype):
     found = decisions(run(daskdedup.read(vectors).against(others.astype(dtype), eps)))
     assert_matched(found, reference.triangular_max(vectors, eps, others))

@@ -19,6 +19,7 @@ def vectors(run):
     return run.vectors.compute(scheduler="synchronous")
 
 
+@pytest.mark.system
 def test_filtered_rows_removed_rows_and_repeats_are_never_embedded(run, tmp_path):
     bodies = prose(1500)
     texts = bodies + [f"{body} more" for body in bodies[:700]] + [f"x {n}" for n in range(900)]

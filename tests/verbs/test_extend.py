@@ -100,6 +100,7 @@ def test_a_grown_folder_without_ids_adds_only_its_new_files(run, tmp_path):
     assert_same(decisions(again), decisions(result))
 
 
+@pytest.mark.system
 def test_only_unseen_items_are_embedded(run):
     vectors = embeddings(300)
     texts = [f"text {n}" for n in range(300)]
@@ -117,6 +118,7 @@ def test_only_unseen_items_are_embedded(run):
     assert run(daskdedup.embed(texts, model, ids=range(300), dim=32).extend(earlier)).rows == 300
 
 
+@pytest.mark.system
 def test_ids_and_precisions_widen_and_copies_stand_in_for_links(run, monkeypatch):
     vectors = embeddings(2400, dtype="float16")
     earlier = run(daskdedup.read(vectors[:2200], ids=range(2200)).dedup(0.1, keep="first"))
@@ -249,6 +251,7 @@ def test_one_row_is_counted_in_the_singular(run):
     assert ": 1 row added" in str(run(daskdedup.read(vectors[19:]).extend(earlier)))
 
 
+@pytest.mark.system
 def test_an_extended_frame_keeps_its_columns(run):
     texts = prose(5)
     frame = pd.DataFrame({"id": range(6), "body": [*texts, texts[0]], "votes": range(6)})

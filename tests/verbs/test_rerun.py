@@ -14,6 +14,7 @@ from tests.models import Counting, hashed, pixels, prose, write_images, write_js
 VECTORS = embeddings(2500)
 
 
+@pytest.mark.system
 def test_other_options_give_what_a_fresh_run_would_and_the_earlier_run_can_go(run, tmp_path):
     vectors = VECTORS.copy()
     vectors[7] = 0
@@ -32,6 +33,7 @@ def test_other_options_give_what_a_fresh_run_would_and_the_earlier_run_can_go(ru
     assert len(pd.read_parquet(tmp_path / "out.parquet")) == fresh.summary["kept"]
 
 
+@pytest.mark.system
 def test_only_the_last_dedup_is_replaced_and_a_frames_and_assigned_columns_stay(run):
     texts, model = prose(4), Counting()
     frame = pd.DataFrame({"text": [*texts, texts[0] + " more"], "title": list("aabbc")})

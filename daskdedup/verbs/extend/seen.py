@@ -48,6 +48,18 @@ class Check:
 
     def settle(self, unseen: Picks, as_new: bool) -> tuple[Picks, list[str]]:
         """The rows to add, and warnings. Unless they count `as_new`, many changes are refused."""
+        made = self.outlook.made
+        media = made.records.media if made and made.records else None
+        # A table's stamp says nothing of the files that it may name.
+        if as_new or (media and media.column):
+            return self._compared(unseen, as_new)
+        key = self.source.identity, self.earlier.dataset.key, unseen.digest, self.outlook.model
+        stage = self.runner.stage("seen-verdict", *key, self.outlook.text)
+        done = stage.reuse(1)
+        facts = done.facts[0] if done else stage.note(warnings=self._compared(unseen, False)[1])
+        return unseen, list(facts["warnings"])
+
+    def _compared(self, unseen: Picks, as_new: bool) -> tuple[Picks, list[str]]:
         layout, records = self.ids.layout, self.source.records
         # A folder's stamp says nothing of the images in it.
         known = [] if records and records.root else known_stretches(self.earlier, self.source)

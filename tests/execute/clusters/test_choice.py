@@ -143,6 +143,7 @@ def test_local_processes_refuse_a_client_without_their_certificate(remote):
     assert {thread for thread in threading.enumerate() if thread.name == "IO loop"} <= before
 
 
+@pytest.mark.system
 def test_a_scheduler_given_by_address_gives_the_local_result(
     vectors_file, local_decisions, tmp_path, capsys
 ):

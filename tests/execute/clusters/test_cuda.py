@@ -40,6 +40,7 @@ def test_several_gpus_without_dask_cuda_name_the_extra(tune):
         cuda.gpus_to_use("cuda", 2)
 
 
+@pytest.mark.system
 def test_a_stand_in_for_dask_cuda_starts_behind_tls_and_leaves_no_scratch(monkeypatch):
     def cluster(device_memory_limit, **options):
         return LocalCluster(**options)

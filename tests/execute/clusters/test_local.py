@@ -53,6 +53,7 @@ def test_a_script_with_no_main_guard_and_a_notebook_cell_both_work(tmp_path, in_
 
 
 @pytest.mark.parametrize("processes", [False, True])
+@pytest.mark.system
 def test_a_local_cluster_listens_on_loopback_only_and_leaks_no_setting(processes):
     def thread_counts():
         return {name: value for name, value in os.environ.items() if "THREADS" in name}
@@ -84,6 +85,7 @@ def test_workers_in_this_process_need_no_route_to_a_network():
     assert address.startswith("inproc://127.0.0.1/")
 
 
+@pytest.mark.system
 def test_the_first_worker_that_a_process_starts_is_deaf_to_ctrl_c():
     blocked = "client.run(signal.pthread_sigmask, signal.SIG_BLOCK, [])"
     assert "SIGINT" in printed_with_client(True, blocked)

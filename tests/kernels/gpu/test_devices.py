@@ -22,6 +22,7 @@ def exercise(device, scorer=BATCHED):
         assert_assigns_alike(kernels, embeddings(300), embeddings(600), np.arange(0, 300, 5))
 
 
+@pytest.mark.system
 def test_the_torch_path_never_mixes_devices():
     exercise(torch_device("meta"))
 

@@ -127,6 +127,7 @@ def test_two_threads_share_a_back_end(kernels):
 
 
 @pytest.mark.parametrize("search", ["exact", "probe"])
+@pytest.mark.system
 def test_a_whole_run_equals_the_cpus(device, search, client, tmp_path):
     pipeline = daskdedup.read(embeddings(3000)).dedup(eps=0.1, search=search, clusters=12)
     found, expected = (
