@@ -9,7 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+import daskdedup
 from daskdedup.kernels import reference
+from daskdedup.store import manifest
+from daskdedup.store.folder import Folder
 
 COMMAND = [sys.executable, "-m", "daskdedup"]
 
@@ -84,3 +87,12 @@ def command(*arguments, **options):
     """Run the real program in its own process."""
     line = [*COMMAND, *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True, timeout=280, **options)
+
+
+def without_file_rows(run):
+    """The run as release 0.1.0 would have left it, which did not count each file's rows."""
+    root = Folder(run.path)
+    stored = manifest.read_manifest(root)
+    del stored["source"]["file_rows"]
+    manifest.commit(root, stored)
+    return daskdedup.open_run(run.path)

@@ -34,7 +34,7 @@ from daskdedup.formats.parts import Chain, Columns, Part, TablePart
 from daskdedup.formats.raw import folder_media
 from daskdedup.formats.records import Media, Records
 from daskdedup.formats.registry import ARRAY_SUFFIXES
-from daskdedup.formats.table_files import column_names, open_tables
+from daskdedup.formats.table_files import column_names, open_tables, rows_by_file
 from daskdedup.ingest.frames import open_frame
 from daskdedup.ingest.input import Input, Recipe
 from daskdedup.ingest.source import Source, with_ids
@@ -176,6 +176,7 @@ def open_folder(root: str, media: Media) -> Source:
         [root, listing.fingerprint, files.each(stamp, chain.parts)],
         found=(Found(root),),
         stamps=(own,),
+        file_rows=[(root, len(listing))],
         table=Columns(chain, listing.fingerprint),
         warnings=tuple(uncompared(listing, media)),
         records=Records("images", [], root, [], None if media == Media("image") else media),
@@ -187,7 +188,8 @@ def _open_tables(paths: Sequence[str]) -> Source:
     found, table = open_tables(paths)
     stamps = tuple(table.identity["stamps"])
     source = Source(table.chain, stamps, found=found, stamps=stamps, table=table)
-    return replace(source, records=Records("table", source.files, None, []))
+    records = Records("table", source.files, None, [])
+    return replace(source, records=records, file_rows=rows_by_file(found, table.chain))
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,6 +73,7 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
         if measured := {name: name for name in names if name in MEASURED}:
             more: Chain[Any] = Chain(tuple(replace(part, names=measured) for part in parts))
             table = LazyColumns(lambda: beside(open_tables(paths)[1].chain, more), [then, stamps])
+    counts = [(path, rows) for own in each for path, rows in own.get("file_rows", ())]
     return Source(
         Chain(tuple(store for store in stores if store.rows)),
         identity,
@@ -80,6 +81,7 @@ def open_stores(found: Sequence[Found], vectors: str | None) -> Source | None:
         np.result_type(*(store.dtype for store in stores)).name,
         tuple(found),
         tuple(stamps),
+        file_rows=counts if all(own.get("file_rows") for own in each) else [],
         table=table,
         truncated=truncated,
         ids=own_columns if id_column else None,

@@ -147,6 +147,7 @@ def _fill(
         "way": msgspec.to_builtins(source.way),
         "kind": dataset.kind,
         "records": msgspec.to_builtins(source.records),
+        "file_rows": source.file_rows,
         "ids": source.id_column if IDS in copied else None,
         "arrays": {name: value for name, value in asdict(store).items() if name != "root"},
         "invalid": source.invalid,

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
-from daskdedup.export.skipped import without_skipped
+from daskdedup.export.skipped import unskipped
 from daskdedup.formats import changes, files, tars
 from daskdedup.formats.files import Found
 from daskdedup.formats.folders import data_files
@@ -166,8 +166,9 @@ def source_columns(result: Result) -> Columns | None:
             aligned, table = True, _folder_columns(listing, image_places(result, listing))
         else:
             aligned, table = originals.aligned, open_tables(originals.paths)[1]
-            if not aligned and (own := without_skipped(result, table, originals.paths)):
-                aligned, table = True, own
+            if not aligned and (picks := unskipped(result, originals.paths, table.chain.rows)):
+                own = picks.narrow(table.chain)
+                aligned, table = True, Columns(own, [table.identity, picks.digest])
         if not aligned or table.chain.rows != result.layout.rows:
             raise InputError(
                 f"the records of the run in {path} do not match it row for row, so their columns "

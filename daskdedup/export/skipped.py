@@ -6,7 +6,6 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
-from daskdedup.formats.parts import Columns
 from daskdedup.formats.table_files import census
 from daskdedup.ingest.picks import Picks
 from daskdedup.kernels.arrays import Array
@@ -14,8 +13,8 @@ from daskdedup.kernels.ids import positions
 from daskdedup.results.result import Result
 
 
-def without_skipped(result: Result, table: Columns, paths: tuple[str, ...]) -> Columns | None:
-    """The `table` of those files, row for row. None unless they have the run's ids in its order."""
+def unskipped(result: Result, paths: tuple[str, ...], records: int) -> Picks | None:
+    """Which of those files' records are rows. None unless they have the run's ids in its order."""
     origin, text = result.manifest.source, pa.large_string()
     if not result.manifest.ids or origin.ids is None or origin.ids_apart or origin.ids_reused:
         return None
@@ -32,10 +31,9 @@ def without_skipped(result: Result, table: Columns, paths: tuple[str, ...]) -> C
             return None
         masks.append((start, np.packbits(own)))
         coming, start = coming[count:], start + len(ids)
-    if (sum(counts), start) != (result.layout.rows, table.chain.rows):
+    if (sum(counts), start) != (result.layout.rows, records):
         return None
-    picks = Picks(partial(_rows, masks), tuple(accumulate(counts)), result.dataset.key)
-    return Columns(picks.narrow(table.chain), [table.identity, picks.digest])
+    return Picks(partial(_rows, masks), tuple(accumulate(counts)), result.dataset.key)
 
 
 def _rows(masks: list[tuple[int, Array]], batch: int) -> Array:

@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+#: In the order of the rows, each file's path and how many of them it gave.
+FileRows = list[tuple[str, int]]
+
 
 class Stamped(Struct, frozen=True, omit_defaults=True):
     """A file as it was when it was read. Its stamp changes whenever its content does.

@@ -14,6 +14,7 @@ from daskdedup.formats.folders import data_files
 from daskdedup.formats.named_columns import with_column
 from daskdedup.formats.naming import NoColumnError, folded
 from daskdedup.formats.parts import Chain, Columns, Over, TablePart
+from daskdedup.formats.records import FileRows
 from daskdedup.formats.registry import format_of, table_format
 from daskdedup.formats.tables.columnar import ColumnarPart
 from daskdedup.formats.tables.picks import Cells, Loss, Original, Picked, pick_rows
@@ -47,6 +48,12 @@ def open_tables(paths: Sequence[str]) -> tuple[tuple[Found, ...], Columns]:
     filled = [one.path for one in found if len(found) == 1 or not files.is_empty(one)]
     parts = [part for part in files.each(open_table, filled) if part.rows]
     return found, Columns(as_one(parts), identity)
+
+
+def rows_by_file(found: Sequence[Found], chain: Chain[TablePart]) -> FileRows:
+    """The rows of each file that `open_tables` opened."""
+    counts = {part.name: part.rows for part in chain.parts}
+    return [(one.path, counts.get(one.path, 0)) for one in found]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from daskdedup.execute.stage import Done
 from daskdedup.formats.parts import Chain, Columns, LazyColumns, TablePart, View, where
+from daskdedup.formats.records import FileRows
 from daskdedup.ingest.source import Source
 from daskdedup.kernels.arrays import Array
 from daskdedup.store.folder import Folder
@@ -48,12 +49,22 @@ class Picks:
             yield self.share(unit)[start - first : stop - first]
             start = self.ends[unit]
 
-    def narrow(self, chain: Chain[Any]) -> Chain[Any]:
-        """The chain's picked rows. Parts that hold none are never opened again."""
-        edges = np.array([0, *accumulate(part.rows for part in chain.parts)])
+    def below(self, edges: Array) -> Array:
+        """How many picks lie below each of those rows."""
         counts = np.zeros(len(edges), np.int64)
         for rows in self.between(0, len(self)):
             counts += np.searchsorted(rows, edges)
+        return counts
+
+    def of_files(self, whole: FileRows) -> FileRows:
+        """How many picks each file has."""
+        counts = np.diff(self.below(np.array([0, *accumulate(rows for _, rows in whole)])))
+        return [(path, count) for (path, _), count in zip(whole, counts.tolist(), strict=True)]
+
+    def narrow(self, chain: Chain[Any]) -> Chain[Any]:
+        """The chain's picked rows. Parts that hold none are never opened again."""
+        edges = np.array([0, *accumulate(part.rows for part in chain.parts)])
+        counts = self.below(edges)
         sizes = np.diff(counts).tolist()
         return Chain(
             tuple(
@@ -85,6 +96,7 @@ def narrowed(source: Source, picks: Picks) -> Source:
         source,
         chain=picks.narrow(source.chain),
         identity=[source.identity, picks.digest],
+        file_rows=picks.of_files(source.file_rows),
         lazy=lazy,
         table=columns(source.table),
         ids=columns(source.ids),

@@ -24,7 +24,7 @@ from daskdedup.formats.parts import (
     require_width,
     totals_warnings,
 )
-from daskdedup.formats.records import Records, Stamped, Way
+from daskdedup.formats.records import FileRows, Records, Stamped, Way
 from daskdedup.formats.shards import Hints, list_shards, open_shards
 from daskdedup.paths import absolute, lies_in
 from daskdedup.store.dataset import Kind
@@ -46,6 +46,8 @@ class Source:
     #: By stamp, their checksums, once a run has taken them.
     checksums: Mapping[str, str | None] = field(default_factory=dict)
     ids_file: Stamped | None = None
+    #: The files of its records, or else of its vectors. Empty where they are not known.
+    file_rows: FileRows = field(default_factory=list)
     #: Whether only this process can read the vectors.
     here: bool = False
     #: A Dask array that holds the vectors.
@@ -214,7 +216,9 @@ def _open_files(paths: Sequence[str], hints: Hints, ids_file: str | None = None)
     own = tuple(stamps[one] for one in found)
     identity = {"stamps": own, **asdict(hints)}
     pairs = [parts for _, parts in opened if parts is not None]
-    source = replace(_join([part for part, _ in pairs], identity), found=found, stamps=own)
+    counts = [((s.metadata or s.found).path, parts[0].rows if parts else 0) for s, parts in opened]
+    source = _join([part for part, _ in pairs], identity)
+    source = replace(source, found=found, stamps=own, file_rows=counts)
     tables = [table for part, table in pairs if part.rows]
     if not tables or any(table is None for table in tables):
         return source

@@ -51,6 +51,16 @@ class Run:
         return self._result.layout.rows
 
     @property
+    def file_rows(self) -> list[int]:
+        """How many rows each input file gave, in order: the `blocks` of a stream's `shuffle`.
+
+        An image folder, or an input in memory, counts as one file.
+        """
+        from daskdedup.export.file_rows import file_rows  # It needs Arrow.
+
+        return [rows for _, rows in file_rows(self._result)]
+
+    @property
     def summary(self) -> dict[str, Any]:
         """Counts, options, recall and timings: what `--json` prints."""
         return summarise(self._result.manifest)

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from daskdedup.formats.records import Media, Records, Stamped, Way
+from daskdedup.formats.records import FileRows, Media, Records, Stamped, Way
 from daskdedup.formats.registry import format_of
 from daskdedup.paths import is_url
 from daskdedup.store.arrays import ArrayEntry
@@ -39,6 +39,8 @@ class Origin(_Part, frozen=True):
     ids_apart: bool = False
     #: Whether an extension was told to add changed rows, whose ids the run had already.
     ids_reused: bool = False
+    #: Empty if some rows were in no file, or were read by release 0.1.0.
+    file_rows: FileRows = []
 
     @property
     def tables(self) -> list[Stamped]:

@@ -201,6 +201,7 @@ def begin(
             source.records,
             way=source.way,
             ids_apart=given.ids_apart,
+            file_rows=source.file_rows,
         ),
         warnings=warnings,
         truncated=source.truncated,

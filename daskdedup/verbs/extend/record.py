@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from daskdedup.formats.records import Stamped
+from daskdedup.formats.records import FileRows, Stamped
 from daskdedup.ingest.source import Source
 from daskdedup.results.manifest import Deduplication, Extension, Manifest, Origin, Reference
 from daskdedup.results.result import Result
@@ -85,7 +85,8 @@ def _join_origins(before: Origin, now: Origin, aligned: bool, ids_reused: bool) 
         records = replace(old, files=_join_files(old.files, new.files))
     files = _join_files(before.files, now.files)
     made = before if before.model else now
-    made = replace(made, ids_reused=before.ids_reused or ids_reused)
+    counts = _join_counts(before.file_rows, now.file_rows)
+    made = replace(made, ids_reused=before.ids_reused or ids_reused, file_rows=counts)
     return replace(made, files=files, ids=before.ids, records=records, aligned=aligned)
 
 
@@ -94,3 +95,9 @@ def _join_files(old: list[Stamped], new: list[Stamped]) -> list[Stamped]:
     known, now = {file.path for file in old}, {file.path: file for file in new}
     files = [now.get(file.path, file) for file in old]
     return files + [file for file in new if file.path not in known] if old and new else []
+
+
+def _join_counts(old: FileRows, new: FileRows) -> FileRows:
+    """A file comes twice if it gave rows to both sides."""
+    known = {path for path, _ in old}
+    return old + [one for one in new if one[1] or one[0] not in known] if old and new else []
