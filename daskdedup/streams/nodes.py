@@ -17,6 +17,7 @@ Scalar = TypeVar("Scalar", bound=np.generic)
 
 REMAINDERS = ("pad", "drop", "uneven")
 WINDOW = 16_384  # spreads NumPy's cost a call, and still fits the second-level cache
+FIRST_EPOCH = np.zeros(1, dtype=np.uint64)
 ABSENT = -1  # fills the end of a short batch
 ENDLESS_PASSES = np.uint64(2**40)  # passes over a source set aside for each endless epoch
 

@@ -12,13 +12,12 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from daskdedup.arguments import require_choice
 from daskdedup.errors import InputError
+from daskdedup.streams.blocks import BlockShuffle, ByRank, block_edges
 from daskdedup.streams.checks import LIMIT, refuse_selection, seed_number, vector, whole
-from daskdedup.streams.nodes import ABSENT, REMAINDERS, Indices, Listed, Node, Range
+from daskdedup.streams.nodes import ABSENT, FIRST_EPOCH, REMAINDERS, Indices, Listed, Node, Range
 from daskdedup.streams.tables import HeldTable
 from daskdedup.streams.views import Batch, Offset, Pinned, Repeat, Shard, Shuffle, Slice
 from daskdedup.streams.windows import items, windows
-
-_FIRST_EPOCH = np.zeros(1, dtype=np.uint64)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,14 +43,35 @@ class Stream:
         """A digest of how the stream was made, the same in every process and version."""
         return self._node.fingerprint
 
-    def shuffle(self, seed: int = 0) -> Stream:
+    def shuffle(self, seed: int = 0, *, blocks: Any = None, window: int = 16) -> Stream:
         """A true permutation, new in each epoch and each repeat, in constant memory.
+
+        `blocks` are the sizes of consecutive ranges of row numbers, such as `run.file_rows`. With
+        them, the blocks are shuffled, and then the rows of up to `window` blocks at a time. The
+        stream's rows must ascend, and memory follows the number of blocks.
 
         >>> sorted(arange(5).shuffle(seed=1))
         [0, 1, 2, 3, 4]
         """
         self._finite("shuffle")
-        return Stream(Shuffle(self._node, seed_number(seed)))
+        seed, window = seed_number(seed), whole("window", window, 1)
+        if blocks is not None:
+            return Stream(BlockShuffle(self._node, seed, block_edges(self._node, blocks), window))
+        if window != 16:
+            raise InputError(f"window is {window}, which counts blocks: give their sizes as blocks")
+        return Stream(Shuffle(self._node, seed))
+
+    def by_rank(self, world: int) -> Stream:
+        """The same rows, ordered so that each of `world` ranks reads one unbroken stretch.
+
+        After a shuffle by blocks, each rank then reads mostly blocks of its own. Any other number
+        of ranks still reads each row once, and can resume.
+
+        >>> [list(arange(7).by_rank(2).shard(rank, 2, "uneven")) for rank in range(2)]
+        [[0, 1, 2, 3], [4, 5, 6]]
+        """
+        self._finite("divide")
+        return Stream(ByRank(self._node, whole("world", world, 1)))
 
     def repeat(self, n: int | None = None) -> Stream:
         """Read the stream `n` times, each pass its next epoch. None repeats for ever.
@@ -107,7 +127,7 @@ class Stream:
         if positions is None:
             positions = np.arange(self._finite("mask"))
         where = self._positions(positions)
-        mask = self._node.padding(_FIRST_EPOCH, where.ravel())
+        mask = self._node.padding(FIRST_EPOCH, where.ravel())
         return mask.reshape(where.shape + mask.shape[1:])
 
     def to_numpy(self) -> Indices:
@@ -146,7 +166,7 @@ class Stream:
         if isinstance(index, slice):
             return self._slice(index)
         where = self._positions(index)
-        rows = self._node.rows(_FIRST_EPOCH, where.ravel())
+        rows = self._node.rows(FIRST_EPOCH, where.ravel())
         if where.ndim == 0:
             return items(rows)[0]
         return self._rectangular(rows).reshape(where.shape + rows.shape[1:])

@@ -6,13 +6,14 @@ Exits with 1 if a goal is missed. The goals are set for the default sizes.
 """
 
 import argparse
+import collections
 import itertools
 import statistics
 import sys
 import tempfile
 import time
 import tracemalloc
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import grain
@@ -34,6 +35,7 @@ RANK, WORLD = 3, 8
 PLACE = {"num_replicas": WORLD, "rank": RANK}
 GRAIN_ROWS = 20_000  # Grain costs the same for each index, so a part of the epoch gives its rate.
 BALANCED_RANKS = 64
+SHARD_ROWS = 10_000
 
 
 def measure(make, repeats, limit=None):
@@ -70,9 +72,13 @@ def measure_grain(dataset, repeats):
 def throughput(rows, repeats):
     dataset, weights = range(rows), np.random.default_rng(0).lognormal(size=rows)
     weighted = partial(DistributedWeightedSampler, dataset, weights, **PLACE)
+    blocks = [SHARD_ROWS] * -(-rows // SHARD_ROWS)
     ours_and_torch = {
         "shuffle": lambda: StreamSampler(streams.arange(rows).shuffle(0), **PLACE),
         "shuffle, torch": lambda: DistributedSampler(dataset, **PLACE),
+        "shuffle by blocks": lambda: StreamSampler(
+            streams.arange(rows).shuffle(0, blocks=blocks), **PLACE
+        ),
         "weighted": weighted,
         # It knows no ranks, so it is asked for this rank's draws only.
         "weighted, torch": lambda: WeightedRandomSampler(weights, rows // WORLD),
@@ -119,6 +125,18 @@ def first_index():
     return seconds * 1e3, peak / 1e6
 
 
+def locality(shards, repeats):
+    """The most shards in a batch of 256, a cache of 32's reads for each shard, and the rate."""
+    stream = streams.arange(shards * SHARD_ROWS).shuffle(0, blocks=[SHARD_ROWS] * shards)
+    read, most = lru_cache(32)(lambda shard: None), 0
+    for start in range(0, len(stream), 256_000):
+        touched = (stream[start : start + 256_000].to_numpy() // SHARD_ROWS).tolist()
+        most = max(most, *(len(set(touched[i : i + 256])) for i in range(0, len(touched), 256)))
+        collections.deque(map(read, touched), maxlen=0)
+    _, rate = measure(lambda: StreamSampler(stream, **PLACE), repeats)
+    return most, read.cache_info().misses / shards, rate
+
+
 def balance(costs, repeats):
     """Seconds from costs to a rank's rows, and the heaviest load's percentage over the bound."""
     make = partial(CostBalancedSampler, costs, num_replicas=BALANCED_RANKS, rank=0)
@@ -150,6 +168,10 @@ def main():
         *((f"mixture of {n}, million a second", rate[f"mixture of {n}"], 2) for n in (3, 8, 64)),
     ]
     at_most = [("first of 10^12 rows, ms", milliseconds, 5), ("its MB", megabytes, 10)]
+    shards = -(-10 * options.rows // SHARD_ROWS)
+    most, reads, speed = locality(shards, options.repeats)
+    at_least += [(f"shuffle of {shards:,} blocks, million a second", speed, 2)]
+    at_most += [("most shards in a batch", most, 32), ("a cache's reads of each shard", reads, 1)]
     rng = np.random.default_rng(0)
     for name, costs in {
         "squared uniform": rng.integers(20, 2000, options.costs) ** 2.0,

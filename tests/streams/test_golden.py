@@ -19,6 +19,9 @@ STREAMS = {
         for m in ("even", "independent", "round_robin")
     },
     "mix endless": mix(SOURCES, [1, 2.7, 0.4], None, 7),
+    "blocks": arange(4950).shuffle(7, blocks=range(100), window=4),
+    "blocks of kept rows": of(np.arange(9000) ** 2).shuffle(7, blocks=[10**6] * 90).by_rank(3),
+    "blocks large": arange(10**12).shuffle(7, blocks=[10**9] * 1000),
 }
 
 # For each stream: its fingerprint, the first rows of epoch 3, and a digest of up to 5,000 of them.
@@ -45,6 +48,17 @@ GOLDEN = {
     "mix independent": ("cecb4616713923dd64dad2b7f555ee30", [1097, 2403, 2181], "39b1bf955b7f"),
     "mix round_robin": ("32c1bfcb10178721e77ded9de6540f64", [2794, 4, 1944], "531d1e93306a"),
     "mix endless": ("57d239a0ee5280773927e3a17482e9c3", [2471, 1728, 2332], "ca5ad78f8874"),
+    "blocks": ("1cca7fa64b7106b4916f9104bc588f39", [41, 911, 936], "9e7c46c98359"),
+    "blocks of kept rows": (
+        "9854641c86003f3d646da7fa5299bd22",
+        [980100, 1144900, 5822569],
+        "b67d30dfc9af",
+    ),
+    "blocks large": (
+        "2c5a055b812933c029f8114c3bffb65b",
+        [658940935939, 381851025365, 506626418109],
+        "ee955f142b97",
+    ),
 }
 
 
