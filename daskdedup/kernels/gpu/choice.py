@@ -1,6 +1,7 @@
 """Which library and which kernel a worker uses."""
 
 import importlib.util
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
@@ -23,6 +24,8 @@ STAND_INS: Mapping[str, Callable[[], Device]] = {
     "numpy": numpy_device,
     "torch:cpu": partial(torch_device, "cpu"),
 }
+_FUSED_NEEDS = "the faster fused kernel needs a CUDA build of torch"
+_TRITON_NEEDS = "it needs Triton 3.6 or later, a C compiler and Python's headers (Python.h)"
 
 
 def named(name: str) -> Backend:
@@ -45,6 +48,11 @@ def choose(required: bool, libraries: Mapping[str, Callable[[], Device]] = LIBRA
         if not _passes(name, engine):
             continue
         winner = engine
+        if name.startswith("cupy"):
+            warn(
+                f"{name} is the slowest way to use the GPU ({'; '.join(absent) or 'torch failed'})"
+                f": {_FUSED_NEEDS}, so uninstall any other and {how_to_install('cuda')}"
+            )
         if name.startswith("torch"):
             winner = fastest([engine, *fused(engine.device)])
             # A fused kernel that faults leaves CUDA unusable in this process, for torch too.
@@ -75,6 +83,8 @@ def fastest(engines: list[Engine]) -> Engine:
 def fused(device: Device) -> Iterator[Engine]:
     """The fused kernel, in each shape that this card can hold and gets right."""
     if importlib.util.find_spec("triton") is None:
+        if sys.platform == "linux":  # Triton is made for no other.
+            warn(f"the faster fused kernel needs Triton: {how_to_install('cuda')}")
         return
     try:
         from triton import OutOfResources
@@ -94,7 +104,8 @@ def _passes(name: str, engine: Engine, *expected: type[Exception]) -> bool:
         trial.check(engine)
     except Exception as error:
         if not isinstance(error, expected):
-            warn(f"{name} failed its check and is not used: {_reason(error)}")
+            needs = f"; {_TRITON_NEEDS}" * name.startswith("triton")
+            warn(f"{name} failed its check and is not used: {_reason(error)}{needs}")
         return False
     return True
 

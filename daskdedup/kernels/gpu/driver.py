@@ -3,40 +3,71 @@
 import ctypes
 import os
 import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from typing import Any
+
+#: The UUID of each card, in the driver's order, with those of its MIG slices if it is divided.
+Installed = Mapping[str, Sequence[str]]
+
+_UUID_BYTES = 96
 
 
-def gpu_count() -> int:
-    """How many GPUs this process may use. Honours CUDA_VISIBLE_DEVICES and starts no context."""
+def gpus() -> list[str]:
+    """The cards and MIG slices that this process may use, as CUDA_VISIBLE_DEVICES names them."""
     return visible(os.environ.get("CUDA_VISIBLE_DEVICES"), _installed())
 
 
-def visible(setting: str | None, installed: int) -> int:
-    """Count as CUDA does: up to the first entry that names no device, and none if one repeats."""
-    if setting is None or not installed:
-        return installed
-    seen: set[int | str] = set()
-    for entry in map(str.strip, setting.split(",")):
-        device = int(entry) if entry.isdecimal() else entry
-        if device not in range(installed) and not entry.startswith(("GPU-", "MIG-")):
+def gpu_count() -> int:
+    return len(gpus())
+
+
+def visible(setting: str | None, installed: Installed) -> list[str]:
+    """Read as CUDA does: up to the first entry that names no device, and none if one repeats.
+
+    A divided card stands for its slices.
+    """
+    cards, found = list(installed), list[str]()
+    for entry in cards if setting is None else map(str.strip, setting.split(",")):
+        if entry.isdecimal() and int(entry) < len(cards):
+            names = installed[cards[int(entry)]] or [str(int(entry))]
+        elif entry.startswith(("GPU-", "MIG-")) and cards:
+            slices = (installed[card] for card in cards if card.startswith(entry))
+            names = next(slices, ()) or [entry]
+        else:
             break
-        if device in seen:
-            return 0
-        seen.add(device)
-        if entry.startswith("MIG-"):
-            break  # A process sees one instance of a divided card.
-    return min(len(seen), installed)
+        if set(names) & set(found):
+            return []
+        found += names
+    return found
 
 
 @cache
-def _installed() -> int:
+def _installed() -> Installed:
     try:
         nvml = ctypes.CDLL("nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1")
     except OSError:
-        return 0
+        return {}
     if nvml.nvmlInit_v2():
-        return 0
-    count = ctypes.c_uint(0)
-    failed = nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
+        return {}
+
+    def uuid(device: Any) -> str:
+        text = ctypes.create_string_buffer(_UUID_BYTES)
+        nvml.nvmlDeviceGetUUID(device, text, _UUID_BYTES)
+        return text.value.decode()
+
+    slices = nvml.nvmlDeviceGetMaxMigDeviceCount, nvml.nvmlDeviceGetMigDeviceHandleByIndex
+    cards = _devices(nvml.nvmlDeviceGetCount_v2, nvml.nvmlDeviceGetHandleByIndex_v2)
+    found = {uuid(card): [uuid(one) for one in _devices(*slices, card)] for card in cards}
     nvml.nvmlShutdown()
-    return 0 if failed else count.value
+    return found
+
+
+def _devices(count: Callable[..., int], handle: Callable[..., int], *parent: Any) -> Iterator[Any]:
+    """NVML counts places, and fails for one that is empty or that this process may not use."""
+    places = ctypes.c_uint(0)
+    count(*parent, ctypes.byref(places))
+    for index in range(places.value):
+        device = ctypes.c_void_p()
+        if not handle(*parent, index, ctypes.byref(device)):
+            yield device

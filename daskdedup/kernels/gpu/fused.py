@@ -68,7 +68,8 @@ def kernel(  # type: ignore[no-untyped-def]
         products = tl.where(inside, products, float("-inf"))
         peak = tl.max(products, 1)
         # Few blocks hold a duplicate, and only those pay for two more reductions.
-        if tl.max((peak >= floor).to(tl.int32), 0) > 0:
+        # On sm_100, Triton 3.7 cannot reduce anything that comes of a product to a scalar.
+        if tl.max((peak >= floor).to(tl.int32)[:, None], 0, keep_dims=True).item() > 0:
             at = tl.min(tl.where(products == peak[:, None], columns[None, :], stop), 1)
             rest = tl.max(tl.where(columns[None, :] == at[:, None], float("-inf"), products), 1)
             second = tl.maximum(tl.maximum(second, rest), tl.minimum(top, peak))

@@ -3,6 +3,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,8 +12,7 @@ from daskdedup.errors import InputError
 from daskdedup.kernels import backend as backends
 from daskdedup.kernels.backend import CPU, backend
 from daskdedup.kernels.gpu import choice, trial
-from daskdedup.kernels.gpu.devices import numpy_device
-from daskdedup.kernels.gpu.driver import visible
+from daskdedup.kernels.gpu.devices import numpy_device, torch_device
 from daskdedup.kernels.gpu.memory import Engine
 from daskdedup.kernels.gpu.tiles import BATCHED, Scorer
 
@@ -35,27 +35,6 @@ def altered(change):
     """An engine whose tops, slots and seconds pass through `change`."""
     scorer = Scorer(BATCHED.group, lambda *given: change(*BATCHED.peaks(*given)))
     return Engine(numpy_device(), scorer)
-
-
-@pytest.mark.parametrize(
-    ("setting", "count"),
-    [
-        (None, 4),
-        ("", 0),
-        ("-1", 0),
-        ("2", 1),
-        ("3, 0,1", 3),
-        ("0,2,-1,1", 2),
-        ("0,7,1", 1),
-        ("1,1", 0),
-        ("NoDevFiles", 0),
-        ("GPU-8932f937,GPU-1d3c6a2b", 2),
-        ("MIG-c7384736,MIG-a28ad590", 1),
-    ],
-)
-def test_visible_devices_are_counted_as_cuda_counts_them(setting, count):
-    assert visible(setting, 4) == count
-    assert visible(setting, 0) == 0
 
 
 def test_an_unknown_device_is_refused():
@@ -90,6 +69,19 @@ def test_one_library_is_enough():
     assert choice.choose(True, {"first": missing, "second": numpy_device}).name == "second"
 
 
+def test_cupy_says_why_torch_is_not_used_and_how_to_get_the_fused_kernel(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    libraries = {"torch:cuda": partial(torch_device, "cuda"), "cupy:cuda": numpy_device}
+    with pytest.warns(RuntimeWarning, match=r"cannot use CUDA.*fused kernel.*\.\[cuda13\]"):
+        assert choice.choose(True, libraries).name == "cupy:cuda"
+
+
+def test_torch_without_triton_says_how_to_get_the_fused_kernel(monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", None)
+    with pytest.warns(RuntimeWarning, match=r"fused kernel needs Triton.*\.\[cuda13\]"):
+        assert choice.choose(True, {"torch": numpy_device}).name == "torch"
+
+
 def test_a_library_that_fails_its_check_gives_way_with_a_warning():
     with pytest.warns(RuntimeWarning, match="first failed its check.*float16 products are off"):
         assert choice.choose(True, {"first": coarse, "second": numpy_device}).name == "second"
@@ -100,7 +92,7 @@ def test_a_library_that_fails_its_check_gives_way_with_a_warning():
 
 def test_a_fused_kernel_that_cannot_launch_gives_way_to_torch_with_a_warning():
     # With tensors on the host and no interpreter, the launch really fails.
-    with pytest.warns(RuntimeWarning, match="triton:cuda failed its check"):
+    with pytest.warns(RuntimeWarning, match=r"triton:cuda failed its check.*Python\.h"):
         assert choice.choose(True, {"torch:cpu": choice.STAND_INS["torch:cpu"]}).name == "torch:cpu"
 
 

@@ -1,6 +1,7 @@
 """Triton reads TRITON_INTERPRET as it loads, so the interpreter gets a process of its own."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,8 +21,14 @@ from daskdedup.kernels.search import triangular_max
 from tests.cases import embeddings
 from tests.kernels.gpu import searches
 
-# Bytes that one block may have: on sm_86 and sm_89, on sm_80, and on sm_90.
-SHARED_SMALL, SHARED = 99 * 1024, {80: 163 * 1024, 90: 227 * 1024}
+# Bytes that one block may have: on sm_86 and sm_89, on sm_80, and on sm_90 and sm_100.
+SHARED_SMALL, SHARED = 99 * 1024, {80: 163 * 1024, 90: 227 * 1024, 100: 227 * 1024}
+# Each generation's product on tensor cores. The allowance counts on its sums being float32.
+PRODUCTS = {
+    80: r"mma\.sync\S*f32\.f16\.f16",
+    90: r"wgmma\.mma_async\S*f32\.f16\.f16",
+    100: r"tcgen05\.mma\S*kind::f16",
+}
 
 
 def assert_right(engine):
@@ -82,16 +89,16 @@ def compiled(shape, capability):
 
 
 @pytest.mark.system
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("shape", fused.SHAPES, ids=str)
-@pytest.mark.parametrize(("capability", "product"), [(80, "mma.sync"), (90, "wgmma.mma_async")])
+@pytest.mark.parametrize("capability", PRODUCTS)
 def test_the_kernel_compiles_to_tensor_core_code_that_fits_the_card(
-    shape, capability, product, tmp_path, monkeypatch
+    shape, capability, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     kernel = compiled(shape, capability)
     assert kernel.asm["cubin"]
-    assert product in kernel.asm["ptx"]
-    assert "f32.f16.f16" in kernel.asm["ptx"]  # The allowance counts on sums in float32.
+    assert re.search(PRODUCTS[capability], kernel.asm["ptx"])
     assert "cp.async" in kernel.asm["ptx"]
     small = shape == fused.SHAPES[0] and capability == 80
     assert kernel.metadata.shared <= (SHARED_SMALL if small else SHARED[capability])

@@ -1,0 +1,52 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from daskdedup.kernels.gpu.driver import gpu_count, gpus, visible
+
+INSTALLED = {"GPU-a1": [], "GPU-b2": [], "GPU-c3": [], "GPU-d4": ["MIG-x", "MIG-y"]}
+
+
+@pytest.mark.parametrize(
+    ("setting", "names"),
+    [
+        (None, "GPU-a1 GPU-b2 GPU-c3 MIG-x MIG-y"),
+        ("", ""),
+        ("-1", ""),
+        ("2", "2"),
+        ("2, 0,1", "2 0 1"),
+        ("0,2,-1,1", "0 2"),
+        ("0,7,1", "0"),
+        ("1,1", ""),
+        ("NoDevFiles", ""),
+        ("GPU-b,GPU-a1", "GPU-b GPU-a1"),
+        ("MIG-y,MIG-x", "MIG-y MIG-x"),
+        ("0,3", "0 MIG-x MIG-y"),
+        ("GPU-d", "MIG-x MIG-y"),
+    ],
+)
+def test_each_visible_card_or_slice_is_named_once(setting, names):
+    assert visible(setting, INSTALLED) == names.split()
+    assert visible(setting, {}) == []
+
+
+@pytest.mark.system
+def test_the_driver_is_asked_for_its_cards_and_their_slices(tmp_path):
+    source, library = Path(__file__).with_name("nvml.c"), tmp_path / "libnvidia-ml.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    env = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
+    env.pop("CUDA_VISIBLE_DEVICES", None)
+    code = "from daskdedup.kernels.gpu.driver import gpus; print(*gpus())"
+    printed = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
+    assert printed.split() == ["GPU-0", "MIG-0", "MIG-2"]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not gpu_count(), reason="needs a GPU")
+def test_cuda_takes_the_name_that_the_driver_gives():
+    code = "import torch; print(torch.cuda.device_count(), int(torch.ones(2, device='cuda').sum()))"
+    env = {**os.environ, "CUDA_VISIBLE_DEVICES": gpus()[-1]}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "1 2\n"
