@@ -47,6 +47,7 @@ def deduplicate(
         clustering = assign(runner, dataset, fit(runner, dataset, options))
         corpus = prioritise(runner, dataset, clustering, options, columns)
         choose = partial(choose_search, runner, corpus)
+    runner.progress.step("search")
     if excess is not None:
         options = replace(options, eps=sizing.wide_enough(runner, corpus, options, excess))
     while True:

@@ -10,6 +10,7 @@ from daskdedup.embedding.encoder import Encoder
 from daskdedup.embedding.notes import CUT, UNKNOWN
 from daskdedup.embedding.unread import complete
 from daskdedup.errors import InputError
+from daskdedup.execute.progress.meter import along, reached
 from daskdedup.kernels.arrays import Array
 
 # Tokens that a batch may hold for each of its places: long texts come fewer at a time.
@@ -40,14 +41,15 @@ class Batcher:
     def _stacked(self, batches: list[Array]) -> Array:
         return np.concatenate([np.empty((0, self.width or 0), np.float32), *batches])
 
-    def prepared(self, items: Iterable[Any]) -> Array:
-        """The vectors of prepared items, which are read no sooner than they are needed."""
+    def prepared(self, items: Iterable[Any], most: int) -> Array:
+        """The vectors of at `most` so many prepared items, read no sooner than they are needed."""
         batches, waiting = [], []
         for item in items:
             waiting.append(item)
             if len(waiting) == self.size:
                 batches.append(self._encode(waiting))
                 waiting = []
+                reached(len(batches) * self.size, most)
         return self._stacked(batches + ([self._encode(waiting)] if waiting else []))
 
     def texts(
@@ -65,7 +67,9 @@ class Batcher:
         # Longest first, so that too little memory shows at once.
         order = np.argsort(np.negative(lengths), kind="stable")
         order = order[~np.isin(order, tried)]
-        batches = [self._encode([heads[at] for at in own]) for own in self._cut(order, lengths)]
+        cuts = list(self._cut(order, lengths))
+        tokens = [len(own) * self._longest(lengths[own[0]]) for own in cuts]
+        batches = [self._encode([heads[at] for at in own]) for own in along(cuts, tokens)]
         vectors = self._stacked(batches + [known[texts[at]][None] for at in tried])
         vectors = vectors[np.argsort(np.append(order, tried))]
         for at, missed in unread.items():
@@ -74,9 +78,12 @@ class Batcher:
             complete(vectors, unread)
         return vectors, flags
 
+    def _longest(self, length: int) -> int:
+        return max(1, min(length, self.encoder.limit or 1))
+
     def _cut(self, order: Array, lengths: list[int]) -> Iterator[list[int]]:
         while len(order):
-            longest = max(1, min(lengths[order[0]], self.encoder.limit or 1))
+            longest = self._longest(lengths[order[0]])
             size = min(self.size, max(1, self.size * _TOKENS_A_PLACE // longest))
             yield order[:size].tolist()
             order = order[size:]

@@ -23,7 +23,8 @@ from daskdedup.embedding.notes import CUT, EMBEDDED, Notes
 from daskdedup.embedding.reading import Reader, Readers
 from daskdedup.errors import InputError
 from daskdedup.execute.parcels import Parcel, in_process, sent
-from daskdedup.execute.stage import Facts, Stage
+from daskdedup.execute.progress.meter import along, warming_up
+from daskdedup.execute.stage import Facts, Stage, counting
 from daskdedup.formats.images.decoding import upright
 from daskdedup.formats.parts import Chain
 from daskdedup.kernels.arrays import Array
@@ -95,7 +96,10 @@ def embed_pieces(
         with sent(cluster.client, job, "the model") as parcel:
             work = partial(_embed, parcel, cluster.device, layout, takes, lenders, strict)
             spans = _spans(chain, layout)
-            done = stage.run([partial(work, read(*layout.bounds(span)), span) for span in spans])
+            works = [partial(work, read(*layout.bounds(span)), span) for span in spans]
+            # Blank texts have been counted already, and never come here.
+            tally = None if job.textual else counting(invalid="unread")
+            done = stage.run(works, rows=layout.sizes(spans), tally=tally)
     finally:
         job.model.unload()
     width = job.width
@@ -141,9 +145,11 @@ def _embed(
     items = reader.items(own.any(axis=1))
     usual = _BATCH_SIZES[device] if job.textual or device == "cpu" else _GPU_IMAGES
     # A worker that is given no row never loads the model.
-    encoder = job.model.encoder(device) if own.any() else Encoder(list)
+    with warming_up():
+        encoder = job.model.encoder(device) if own.any() else Encoder(list)
     batcher = Batcher(encoder, job.batch_size or usual, job.width)
-    for piece in span:
+    unread = 0
+    for piece in along(span):
         part = slice(*(row - reader.start for row in layout.bounds(piece)))
         cells, rows = numbers[part][own[part]], islice(items, own[part].any(axis=1).sum())
         with inference():
@@ -157,7 +163,9 @@ def _embed(
         with np.errstate(over="ignore"):
             found = {**found, "vectors": found["vectors"].astype(job.dtype, copy=False)}
         output.file(_name(piece), chunks.encode(found))
-    return {"width": batcher.width, "notes": asdict(replace(notes, limit=encoder.limit))}
+        unread += len(cells) - int(np.count_nonzero(found["flags"]))
+    noted = asdict(replace(notes, limit=encoder.limit))
+    return {"width": batcher.width, "notes": noted, "unread": unread}
 
 
 def _refuse(job: Job, reader: Reader | None, row: int, fault: str | None) -> None:
@@ -177,7 +185,7 @@ def _items(job: Job, batcher: Batcher, cells: Array, rows: Iterable[Row], notes:
                 read.append(cell)
                 yield batcher.encoder.prepare(_turned(row[0]) if job.way.upright else row[0])
 
-    vectors = batcher.prepared(readable())
+    vectors = batcher.prepared(readable(), len(cells))
     flags = np.full(len(read), EMBEDDED, np.uint8)
     return {"cell": np.array(read, np.int64), "vectors": vectors, "flags": flags}
 

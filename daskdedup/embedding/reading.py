@@ -12,6 +12,7 @@ from distributed import Client
 from daskdedup.embedding.items import ItemPart, Row
 from daskdedup.errors import InputError
 from daskdedup.execute.parcels import Parcel, sent
+from daskdedup.execute.progress.meter import along
 from daskdedup.formats.parts import Chain, Stretch
 from daskdedup.kernels.arrays import Array
 from daskdedup.store.dataset import Dataset, State
@@ -59,7 +60,7 @@ class Reader:
                 yield places[:count], [one.combine_chunks() for one in held[:count].columns]
                 places, held = places[count:], held[count:]
 
-        return ((block, batches(dataset.living(block))) for block in span)
+        return ((block, batches(dataset.living(block))) for block in along(span))
 
     def _tables(self, wanted: Array) -> Iterator[pa.Table]:
         for part, rows in self._chosen(wanted):

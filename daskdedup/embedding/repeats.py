@@ -15,7 +15,7 @@ import xxhash
 from daskdedup.embedding.pieces import Pieces, looked_up
 from daskdedup.embedding.reading import Reader, Readers
 from daskdedup.execute.shuffle import Shuffled, split
-from daskdedup.execute.stage import Runner
+from daskdedup.execute.stage import Facts, Runner, counting
 from daskdedup.ingest.id_buckets import first_rows
 from daskdedup.kernels.arrays import Array
 from daskdedup.store.arrays import StoredArray
@@ -47,13 +47,15 @@ def find_firsts(
     """Read the living rows' texts, and match them by their hashes."""
     layout, work = dataset.layout, partial(_hash, dataset, columns)
     stage = runner.stage("text-hashes", key, scratch=True)
-    done = stage.run([partial(work, read(*layout.bounds(span)), span) for span in spans])
+    works = [partial(work, read(*layout.bounds(span)), span) for span in spans]
+    done = stage.run(works, rows=layout.sizes(spans), tally=counting(invalid="blank"))
     cells = Layout(layout.rows * columns, layout.block * columns)
     firsts, found = first_rows(runner, "text-firsts", Ids(done.folder, cells, done.digest))
     return Firsts(firsts, columns, found.total("repeats"))
 
 
-def _hash(dataset: Dataset, columns: int, reader: Reader, span: range, output: Output) -> None:
+def _hash(dataset: Dataset, columns: int, reader: Reader, span: range, output: Output) -> Facts:
+    blanks = 0
     for block, batches in reader.texts(dataset, span):
         hashes = np.full((len(dataset.layout.numbers(block)), columns), None)
         for at, texts in batches:
@@ -63,9 +65,11 @@ def _hash(dataset: Dataset, columns: int, reader: Reader, span: range, output: O
                 blank = np.vectorize(_is_blank, [bool])(cells)
                 cells[blank & ~blank.all(axis=1, keepdims=True)] = None
             own = [None if cell is None else xxhash.xxh3_128_digest(cell) for cell in cells.flat]
+            blanks += int((~cells.astype(bool)).all(axis=1).sum())
             hashes[at] = np.array(own, object).reshape(cells.shape)
         table = pa.table({"hash": pa.array(hashes.reshape(-1), pa.binary(16))})
         output.file(table_name(block), encode_table(table))
+    return {"blank": blanks}
 
 
 def _is_blank(cell: bytes | None) -> bool:

@@ -111,7 +111,12 @@ def _signs(
     vectors = stage.array("vectors", layout, job.dtype, job.row_width)
     state = stage.array("state", layout, "uint8")
     work, spans = partial(store_signs, dataset, vectors, state), reading_spans(chain, layout)
-    return vectors, state, stage.run([partial(work, read(*layout.bounds(s)), s) for s in spans])
+    works = [partial(work, read(*layout.bounds(span)), span) for span in spans]
+    return vectors, state, stage.run(works, rows=layout.sizes(spans), tally=_invalid)
+
+
+def _invalid(facts: Facts) -> dict[str, int]:
+    return {"invalid": sum(notes["invalid"] for notes in facts["notes"])}
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,9 @@ def write_store(given: Input, path: Path, where: Where, dry_run: bool = False) -
             return {**shape, "model": job.model.name}
         progress.say(f"Embedding {rows_text(source.rows)} with {job.model.name}")
         stack.callback(_unclaim_if_empty, root)
+        progress.expect(["read", "embed", "store"])
         runner, lease = stack.enter_context(attempt(launch, root, _claim, inputs, progress))
+        progress.step("read")
         facts, source = stores.attributes(root) or {}, with_checksums(runner, source)
         keys = _keys(runner, job, source, wanted)
         former = _keys(runner, replace(job, identity=job.former_identity), source, wanted)
@@ -134,7 +136,9 @@ def _fill(
         else columns.store_keys(runner, name, source, schema).folder
         for name, schema in wanted.items()
     }
+    runner.progress.step("embed")
     dataset, embedded, measured, _ = embed(runner, job, source, blank(runner, source))
+    runner.progress.step("store")
     for name in job.measured(source) if measured else ():
         copied[name] = columns.store_keys(runner, name, embedded, measured_schema([name])).folder
     stores.describe(store.root)

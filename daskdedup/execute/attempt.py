@@ -4,9 +4,11 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+import msgspec
+
 from daskdedup.execute import compiling
 from daskdedup.execute.clusters.choice import Launch
-from daskdedup.execute.progress import Progress
+from daskdedup.execute.progress import Progress, channel, console
 from daskdedup.execute.stage import Runner
 from daskdedup.store.folder import Folder, writing
 from daskdedup.store.lease import Lease
@@ -31,15 +33,19 @@ def attempt(
     The workers must be able to read `inputs`. Errors call the place `name`, if that is given.
     `search` is the search of dense vectors that will come, whose kernels can be compiled ahead.
     """
+    progress.place = name or root.path
     with contextlib.ExitStack() as stack:
-        with writing(name or root.path):
-            lease = stack.enter_context(Lease(root, progress.say))
+        with writing(progress.place):
+            lease = Lease(root, progress.say, lambda: msgspec.to_builtins(progress.record()))
+            stack.enter_context(lease)
         work = stack.enter_context(claim(root))
         notice = compiling.notice(progress)
         if launch.local:
             stack.enter_context(compiling.ahead(search, notice))
         cluster = stack.enter_context(launch.start(work, inputs))
         stack.enter_context(compiling.heard(cluster.client, notice))
+        stack.enter_context(channel.heard(cluster.client, progress))
+        stack.enter_context(console.showing(progress))
 
         def watch() -> None:
             cluster.watch()

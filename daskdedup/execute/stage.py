@@ -3,13 +3,13 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from daskdedup.errors import InputError
 from daskdedup.execute.clusters.choice import Cluster
-from daskdedup.execute.progress import Progress
+from daskdedup.execute.progress import Progress, channel, meter
 from daskdedup.execute.tasks import Unit, run_here, run_units
 from daskdedup.execute.watched import Watched
 from daskdedup.store import units
@@ -23,6 +23,10 @@ from daskdedup.version import __version__
 Facts = Mapping[str, Any]
 #: One unit: writes through the `Output` that it is given, and returns any facts for its mark.
 Work = Callable[..., Facts | None]
+#: The rows that a stage goes through: each unit's, or all that its units share evenly, or 0.
+Rows = int | Sequence[float]
+#: From a unit's facts, what it adds to the run's counts so far.
+Tally = Callable[[Facts], Mapping[str, int]]
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,25 @@ class Runner:
         path = f"{STAGES}/{name}-{self.watched.fingerprint(__version__, *key)}"
         return Stage(self, name, path, scratch, self.watched.named_in(key))
 
+    def each(
+        self, name: str, todo: Sequence[Unit], rows: Rows = 0, here: bool = False
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield each unit's number and result as it finishes, and keep the progress up to date."""
+        cluster, progress = self.cluster, self.progress
+        every = channel.beat_seconds(cluster.resources.slots)
+        with progress.stage(name, len(todo), rows, every) as stage:
+            connect = (
+                (lambda: partial(progress.hear, stage))
+                if here
+                else partial(channel.connect, progress.topic, stage, cluster.device)
+            )
+            todo = [replace(u, work=meter.Metered(u.work, u.number, connect, every)) for u in todo]
+            slots = cluster.resources.slots
+            results = run_here(todo, slots) if here else run_units(cluster, name, todo)
+            for number, (result, beat) in results:
+                progress.hear(stage, beat)
+                yield number, result
+
     def timings(self, start: float) -> dict[str, float]:
         """The seconds of each stage, and their `total` since the monotonic time `start`."""
         seconds = {**self.seconds, "total": time.monotonic() - start}
@@ -75,7 +98,7 @@ class Stage:
     #: The user's files that it reads.
     reads: Watched = field(default_factory=Watched)
     _metadata: dict[str, Any] = field(default_factory=lambda: {METADATA: group_metadata()})
-    _sizes: dict[str, int] = field(default_factory=dict)
+    _arrays: dict[str, StoredArray] = field(default_factory=dict)
 
     @property
     def folder(self) -> Folder:
@@ -85,17 +108,31 @@ class Stage:
         """Declare an array with one entry a row."""
         array = StoredArray(self.folder, name, (layout.rows, *tail), dtype, layout.block)
         self._metadata[f"{name}/{METADATA}"] = array.metadata()
-        self._sizes[name] = layout.rows * array.row_bytes
+        self._arrays[name] = array
         return array
 
-    def run(self, works: Sequence[Work], here: bool = False, needs: Iterable[Any] = ()) -> Done:
-        """Do each unit that is missing or damaged. `needs` gives each one a Dask collection."""
+    def run(
+        self,
+        works: Sequence[Work],
+        here: bool = False,
+        needs: Iterable[Any] = (),
+        rows: Rows | None = None,
+        tally: Tally | None = None,
+    ) -> Done:
+        """Do each unit that is missing or damaged. `needs` gives each one a Dask collection.
+
+        `rows` and `tally` are for showing progress. By default the rows are those of its arrays.
+        """
         if self.path in self.runner.finished:
             return self.runner.finished[self.path]
+        if rows is None:
+            rows = max((array.shape[0] for array in self._arrays.values()), default=0)
         needed = list(needs) or [None] * len(works)
         calls = [partial(_ensure, self.folder, n, work) for n, work in enumerate(works)]
         with self._reading(len(works)) if self.reads.files else contextlib.nullcontext():
-            done = self._finish(list(map(Unit, range(len(works)), calls, needed)), here)
+            done = self._finish(
+                list(map(Unit, range(len(works)), calls, needed)), here, rows, tally
+            )
         assert done is not None
         return done
 
@@ -110,7 +147,8 @@ class Stage:
         if not units.marked(self.folder) >= set(range(count)):
             return None
         checks = [Unit(n, partial(_checked, self.folder, n)) for n in range(count)]
-        return self._finish(checks, here=False)
+        with self.runner.progress.within("checking earlier work"):
+            return self._finish(checks, here=False)
 
     def discard(self) -> None:
         """Delete scratch, or a result that this attempt began. An earlier one may be in use."""
@@ -134,12 +172,14 @@ class Stage:
                 self.discard()
                 raise error from None
 
-    def _finish(self, todo: list[Unit], here: bool) -> Done | None:
+    def _finish(
+        self, todo: list[Unit], here: bool, rows: Rows = 0, tally: Tally | None = None
+    ) -> Done | None:
         """Run units that each give their mark. The stage is not done if one has none."""
         runner, start = self.runner, time.monotonic()
         if not self.scratch and self.path not in runner.stages and self.folder.names():
             runner.inherited.add(self.path)
-        self.folder.require_room(sum(self._sizes.values()))
+        self.folder.require_room(sum(a.shape[0] * a.row_bytes for a in self._arrays.values()))
         runner.stages[self.path] = {
             "name": self.name,
             "path": self.path,
@@ -152,15 +192,11 @@ class Stage:
         for name, value in self._metadata.items():
             if self.folder.read_json(name) != value:
                 self.folder.write_json(name, value)
-        results = (
-            run_here(todo, runner.cluster.resources.slots)
-            if here
-            else run_units(runner.cluster, self.name, todo)
-        )
         marks: list[Mark | None] = [None] * len(todo)
-        with runner.progress.stage(self.name, len(todo)) as advance:
-            for number, marks[number] in results:  # noqa: B007
-                advance(1)
+        for number, mark in runner.each(self.name, todo, rows, here):
+            marks[number] = mark
+            if tally is not None:
+                runner.progress.count(tally(mark["facts"]))
         runner.seconds[self.name] = runner.seconds.get(self.name, 0) + time.monotonic() - start
         whole = [mark for mark in marks if mark is not None]
         if len(whole) < len(marks):
@@ -172,10 +208,18 @@ class Stage:
         return runner.finished.setdefault(self.path, done)
 
 
+def counting(**names: str) -> Tally:
+    """The tally that takes each of those counts from the fact that it names."""
+    return lambda facts: {name: facts.get(fact, 0) for name, fact in names.items()}
+
+
 def _checked(folder: Folder, unit: int) -> Mark | None:
     return units.check(folder, unit)[0]
 
 
 def _ensure(folder: Folder, unit: int, work: Work, *needed: Any) -> Mark:
+    if mark := _checked(folder, unit):
+        meter.reused()
+        return mark
     output = Output(folder, unit)
-    return _checked(folder, unit) or output.finish(work(output, *needed) or {})
+    return output.finish(work(output, *needed) or {})

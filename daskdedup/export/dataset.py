@@ -170,6 +170,7 @@ def _working(
 ) -> Iterator[Runner]:
     """A runner in the hidden work folder, which stays only if there is something to go on from."""
     work, held, started, spent = destination.work, False, False, False
+    progress.expect(["export"])
 
     @contextlib.contextmanager
     def claim(root: Folder) -> Iterator[Folder]:
@@ -183,6 +184,7 @@ def _working(
             attempt(launch, work, claim, inputs, progress, destination.path) as (runner, _),
         ):
             started = True
+            progress.step("export")
             yield runner
         spent = True
     except Exception as error:

@@ -9,7 +9,7 @@ from functools import partial
 from daskdedup.atomic import building
 from daskdedup.errors import InputError, warn
 from daskdedup.execute.stage import Runner
-from daskdedup.execute.tasks import Unit, run_units
+from daskdedup.execute.tasks import Unit
 from daskdedup.export.chosen import FILES, Chosen
 from daskdedup.formats.images.listing import Listing
 from daskdedup.formats.media_names import is_hidden_folder, kind_of, spelled
@@ -56,9 +56,8 @@ def export_links(
 
 def _run(runner: Runner, works: Iterable["partial[None]"]) -> None:
     if units := [Unit(number, work) for number, work in enumerate(works)]:
-        with runner.progress.stage("link", len(units)) as advance:
-            for _ in run_units(runner.cluster, "link", units):
-                advance(1)
+        for _ in runner.each("link", units):
+            pass
 
 
 def _carried(listing: Listing, folder: Folder, others: bool) -> tuple[list[str], list[str]]:

@@ -75,7 +75,9 @@ def first_rows(runner: Runner, name: str, ids: Ids) -> tuple[StoredArray, Done]:
             sent = spread(scratch[0], ids, ids.kind, count)
             work = partial(_send_firsts, sent, len(spans[0]) * layout.block, len(spans))
             earlier = Shuffled.of(scratch[1].run([work] * count), len(spans))
-        done = stage.run([partial(_store_firsts, ids, earlier, firsts, span) for span in spans])
+        done = stage.run(
+            [partial(_store_firsts, ids, earlier, firsts, span) for span in spans], rows=0
+        )
     return firsts, done
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from daskdedup.errors import InputError
-from daskdedup.execute.stage import Done, Facts, Runner
+from daskdedup.execute.progress.meter import along
+from daskdedup.execute.stage import Done, Facts, Runner, counting
 from daskdedup.formats.parts import Chain, Stretch, VectorPart
 from daskdedup.ingest.source import Source
 from daskdedup.kernels.arrays import Array
@@ -54,7 +55,9 @@ def ingest(runner: Runner, source: Source, refuse_invalid: bool) -> Dataset:
     ]
     needs = [] if source.lazy is None else [source.lazy[start:stop] for start, stop in bounds]
     try:
-        done = stage.run(works, source.here, needs)
+        done = stage.run(
+            works, source.here, needs, layout.sizes(spans), counting(invalid="invalid")
+        )
         if refuse_invalid and (row := first_invalid(done)) is not None:
             part, within = source.chain.locate(row)
             where = f"{part.name}: row {within}" + (f" (row {row} of the input)" * (row != within))
@@ -152,7 +155,7 @@ def store_vectors(
 ) -> Facts:
     """Write a span's vectors, each block with its state so far, marking the invalid rows."""
     invalid, first = 0, None
-    for block, (values, before) in zip(span, blocks, strict=True):
+    for block, (values, before) in zip(along(span), blocks, strict=True):
         values = _tamed(values)
         lengths = norms(values)
         after = np.zeros(len(values), np.uint8) if before is None else before.copy()

@@ -50,14 +50,18 @@ def run(given: Input, verbs: Sequence[Verb], root: Folder, where: Where, shown: 
         outlook = _check(given, verbs, launch.resources)
         progress.say(str(planned := outlook.plan()))
         _require_usable(root, outlook, planned)
+        progress.expect(["read", *(name for step in outlook.steps for name in step.names)])
         stack.callback(manifest.unclaim_if_empty, root)
         search = planned.search if planned.rows and outlook.kind == "dense" else None
         runner, lease = stack.enter_context(
             attempt(launch, root, _claim, outlook.inputs, progress, search=search)
         )
         try:
+            progress.step("read")
             underway = read.effect(runner, outlook)
             for step in outlook.steps:
+                progress.settle(**underway.found)
+                progress.step(step.names[0])
                 underway = step.effect(underway.noting(ends_with_dedup=False))
         except InputError:
             root.remove(manifest.ATTEMPT)
@@ -81,6 +85,9 @@ def _check(given: Input, verbs: Sequence[Verb], resources: Resources) -> Outlook
         if verb.needs_vectors:
             outlook.require_vectors(verb)
         outlook = verb.check(replace(outlook, later=verbs[at + 1 :]))
+        name = type(verb).__name__.lower()
+        steps = (replace(step, names=step.names or (name,)) for step in outlook.steps)
+        outlook = replace(outlook, steps=tuple(steps))
     return outlook
 
 

@@ -1,6 +1,6 @@
 """How rows are divided into blocks, and blocks into the spans that units own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +29,10 @@ class Layout:
         """The first row of a block or a span, and the row after its last."""
         span = blocks if isinstance(blocks, range) else range(blocks, blocks + 1)
         return span.start * self.block, min(span.stop * self.block, self.rows)
+
+    def sizes(self, spans: Iterable[range]) -> list[int]:
+        """The rows of each span."""
+        return [stop - start for start, stop in map(self.bounds, spans)]
 
     def numbers(self, block: int) -> Array:
         return np.arange(*self.bounds(block))

@@ -3,6 +3,7 @@
 Leases are numbered files, and the highest number rules. Taking over means creating the next
 number exclusively, which local disks, NFS and object stores all decide atomically. The owner
 rewrites its file as a heartbeat; others watch for that change, so no two clocks are compared.
+Each heartbeat carries the run's progress, which therefore costs no request of its own.
 """
 
 import contextlib
@@ -12,7 +13,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import psutil
 
@@ -75,13 +76,20 @@ def _alive_here(holder: dict[str, Any] | None) -> bool | None:
     return bool(_started(holder["pid"]) == holder["started"])
 
 
-def owner(root: Folder) -> str | None:
+class Owner(NamedTuple):
+    """The process that holds a folder, and the progress in its last heartbeat, if any."""
+
+    name: str
+    progress: Any
+
+
+def owner(root: Folder) -> Owner | None:
     """Who seems to be running in the folder. For display: it trusts the other host's clock."""
     _, holder = _latest(root / LEASES)
     alive = _alive_here(holder)
     if holder is not None and alive is None:
         alive = time.time() - holder["time"] < EXPIRY_SECONDS
-    return _name(holder) if alive else None
+    return Owner(_name(holder), holder.get("progress")) if holder and alive else None
 
 
 def _name(holder: dict[str, Any] | None) -> str:
@@ -91,7 +99,13 @@ def _name(holder: dict[str, Any] | None) -> str:
 class Lease:
     """Holds a run folder for the length of a `with` block."""
 
-    def __init__(self, root: Folder, say: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        root: Folder,
+        say: Callable[[str], None] = lambda _: None,
+        progress: Callable[[], Any] = lambda: None,
+    ) -> None:
+        self._progress = progress
         self._root, self._leases, self._say = root, root / LEASES, say
         self._identity = {
             "host": socket.gethostname(),
@@ -144,9 +158,8 @@ class Lease:
         return False
 
     def _write(self, exclusive: bool = False) -> None:
-        self._leases.write_json(
-            str(self._number), {**self._identity, "time": time.time()}, exclusive
-        )
+        beat = {**self._identity, "time": time.time(), "progress": self._progress()}
+        self._leases.write_json(str(self._number), beat, exclusive)
 
     def _holds(self) -> bool:
         number, holder = _latest(self._leases)

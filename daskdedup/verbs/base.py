@@ -75,6 +75,9 @@ class Step:
     estimate: Callable[[Plan, Plan], Plan] = lambda plan, plain: plan
     #: Leaves rows of the input out before they are loaded, and so before they are embedded.
     narrow: Callable[[Runner, Loading], Loading] = lambda runner, loading: loading
+    #: The steps that progress shows for it: by default one, named after the verb. The driver begins
+    #: the first, and the effect any others.
+    names: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -167,6 +170,13 @@ class Underway:
         removed = counts.filtered + counts.matched + counts.pruned
         removed += sum(dedup.duplicates for dedup in self.manifest.dedups)
         return self.dataset.layout.rows - removed - counts.invalid * (not self.keep_invalid)
+
+    @property
+    def found(self) -> dict[str, int]:
+        """The counts so far, as progress shows them."""
+        counts = self.manifest.summary
+        found = {n: getattr(counts, n) for n in ("invalid", "filtered", "matched", "pruned")}
+        return {**found, "duplicates": sum(dedup.duplicates for dedup in self.manifest.dedups)}
 
     def leaving(self, dataset: Dataset, **removed: int) -> "Underway":
         """The run with those rows, and with more counted under each reason for removal."""

@@ -37,7 +37,7 @@ class Dedup(Options, Verb):
             raise InputError(f"count is {count:,}, and the input has {rows_text(source.rows)}")
         known_keys(self, outlook)
         return outlook.then(
-            Step(self._effect, partial(estimate, self, source)),
+            Step(self._effect, partial(estimate, self, source), names=("cluster", "search")),
             reopens=outlook.reopens is not False,
             search=outlook.search or (self.search, clusters),
             side_files=outlook.side_files + self.side_files,

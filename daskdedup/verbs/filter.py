@@ -9,7 +9,7 @@ import numpy as np
 
 from daskdedup.dedup.plan import Plan, with_work
 from daskdedup.errors import InputError
-from daskdedup.execute.stage import Facts
+from daskdedup.execute.stage import Facts, counting
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.dataset import State
 from daskdedup.store.manifest import fingerprint
@@ -33,7 +33,10 @@ class Filter(FunctionVerb):
 
         dataset, stage = run.dataset, self.stage(run)
         state = stage.array("state", dataset.layout, "uint8")
-        done = stage.run(works("filter", run, partial(_filter, self.function, state)))
+        done = stage.run(
+            works("filter", run, partial(_filter, self.function, state)),
+            tally=counting(filtered="removed"),
+        )
         key = fingerprint(dataset.key, done.digest)
         left = replace(dataset, state=state, alive=done.total("alive"), key=key)
         return run.leaving(left, filtered=done.total("removed"))

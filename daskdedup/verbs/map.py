@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskdedup.errors import InputError
-from daskdedup.execute.stage import Facts
+from daskdedup.execute.stage import Facts, counting
 from daskdedup.formats.parts import WIDEST, stored_type
 from daskdedup.ingest.vectors import first_invalid, invalid_rows, store_vectors
 from daskdedup.kernels.arrays import Array
@@ -34,7 +34,9 @@ class Map(FunctionVerb):
         vectors = stage.array("vectors", layout, trial.facts[0]["dtype"], trial.facts[0]["width"])
         state = stage.array("state", layout, "uint8")
         work = partial(_map, dataset, self.function, vectors, state)
-        done = stage.run([partial(work, span) for span in layout.spans()])
+        done = stage.run(
+            [partial(work, span) for span in layout.spans()], tally=counting(invalid="invalid")
+        )
         if (invalid := done.total("invalid")) and run.manifest.on_invalid == "error":
             raise invalid_rows(f"after map, row {first_invalid(done)}", invalid)
         mapped = Dataset(layout, vectors, state, dataset.alive - invalid, done.digest)

@@ -25,7 +25,10 @@ from daskdedup import cli
 _SHOWN_LINES = 3
 _VARYING = [
     (rf"(?<![\d.]){re.escape(daskdedup.__version__)}(?![\d.])", "VERSION"),
-    (r"(?m)^[\w-]+: ([\d,]+) of (?!\1 )[\d,]+ units, [\d.]+ s\n", ""),  # A slow stage's heartbeat.
+    (r"(?m)^\[\d+/.* (left|so far)(;.*)?\n", ""),  # A slow stage's reminder.
+    # Which stages ran. The rest of these lines has tests of its own.
+    (r"(?m)^\[\d+/\d+ \w+\] ([\w-]+).*?(: [\d,]+ of [\d,]+ units), .*", r"\1\2, T s"),
+    (r"(?m)^Progress: http.*\n", ""),
     (r"(?m)^Compiling kernels .*\n", ""),  # Only where the cache lacks one.
     (r"\b[\d,]+\.\d+ s\b", "T s"),
     (r"(?m)^(seconds +)[\d.]+$", r"\1T"),

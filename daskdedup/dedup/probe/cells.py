@@ -130,7 +130,9 @@ def route(runner: Runner, field: Field, cuts: range) -> Routed:
         spans = light_spans(side.code.layout)
         sides.append((len(works), len(spans[0]), side.code.block))
         works += [partial(_route, field, cuts, side, span) for span in spans]
-    done = runner.stage("route", field.key, cuts.start, cuts.stop, scratch=True).run(works)
+    done = runner.stage("route", field.key, cuts.start, cuts.stop, scratch=True).run(
+        works, rows=field.rows
+    )
     return Routed(Shuffled.of(done, len(cuts) + 1), cuts, tuple(sides))
 
 

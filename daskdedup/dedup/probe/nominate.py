@@ -18,6 +18,7 @@ from daskdedup.dedup.probe.cells import Bins, Field, Routed, route
 from daskdedup.dedup.recall.audit import Audit
 from daskdedup.dedup.search.buckets import balanced_edges
 from daskdedup.dedup.search.merge import merge_spans, merge_units
+from daskdedup.execute.progress.meter import along
 from daskdedup.execute.shuffle import Shuffled, split
 from daskdedup.execute.stage import Runner
 from daskdedup.kernels import leaves
@@ -92,14 +93,20 @@ def nominate(
     pieces, key = len(merge_spans(field.sides[-1].code.layout)) + 1, (*key, division)
     cut_up = list(zip(tasks, division["edges"], strict=True))
     if not division["direct"]:
-        return [_shuffled(runner, key, *one, division["held"], pieces) for one in cut_up]
+        found = []
+        for number, one in enumerate(cut_up, 1):
+            with runner.progress.within(f"cut {number} of {len(cuts)}"):
+                found.append(_shuffled(runner, key, *one, division["held"], pieces))
+        return found
     fits = field.sides[0].code.shape[0] <= capacity
     works = [
         partial(_search_stored, task, fits, own[part : part + 2])
         for task, own in cut_up
         for part in range(len(own) - 1)
     ]
-    return [Shuffled.of(runner.stage("search", key, scratch=True).run(works), pieces)]
+    return [
+        Shuffled.of(runner.stage("search", key, scratch=True).run(works, rows=field.rows), pieces)
+    ]
 
 
 def _shuffled(
@@ -114,9 +121,10 @@ def _shuffled(
             for number, side in enumerate(task.field.sides)
             for span in sending_spans(side.code.layout, held)
         ]
-        sent = Shuffled.of(copies.run(senders), parts)
+        sent = Shuffled.of(copies.run(senders, rows=task.field.rows), parts)
         done = stage.run(
-            [partial(_search_sent, task, sent, edges[n : n + 2]) for n in range(parts)]
+            [partial(_search_sent, task, sent, edges[n : n + 2]) for n in range(parts)],
+            rows=task.field.rows,
         )
     copies.discard()
     return Shuffled.of(done, pieces)
@@ -168,7 +176,8 @@ def _binned(
 
 
 def _search(task: _Cut, bins: Iterable[Record], edges: list[int], output: Output) -> None:
-    found = join([_candidates(task, n, own) for n, own in enumerate(bins, edges[0])])
+    numbers = along(range(*edges), task.bins.sizes[slice(*edges)].tolist())
+    found = join([_candidates(task, n, own) for n, own in zip(numbers, bins, strict=True)])
     rows, layout = found["row"], task.field.sides[-1].code.layout
     pieces = split(merge_units(layout, rows), len(merge_spans(layout)))
     pieces.append(np.flatnonzero((rows < 0) | np.isin(rows, task.audit.rows())))

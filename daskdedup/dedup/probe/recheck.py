@@ -53,7 +53,7 @@ def recheck(
         works = [
             partial(_mapped, keys, queries, found, reach, eps, s.tolist()) for s in shares if len(s)
         ]
-        mapped = runner.stage("recheck", key, len(works), scratch=True).run(works)
+        mapped = runner.stage("recheck", key, len(works), scratch=True).run(works, rows=layout.rows)
         return Shuffled.of(mapped, len(merge_spans(layout)))
     lenders, takers = (spans(own, held, resources.slots) for own in (keys.dataset.layout, layout))
     steps = len(lenders[0]) * keys.dataset.layout.block, len(takers[0]) * layout.block

@@ -174,7 +174,8 @@ def _nominated(runner: Runner, task: Probe, field: Field) -> tuple[list[Shuffled
     found = []
     for number, cuts in enumerate(map(range, (0, *task.rounds), task.rounds), 1):
         reach = leaves.reach(field.sides[0].gap, min(4, max(0, number - _PLAIN_ROUNDS)))
-        found += nominate(runner, field, cuts, reach, task.audit)
+        with runner.progress.within(f"round {number}"):
+            found += nominate(runner, field, cuts, reach, task.audit)
     return found, reach
 
 

@@ -71,7 +71,7 @@ def best_scores(
     work, spans = partial(_score_bits, corpus, sample, eps, wide), corpus.dataset.layout.spans()
     if corpus.bits is None:
         work = partial(_score, corpus, sample, eps, wide, width, crowds, runner.cluster.device)
-    stage.run([partial(work, span) for span in spans])
+    stage.run([partial(work, span) for span in spans], rows=corpus.dataset.layout.rows)
     scores = (read_record(stage.folder, unit)["scores"] for unit in range(len(spans)))
     return reduce(np.maximum, scores)
 

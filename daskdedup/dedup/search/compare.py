@@ -13,6 +13,7 @@ from daskdedup.dedup.search.buckets import Bucket, pack, read_buckets
 from daskdedup.dedup.search.feeds import Feed
 from daskdedup.dedup.search.merge import Merge, Prior, merge_spans, send_matches
 from daskdedup.dedup.search.regroup import regroup, regroup_bytes
+from daskdedup.execute.progress.meter import reached
 from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Runner
 from daskdedup.kernels.arrays import Array
@@ -93,7 +94,8 @@ def _run(runner: Runner, task: Search) -> list[Shuffled]:
             regrouped = regroup(copies, corpus, packing)
         mapped = packing.direct and dataset.layout.rows <= capacity and can_map(dataset.vectors)
         feeds = [Feed(corpus, regrouped, mapped, *unit) for unit in units]
-        done = stage.run([partial(_search, task, packing.folder, feed) for feed in feeds])
+        works = [partial(_search, task, packing.folder, feed) for feed in feeds]
+        done = stage.run(works, rows=_shares(corpus.queries, units))
     copies.discard()
     return [Shuffled.of(done, len(merge_spans(dataset.layout)))]
 
@@ -106,6 +108,13 @@ def _units(buckets: Sequence[Bucket]) -> list[tuple[Bucket, int, int]]:
         for cut in range(bucket.slices if bucket.rows else 0)
         for part in range(bucket.parts)
     ]
+
+
+def _shares(queries: int, units: Sequence[tuple[Bucket, int, int]]) -> list[float]:
+    """The queries, divided among the units as the buckets' rows are."""
+    rows = [bucket.rows / bucket.parts / bucket.slices for bucket, _, _ in units]
+    scale = queries / (sum(rows) or 1)
+    return [own * scale for own in rows]
 
 
 @dataclass(frozen=True)
@@ -154,8 +163,12 @@ def _matches(task: Search, packing: Folder, feed: Feed) -> Iterator[Record]:
     resident = hold(task, own, rows, np.flatnonzero(inside))
     # In batches, whose lists of pairs reuse one another's memory. There is always a first.
     count = len(rows) if plain and feed.cut == 0 else 0
+    # A slice has about its share of the bucket's other queries.
+    others = feed.bucket.rows - len(rows) if plain else task.corpus.queries
+    total, compared = count + others / feed.bucket.slices, count
     for start in range(0, max(count, 1), _OWN_BATCH):
-        yield resident.compare(rows.take(slice(start, min(start + _OWN_BATCH, count))), own)
+        yield resident.compare(rows.take(slice(start, stop := min(start + _OWN_BATCH, count))), own)
+        reached(stop, total)
     held = own["row"][index]
     for record in given.passing if feed.bucket.parts > 1 or not plain else ():
         home = inside[record["cluster"]]
@@ -167,6 +180,7 @@ def _matches(task: Search, packing: Folder, feed: Feed) -> Iterator[Record]:
             wanted[home] = held[places] != numbers
         if wanted.any():
             yield resident.compare(sketched(task, record, np.flatnonzero(wanted)), record)
+            reached(compared := compared + int(wanted.sum()), total)
 
 
 def _search(task: Search, packing: Folder, feed: Feed, output: Output) -> None:

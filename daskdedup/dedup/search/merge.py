@@ -10,7 +10,7 @@ from daskdedup.dedup.clustering.priority import Corpus
 from daskdedup.dedup.estimate.budget import MERGE_ROWS
 from daskdedup.dedup.recall.audit import Audit
 from daskdedup.execute.shuffle import Shuffled, split
-from daskdedup.execute.stage import Done, Facts, Stage
+from daskdedup.execute.stage import Done, Facts, Stage, counting
 from daskdedup.kernels.arrays import Array, threshold
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record, take
@@ -109,7 +109,10 @@ class Merge:
 
     def run(self, found: Sequence[Shuffled]) -> Scores:
         work = partial(_merge, self.corpus, self.eps, self.audit, self.prior, found, self._arrays)
-        done = self.stage.run([partial(work, s) for s in merge_spans(self.corpus.dataset.layout)])
+        works = [partial(work, span) for span in merge_spans(self.corpus.dataset.layout)]
+        # A merge that is scratch decides only some of the rows.
+        tally = None if self.stage.scratch else counting(duplicates="found")
+        done = self.stage.run(works, tally=tally)
         return Scores(*self._arrays, done)
 
     @cached_property

@@ -19,6 +19,7 @@ from daskdedup.dedup.estimate.budget import BitShape
 from daskdedup.dedup.search.buckets import scratch_room, slice_count
 from daskdedup.dedup.search.feeds import batches
 from daskdedup.dedup.search.merge import merge_spans, send_matches
+from daskdedup.execute.progress.meter import along
 from daskdedup.execute.shuffle import Shuffled, split
 from daskdedup.execute.stage import Runner
 from daskdedup.kernels import bands, bits
@@ -134,7 +135,9 @@ def compare(runner: Runner, key: str, task: Comparison, prefix: str = "") -> lis
         units = [partial(_held, task, slice(group, None, slices)) for group in range(slices)]
     else:
         return list(_in_waves(runner, prefix, key, task, division))
-    done = runner.stage(f"{prefix}search", key, division, scratch=True).run(units)
+    done = runner.stage(f"{prefix}search", key, division, scratch=True).run(
+        units, rows=task.sides[-1].count
+    )
     return [Shuffled.of(done, len(merge_spans(queries)))]
 
 
@@ -173,7 +176,7 @@ def _streamed(
 
 def _exact(task: Comparison, held: int, span: range, blocks: range, output: Output) -> None:
     keys = join(_only(KEY, task.sides[0].read(block)) for block in span)
-    found = _streamed(task, keys, map(task.sides[-1].read, blocks), held // 2, None)
+    found = _streamed(task, keys, map(task.sides[-1].read, along(blocks)), held // 2, None)
     send_matches(found, task.sides[-1].layout, output)
 
 

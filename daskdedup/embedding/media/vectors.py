@@ -87,7 +87,7 @@ def embed_media(
             reads.append(_Read(one.facts, [None] * len(one.pictures), one.vector, one.flags))
             yield from one.pictures
 
-    made = batcher.prepared(pictures())
+    made = batcher.prepared(pictures(), len(cells) * (decoder.way.frames or 1))
     if frames := decoder.way.frames:
         made = _mean(made.reshape(-1, frames, made.shape[1])) if len(made) else made
     lent = {at: one.vector for at, one in enumerate(reads) if one.vector is not None}

@@ -11,7 +11,7 @@ from typing import Any
 from distributed import Client
 
 from daskdedup.errors import InputError
-from daskdedup.execute.clusters import cuda, dashboard, preflight
+from daskdedup.execute.clusters import cuda, dashboard, page, preflight
 from daskdedup.execute.clusters.local import local_client, require_workers
 from daskdedup.execute.parcels import in_process
 from daskdedup.execute.progress import Progress
@@ -123,12 +123,18 @@ def _local(where: Where, progress: Progress) -> Launch:
     @contextlib.contextmanager
     def start(folder: Folder, inputs: Sequence[str]) -> Iterator[Cluster]:
         if gpus and cuda.has_dask_cuda():
-            with cuda.cuda_client(resources, profile) as (client, link):
+            with (
+                cuda.cuda_client(resources, profile) as (client, link),
+                page.serving(client, link, progress),
+            ):
                 progress.say(dashboard.directions(link))
                 with preflight.checked(client, folder, inputs, device, progress) as (admit, warn):
                     yield Cluster(client, resources, device=device, admit=admit, warn=warn)
             return
-        with local_client(resources, where.described, profile) as (client, link):
+        with (
+            local_client(resources, where.described, profile) as (client, link),
+            page.serving(client, link, progress),
+        ):
             progress.say(dashboard.directions(link))
             if where.device != "cpu":
                 progress.say(f"Device: {backend(device).name}" + f" ({note})" * bool(note))
@@ -149,7 +155,7 @@ def _slurm(where: Where, progress: Progress) -> Launch:
     @contextlib.contextmanager
     def start(folder: Folder, inputs: Sequence[str]) -> Iterator[Cluster]:
         with (
-            slurm_client(settings, device, folder, progress.say, profile) as (client, watch),
+            slurm_client(settings, device, folder, progress, profile) as (client, watch),
             preflight.checked(client, folder, inputs, device, progress) as (admit, warn),
         ):
             yield Cluster(client, resources, watch, device, admit, warn)
@@ -162,15 +168,16 @@ def _existing(client: Client, where: Where, progress: Progress) -> Launch:
 
     @contextlib.contextmanager
     def start(folder: Folder, inputs: Sequence[str]) -> Iterator[Cluster]:
-        if isinstance(where.client, str):
-            progress.say(f"Dashboard: {client.dashboard_link}")
-        if in_process(client):
-            progress.say(f"Device: {backend(where.device).name}")
-            yield cluster
-            return
-        with preflight.checked(client, folder, inputs, where.device, progress) as (admit, warn):
-            watch = _telling_when_empty(client, progress)
-            yield replace(cluster, watch=watch, admit=admit, warn=warn)
+        with page.serving(client, client.dashboard_link, progress):
+            if isinstance(where.client, str):
+                progress.say(f"Dashboard: {client.dashboard_link}")
+            if in_process(client):
+                progress.say(f"Device: {backend(where.device).name}")
+                yield cluster
+                return
+            with preflight.checked(client, folder, inputs, where.device, progress) as (admit, warn):
+                watch = _telling_when_empty(client, progress)
+                yield replace(cluster, watch=watch, admit=admit, warn=warn)
 
     return Launch(cluster.resources, start)
 

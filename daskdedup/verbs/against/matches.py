@@ -9,7 +9,7 @@ from msgspec import to_builtins
 
 from daskdedup.dedup.search.merge import best_matches, merge_spans
 from daskdedup.execute.shuffle import Shuffled
-from daskdedup.execute.stage import Facts, Runner
+from daskdedup.execute.stage import Facts, Runner, counting
 from daskdedup.results.manifest import Arrays
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.dataset import REFERENCE_BLANKS, Dataset, State
@@ -40,7 +40,7 @@ def remove_matched(
     if (done := stage.reuse(len(spans))) is None:
         targets = {**arrays, "state": state}
         work = partial(_decide, dataset, search(), number, scored, earlier, targets)
-        done = stage.run([partial(work, span) for span in spans])
+        done = stage.run([partial(work, span) for span in spans], tally=counting(matched="removed"))
     alive, key = dataset.alive - done.total("removed"), fingerprint(dataset.key, done.digest)
     return replace(dataset, state=state, alive=alive, key=key), arrays
 

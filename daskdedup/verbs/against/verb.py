@@ -113,7 +113,8 @@ class Against(Verb):
         # After a map, the width is known only now.
         if by_vectors and run.dataset.alive:
             other.require_comparable(run.dataset.width)
-        reference, source = other.load(run.runner)
+        with run.runner.progress.within("the reference", counted=False):
+            reference, source = other.load(run.runner)
         given, text = (
             list(other.given) * (len(other.given) > 1),
             other.job.text if other.job else (),

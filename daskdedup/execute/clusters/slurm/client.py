@@ -16,11 +16,12 @@ from dask_jobqueue import SLURMCluster
 from distributed import Client, Security
 
 from daskdedup.errors import InputError
-from daskdedup.execute.clusters import dashboard
+from daskdedup.execute.clusters import dashboard, page
 from daskdedup.execute.clusters.local import worker_config
 from daskdedup.execute.clusters.slurm import commands, scripts
 from daskdedup.execute.clusters.slurm.jobs import Jobs
 from daskdedup.execute.clusters.slurm.settings import Settings
+from daskdedup.execute.progress import Progress
 from daskdedup.store.folder import Folder
 
 
@@ -82,11 +83,11 @@ def _scheduler(settings: Settings, security: Security | None) -> SLURMCluster:
 
 @contextlib.contextmanager
 def slurm_client(
-    settings: Settings, device: str, folder: Folder, say: Callable[[str], None], profile: bool
+    settings: Settings, device: str, folder: Folder, progress: Progress, profile: bool
 ) -> Iterator[tuple[Client, Callable[[], None]]]:
     """Once a worker has connected, give the client and a check that raises if jobs fail."""
     commands.require_slurm()
-    where = scripts.places(settings, folder)
+    where, say = scripts.places(settings, folder), progress.say
     with contextlib.ExitStack() as stack:
         enter = stack.enter_context
         enter(_exit_on_signals())
@@ -108,9 +109,11 @@ def slurm_client(
         with Folder(where.home).create(os.path.basename(where.script)) as file:
             file.write(os.fsencode(script))
         say(f"Scheduler: {address}")
-        say(dashboard.directions(dashboard.link(cluster.scheduler), remote=True))
+        enter(page.serving(client, link := dashboard.link(cluster.scheduler), progress))
+        say(dashboard.directions(link, remote=True))
 
         jobs = Jobs(where, settings.jobs, settings.processes, say)
+        progress.queue = lambda: jobs.waiting
         cluster.scheduler.add_plugin(jobs)
         stack.callback(jobs.end)
         jobs.begin()

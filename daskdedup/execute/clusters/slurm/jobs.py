@@ -19,6 +19,7 @@ from daskdedup.errors import DaskdedupError, InputError
 from daskdedup.execute.clusters.slurm import commands
 from daskdedup.execute.clusters.slurm.commands import Listed, SlurmError
 from daskdedup.execute.clusters.slurm.scripts import Places
+from daskdedup.execute.progress.record import queue_text
 
 # squeue loads a controller that everyone shares, so it is asked ever less often while all is calm.
 _FIRST_PAUSE, _PAUSE_GROWTH, _LONGEST_PAUSE = 1.0, 1.25, 30.0
@@ -68,6 +69,8 @@ class Jobs(SchedulerPlugin):
         #: The job of each worker that is connected, by address, and every job that ever had one.
         self.workers: dict[str, str] = {}
         self._connected: set[str] = set()
+        #: The jobs that had no worker yet at the last look, by their state and its reason.
+        self.waiting = Counter[str]()
         self._false_starts = self._failures = 0
         #: How a job failed by itself, while no job has shown that the script can work.
         self._doubt: str | None = None
@@ -183,6 +186,7 @@ class Jobs(SchedulerPlugin):
                 waiting["starting"] += 1
             elif now.state not in ("RUNNING", "COMPLETING"):
                 waiting[now.state.lower() + f" ({now.reason})" * (now.reason != "None")] += 1
+        self.waiting = waiting
         if self._connected and self._doubt:
             self._say(f"SLURM: {self._doubt}")
             self._doubt = None
@@ -190,7 +194,7 @@ class Jobs(SchedulerPlugin):
         if self._doubt and not waiting["starting"]:
             raise DaskdedupError(f"SLURM {self._doubt}")
         if waiting:
-            states = ", ".join(f"{count} {state}" for state, count in sorted(waiting.items()))
+            states = queue_text(waiting)
             self._remind(f"SLURM: of {self._wanted} job{'s' * (self._wanted > 1)}, {states}")
 
     def _lose(self, number: str, job: _Job, fate: str) -> None:
