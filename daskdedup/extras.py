@@ -24,10 +24,15 @@ _FILESYSTEMS = {
 def how_to_install(extra: str) -> str:
     """The commands that add an extra, with the checkout at hand and without. "cuda" is either."""
     if extra == "cuda":
-        return f'{how_to_install("cuda13")} (for CUDA 12, ".[cuda12]", and 12 for each 13)'
+        older = " or ".join(filter(None, ['".[cuda12]"', _packages("cuda12")]))
+        return f"{how_to_install('cuda13')} (for CUDA 12, {older})"
     advice = f'run pip install ".[{extra}]" in the daskdedup checkout'
-    packages = " ".join(f'"{package}"' for package in _requirements(extra))
+    packages = _packages(extra)
     return f"{advice}, or anywhere pip install {packages}" if packages else advice
+
+
+def _packages(extra: str) -> str:
+    return " ".join(f'"{package}"' for package in _requirements(extra))
 
 
 def _requirements(extra: str) -> list[str]:

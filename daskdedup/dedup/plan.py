@@ -146,7 +146,7 @@ def estimate(
         files=layout.blocks * _FILES_A_BLOCK + 2 * units,
         workers=resources.workers,
         threads=resources.threads,
-        memory=min(resources.memory, memory),
+        memory=min(resources.memory, resources.reserved + memory),
         memory_limit=resources.memory,
         disk=layout.blocks * layout.block * (row_bytes + _RESULT_BYTES),
         scratch=scratch,
@@ -196,7 +196,9 @@ def _estimate_signs(rows: int, width: int, search: str | None, resources: Resour
         files=layout.blocks * (_FILES_A_BLOCK + 1) + 2 * units,
         workers=resources.workers,
         threads=resources.threads,
-        memory=min(resources.memory, shape.worker_bytes(resources.threads, held)),
+        memory=min(
+            resources.memory, resources.reserved + shape.worker_bytes(resources.threads, held)
+        ),
         memory_limit=resources.memory,
         disk=layout.blocks * layout.block * row_bytes,
         scratch=scratch,

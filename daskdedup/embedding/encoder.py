@@ -49,6 +49,8 @@ class Encoder:
     limit: int | None = None
     #: Whether `prepare` makes a picture small.
     shrinks: bool = False
+    #: Where the model was put. A user's function chooses its own place.
+    device: str | None = None
 
     def __call__(self, batch: list[Any]) -> Array:
         result = to_numpy(self.encode(batch), "float")

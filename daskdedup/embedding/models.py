@@ -10,12 +10,13 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from daskdedup.embedding import card
 from daskdedup.embedding.encoder import OWN_CODE, Encoder, first_field
 from daskdedup.embedding.model_files import folder_content, hub_content
 from daskdedup.errors import InputError
@@ -129,7 +130,8 @@ def _image_copies(revision: str | None, device: str) -> Encoder:
     with _loading(IMAGE_COPIES):
         from daskdedup.embedding import image_copies, pretrained
 
-        return image_copies.encoder(pretrained.backbone(DEFAULTS["image"], revision, device)[0])
+        model, _ = pretrained.backbone(DEFAULTS["image"], revision, device)
+        return card.placed(image_copies.encoder(model), device)
 
 
 def _on_hub(name: str, revision: str | None = None) -> tuple[str, str, str]:
@@ -184,7 +186,7 @@ def _own(given: Any, device: str) -> Encoder:
     model = given() if isinstance(given, type) else given
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(model, torch.nn.Module):
-        return Encoder(model)
+        return Encoder(model if device == "cpu" else card.in_turn_if_on_card(model))
     # The user's own module keeps its mode and its device.
     module = (copy.deepcopy(model) if model is given else model).to(device).eval()
     if (library := sys.modules.get("sentence_transformers")) and isinstance(
@@ -192,8 +194,8 @@ def _own(given: Any, device: str) -> Encoder:
     ):
         from daskdedup.embedding import pretrained
 
-        return pretrained.sentence_encoder(module)
-    return replace(Encoder(partial(_forward, module, device)), prepare=first_field)
+        return pretrained.sentence_encoder(module, device)
+    return card.placed(Encoder(partial(_forward, module, device), first_field), device)
 
 
 def _forward(module: Any, device: str, batch: Sequence[Any]) -> Any:
@@ -204,27 +206,6 @@ def _forward(module: Any, device: str, batch: Sequence[Any]) -> Any:
     inputs = torch.stack([torch.as_tensor(item) for item in batch]).to(device)
     weights = next((p for p in module.parameters() if p.is_floating_point()), inputs)
     return module(inputs.to(weights.dtype) if inputs.is_floating_point() else inputs)
-
-
-def place(device: str) -> str:
-    """Where this worker's model goes, "cpu" or "cuda", for a cluster's `device`."""
-    if device != "auto" and not device.endswith("cuda"):
-        return "cpu"
-    from daskdedup.kernels.gpu.driver import gpu_count
-
-    if device == "auto" and not gpu_count():
-        return "cpu"
-    with contextlib.suppress(ImportError):
-        import torch
-
-        if not torch.cuda.is_available():
-            if device == "auto":
-                return "cpu"
-            raise InputError(
-                f"device is {device!r}, and torch {torch.__version__} cannot use CUDA on this "
-                "worker: install a CUDA build of torch, or choose cpu or auto"
-            )
-    return "cuda"
 
 
 class _Inference:

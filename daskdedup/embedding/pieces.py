@@ -12,13 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from daskdedup.embedding import card
 from daskdedup.embedding.batches import Batcher, require_width
 from daskdedup.embedding.encoder import Encoder
 from daskdedup.embedding.items import ItemPart, Row, Unreadable
 from daskdedup.embedding.job import Job
 from daskdedup.embedding.media.earlier import Earlier, Lender, find_lenders, offer
 from daskdedup.embedding.media.vectors import FACTS, embed_media
-from daskdedup.embedding.models import inference, place
+from daskdedup.embedding.models import inference
 from daskdedup.embedding.notes import CUT, EMBEDDED, Notes
 from daskdedup.embedding.reading import Reader, Readers
 from daskdedup.errors import InputError
@@ -40,8 +41,7 @@ _TEXT_ROWS, _OTHER_ROWS = (512, 8192), (32, 1024)
 _USUAL_PIECES, _MOST_PIECES = 32, 1 << 16
 # Reading a row costs far less than embedding one, so a unit may skip this many for each of its own.
 _LEAD_IN = 32
-_BATCH_SIZES = {"cpu": 32, "cuda": 256}
-_GPU_IMAGES = 64
+_CPU_BATCH, _GPU_TEXTS, _GPU_IMAGES = 32, 256, 64
 
 #: Gives for the rows from a start to a stop the cell whose vector each of theirs takes, or -1.
 Takes = Callable[[int, int], Array]
@@ -102,6 +102,9 @@ def embed_pieces(
             done = stage.run(works, rows=layout.sizes(spans), tally=tally)
     finally:
         job.model.unload()
+    places = {facts.get("device") for facts in done.facts} - {None}
+    if places and cluster.device != "cpu":
+        stage.runner.progress.say(f"The model ran on {' and '.join(sorted(map(str, places)))}")
     width = job.width
     for own in filter(None, (facts["width"] for facts in done.facts)):
         width = require_width(own, width)
@@ -138,15 +141,17 @@ def _embed(
     span: range,
     output: Output,
 ) -> Facts:
-    job, device, notes = parcel.open(), place(device), Notes()
+    job, place, notes = parcel.open(), card.place(device), Notes()
     taken = takes(reader.start, reader.stop)
     numbers = reader.start * job.columns + np.arange(taken.size).reshape(taken.shape)
     own = taken == numbers
     items = reader.items(own.any(axis=1))
-    usual = _BATCH_SIZES[device] if job.textual or device == "cpu" else _GPU_IMAGES
+    usual = _CPU_BATCH if place == "cpu" else _GPU_TEXTS if job.textual else _GPU_IMAGES
     # A worker that is given no row never loads the model.
     with warming_up():
-        encoder = job.model.encoder(device) if own.any() else Encoder(list)
+        encoder = job.model.encoder(place) if own.any() else Encoder(list)
+    if encoder.device == "cpu":
+        card.note_fallback(device)
     batcher = Batcher(encoder, job.batch_size or usual, job.width)
     unread = 0
     for piece in along(span):
@@ -163,9 +168,8 @@ def _embed(
         with np.errstate(over="ignore"):
             found = {**found, "vectors": found["vectors"].astype(job.dtype, copy=False)}
         output.file(_name(piece), chunks.encode(found))
-        unread += len(cells) - int(np.count_nonzero(found["flags"]))
     noted = asdict(replace(notes, limit=encoder.limit))
-    return {"width": batcher.width, "notes": noted, "unread": unread}
+    return {"width": batcher.width, "notes": noted, "unread": unread, "device": encoder.device}
 
 
 def _refuse(job: Job, reader: Reader | None, row: int, fault: str | None) -> None:

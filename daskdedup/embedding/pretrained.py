@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import transformers
 
+from daskdedup.embedding import card
 from daskdedup.embedding.encoder import OWN_CODE, Encoder, first_field
 from daskdedup.embedding.tokens import Ruler
 from daskdedup.errors import InputError
@@ -50,7 +51,7 @@ def sentence_model(name: str, revision: str | None, device: str) -> Encoder:
                 part.name_or_path, config=part.config, revision=revision, output_loading_info=True
             )
             _require_weights(name, report["missing_keys"])
-    return sentence_encoder(_placed(model, device))
+    return sentence_encoder(_placed(model, device), device)
 
 
 def _outermost(module: Any) -> list[Any]:
@@ -80,7 +81,7 @@ def _require_weights(name: str, missing: Iterable[str]) -> None:
         )
 
 
-def sentence_encoder(model: Any) -> Encoder:
+def sentence_encoder(model: Any, device: str) -> Encoder:
     def encode(batch: list[Any]) -> Any:
         options = {"batch_size": len(batch), "show_progress_bar": False, "convert_to_tensor": True}
         try:
@@ -90,7 +91,7 @@ def sentence_encoder(model: Any) -> Encoder:
 
     tokenizer, limit = getattr(model, "tokenizer", None), model.max_seq_length
     if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase) or not limit:
-        return Encoder(encode, first_field)
+        return card.placed(Encoder(encode, first_field), device, model)
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
     # A tokenizer's first call sets its options, which two threads must not do at once.
@@ -99,7 +100,8 @@ def sentence_encoder(model: Any) -> Encoder:
     measure(["a"])
     with contextlib.suppress(InputError):
         encode(["a"])
-    return Encoder(encode, first_field, measure, limit if limit < _NO_LIMIT else None)
+    encoder = Encoder(encode, first_field, measure, limit if limit < _NO_LIMIT else None)
+    return card.placed(encoder, device, model)
 
 
 def image_model(name: str, revision: str | None, device: str) -> Encoder:
@@ -114,7 +116,7 @@ def image_model(name: str, revision: str | None, device: str) -> Encoder:
             ) from None
     model, pooled = backbone(name, revision, device)
     encode = partial(_image_features, model, pooled)
-    return Encoder(encode, partial(_pixels, processor), shrinks=True)
+    return card.placed(Encoder(encode, partial(_pixels, processor), shrinks=True), device)
 
 
 def backbone(name: str, revision: str | None, device: str) -> tuple[Any, bool]:

@@ -15,8 +15,8 @@ from daskdedup.errors import InputError
 _MEMORY_SHARE = 0.6
 # A worker that reports no limit is planned for as if it had this much a thread.
 _ASSUMED_BYTES = 2_000_000_000
-#: One unit of a GPU worker reads while the other computes.
-GPU_THREADS = 2
+#: What CUDA's libraries and context take of a GPU worker's own memory, at the most.
+CUDA_BYTES = 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,28 @@ class Resources:
     workers: int
     threads: int
     memory: int
+    #: The part of that memory which CUDA takes.
+    reserved: int = 0
+    #: Whether the workers can still be given fewer threads, if the input needs that.
+    elastic: bool = False
 
     @property
     def slots(self) -> int:
         """How many units run at once."""
         return self.workers * self.threads
+
+
+class CrowdedError(Exception):
+    """A worker has memory for only this many of its threads. `Launch.fitted` then plans again."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(f"a worker's memory is enough for only {threads} of its threads")
+        self.threads = threads
+
+
+def gpu_threads(cores: int, workers: int) -> int:
+    """Rounded up, since the GPUs decide the number of workers and no core is to stand idle."""
+    return -(-cores // workers)
 
 
 def memory_bytes(limit: str | int, name: str = "the memory limit") -> int:
@@ -57,6 +74,12 @@ def local_resources(workers: int | None, memory_limit: str | int | None) -> Reso
     return Resources(count, max(1, CPU_COUNT // count), memory)
 
 
+def gpu_resources(workers: int, memory_limit: str | int | None) -> Resources:
+    """Every core of this machine, divided among workers that each have a GPU."""
+    memory, threads = local_resources(workers, memory_limit).memory, gpu_threads(CPU_COUNT, workers)
+    return Resources(workers, threads, memory, CUDA_BYTES, elastic=True)
+
+
 def client_resources(client: Client) -> Resources | None:
     """A running cluster's workers, all taken to be like the most cramped; None if it has none."""
     assert client.scheduler is not None
@@ -66,4 +89,5 @@ def client_resources(client: Client) -> Resources | None:
     if not sizes:
         return None
     threads, memory = min(sizes, key=lambda size: size[1] / size[0])
-    return Resources(len(workers), threads, memory)
+    # Dask describes a worker's GPU where nvidia-ml-py is installed, as the CUDA extras do.
+    return Resources(len(workers), threads, memory, CUDA_BYTES * any("gpu" in w for w in workers))

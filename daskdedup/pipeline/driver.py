@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -32,8 +33,7 @@ from daskdedup.verbs.extend.verb import Extend
 def plan(given: Input, verbs: Sequence[Verb], where: Where, folder: str | None = None) -> Plan:
     """Estimate a run. With `folder`, also refuse one that `run` would refuse."""
     with choose(where, Progress()) as launch:
-        outlook = _check(given, verbs, launch.resources)
-    planned = outlook.plan()
+        _, (outlook, planned) = launch.fitted(partial(_planned, given, verbs))
     if folder is not None:
         try:
             _require_usable(Folder(absolute(folder)), outlook, planned)
@@ -47,8 +47,8 @@ def plan(given: Input, verbs: Sequence[Verb], where: Where, folder: str | None =
 def run(given: Input, verbs: Sequence[Verb], root: Folder, where: Where, shown: bool) -> None:
     progress, start = Progress(shown), time.monotonic()
     with choose(where, progress) as launch, contextlib.ExitStack() as stack:
-        outlook = _check(given, verbs, launch.resources)
-        progress.say(str(planned := outlook.plan()))
+        launch, (outlook, planned) = launch.fitted(partial(_planned, given, verbs))
+        progress.say(str(planned))
         _require_usable(root, outlook, planned)
         progress.expect(["read", *(name for step in outlook.steps for name in step.names)])
         stack.callback(manifest.unclaim_if_empty, root)
@@ -70,6 +70,11 @@ def run(given: Input, verbs: Sequence[Verb], root: Folder, where: Where, shown: 
         lease.check(fresh=True)
         # Options may be of a subclass of str, such as NumPy's, which msgspec leaves to its hook.
         manifest.commit(root, msgspec.to_builtins(finished, enc_hook=str.__str__))
+
+
+def _planned(given: Input, verbs: Sequence[Verb], resources: Resources) -> tuple[Outlook, Plan]:
+    outlook = _check(given, verbs, resources)
+    return outlook, outlook.plan()
 
 
 def _check(given: Input, verbs: Sequence[Verb], resources: Resources) -> Outlook:

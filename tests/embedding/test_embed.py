@@ -14,7 +14,6 @@ from PIL import Image
 
 import daskdedup
 from daskdedup import InputError
-from daskdedup.embedding import models
 from daskdedup.embedding.write_store import write_store
 from daskdedup.execute.clusters.choice import Where
 from daskdedup.formats import files
@@ -287,14 +286,6 @@ def test_each_worker_process_makes_the_model_once(tmp_path):
     made = log.read_text().split()
     assert len(set(made) - {str(os.getpid())}) == len(made) == 2
     assert vectors(found).tolist() == [[len(text), ord(text[0])] for text in texts]
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch without CUDA")
-def test_a_gpu_that_torch_cannot_use_is_an_error_only_if_it_was_asked_for(tune):
-    tune(driver_gpu_count=lambda: 1)
-    assert models.place("auto") == "cpu"
-    with pytest.raises(InputError, match="cannot use CUDA on this worker"):
-        models.place("cuda")
 
 
 def test_no_rows_are_an_empty_run(run, tmp_path):

@@ -144,7 +144,7 @@ def test_without_a_gpu_library_a_worker_names_the_commands_for_each_cuda(install
     # The command line would stop sooner on a machine with no GPU.
     script = "from daskdedup.kernels.gpu.choice import choose; choose(required=True)"
     message = execute(installed().python, "-c", script, code=1).stderr.splitlines()[-1]
-    for part in 'pip install ".[cuda13]"', '"cupy-cuda13x', '"dask-cuda[cu13]', '".[cuda12]"':
+    for part in 'pip install ".[cuda13]"', '"cupy-cuda13x', '"torch>=2.11', '".[cuda12]" or':
         assert part in message
 
 

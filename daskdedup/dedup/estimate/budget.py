@@ -3,10 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import partial
 
 from daskdedup.dedup.estimate import costs
 from daskdedup.errors import InputError
-from daskdedup.execute.resources import Resources
+from daskdedup.execute.resources import CrowdedError, Resources
 from daskdedup.kernels import bits
 from daskdedup.kernels.codes import code_bytes
 from daskdedup.kernels.sketch import MOST_AXES
@@ -70,14 +71,24 @@ class _Budget(ABC):
         return math.ceil((self.shared_bytes + threads * unit) / _USABLE)
 
     def capacity(self, resources: Resources) -> int:
-        """The most keys that a search unit may hold. Raises if the limit cannot work."""
-        if resources.memory < (needed := self.worker_bytes(resources.threads, self.least_rows)):
+        """The most keys that a search unit may hold. Raises if the limit cannot work.
+
+        CUDA's share of the memory leads to smaller units or fewer threads. It is a rough figure,
+        so no run is refused for it.
+        """
+        room, threads = resources.memory - resources.reserved, resources.threads
+        needs = partial(self.worker_bytes, keys=self.least_rows)
+        while resources.elastic and threads > 1 and room < needs(threads):
+            threads -= 1
+        if threads < resources.threads:
+            raise CrowdedError(threads)
+        if resources.memory < (needed := needs(threads)):
             raise InputError(
                 f"a memory limit of {size_text(resources.memory)} is too small for a worker "
                 f"with {resources.threads} thread{'s' * (resources.threads > 1)} on this input: "
                 f"give at least {math.ceil(needed / 1e7) * 10}MB"
             )
-        free = (_USABLE * resources.memory - self.shared_bytes) / resources.threads
+        free = (_USABLE * room - self.shared_bytes) / resources.threads
         free = min(free - self.streaming_bytes, _LARGEST_UNIT_BYTES)
         return max(self.least_rows, int(free / self.key_bytes))
 

@@ -77,7 +77,7 @@ class Decoder:
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    """One for each process. Decoders release the GIL, and a GPU's worker has few threads."""
+    """One for each process. Decoders release the GIL, and units may be fewer than cores."""
     return ThreadPoolExecutor(CPU_COUNT, "daskdedup-decode")
 
 

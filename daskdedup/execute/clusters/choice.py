@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from distributed import Client
 
@@ -15,12 +15,20 @@ from daskdedup.execute.clusters import cuda, dashboard, page, preflight
 from daskdedup.execute.clusters.local import local_client, require_workers
 from daskdedup.execute.parcels import in_process
 from daskdedup.execute.progress import Progress
-from daskdedup.execute.resources import GPU_THREADS, Resources, client_resources, local_resources
+from daskdedup.execute.resources import (
+    CUDA_BYTES,
+    CrowdedError,
+    Resources,
+    client_resources,
+    gpu_resources,
+    local_resources,
+)
 from daskdedup.kernels.backend import backend
-from daskdedup.store.folder import Folder
+from daskdedup.store.folder import Folder, size_text
 
 _CONNECT_SECONDS = 10
 _EMPTY_SECONDS = 5.0
+_Planned = TypeVar("_Planned")
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,17 @@ class Launch:
     start: Callable[[Folder, Sequence[str]], contextlib.AbstractContextManager[Cluster]]
     #: Whether it starts on this machine, and so shares this process's cache of kernels.
     local: bool = False
+    #: Gives the same cluster at another size, if its resources are elastic.
+    resized: Callable[[Resources], "Launch"] | None = None
+
+    def fitted(self, plan: Callable[[Resources], _Planned]) -> tuple["Launch", _Planned]:
+        """Make a plan, on a cluster with as many of the threads as its memory has room for."""
+        try:
+            return self, plan(self.resources)
+        except CrowdedError as error:
+            assert self.resized is not None
+            fewer = replace(self.resources, threads=error.threads)
+        return self.resized(fewer).fitted(plan)
 
 
 @dataclass(frozen=True)
@@ -109,38 +128,48 @@ def _reported(launch: Launch, file: str) -> Launch:
         with launch.start(folder, inputs) as cluster, dashboard.reporting(cluster.client, file):
             yield cluster
 
-    return replace(launch, start=start)
+    resized = launch.resized
+    return replace(launch, start=start, resized=resized and (lambda r: _reported(resized(r), file)))
 
 
 def _local(where: Where, progress: Progress) -> Launch:
     resources = local_resources(where.workers, where.memory_limit)
-    gpus, note = cuda.gpus_to_use(where.device, where.workers)
+    gpus, note = cuda.gpus_to_use(where.device, where.workers, where.memory_limit)
+    # A process has one GPU, and this one must not start CUDA unless it is the worker.
+    processes = where.described or len(gpus) > 1
     device = "cpu" if where.device in ("auto", "cuda") and not gpus else where.device
-    if gpus:
-        resources = replace(local_resources(gpus, where.memory_limit), threads=GPU_THREADS)
     profile = where.performance_report is not None
 
     @contextlib.contextmanager
-    def start(folder: Folder, inputs: Sequence[str]) -> Iterator[Cluster]:
-        if gpus and cuda.has_dask_cuda():
-            with (
-                cuda.cuda_client(resources, profile) as (client, link),
-                page.serving(client, link, progress),
-            ):
-                progress.say(dashboard.directions(link))
-                with preflight.checked(client, folder, inputs, device, progress) as (admit, warn):
-                    yield Cluster(client, resources, device=device, admit=admit, warn=warn)
-            return
+    def start(size: Resources, folder: Folder, inputs: Sequence[str]) -> Iterator[Cluster]:
         with (
-            local_client(resources, where.described, profile) as (client, link),
+            local_client(size, processes, profile, gpus) as (client, link),
             page.serving(client, link, progress),
         ):
             progress.say(dashboard.directions(link))
+            watch = partial(require_workers, client)
+            cluster = Cluster(client, replace(size, elastic=False), watch, device)
+            if gpus and processes:
+                _warn_if_cramped(size, progress)
+                with preflight.checked(client, folder, inputs, device, progress) as (admit, warn):
+                    yield replace(cluster, admit=admit, warn=warn)
+                return
             if where.device != "cpu":
                 progress.say(f"Device: {backend(device).name}" + f" ({note})" * bool(note))
-            yield Cluster(client, resources, partial(require_workers, client), device=device)
+            yield cluster
 
-    return Launch(resources, start, local=True)
+    def launch(size: Resources) -> Launch:
+        return Launch(size, partial(start, size), local=True, resized=launch)
+
+    return launch(gpu_resources(len(gpus), where.memory_limit) if gpus else resources)
+
+
+def _warn_if_cramped(resources: Resources, progress: Progress) -> None:
+    if resources.memory <= resources.reserved:
+        progress.warn(
+            f"a GPU worker's memory limit is {size_text(resources.memory)}, and CUDA alone can "
+            f"take {size_text(resources.reserved)}: if workers die, raise it or choose the CPU"
+        )
 
 
 def _slurm(where: Where, progress: Progress) -> Launch:
@@ -154,6 +183,7 @@ def _slurm(where: Where, progress: Progress) -> Launch:
 
     @contextlib.contextmanager
     def start(folder: Folder, inputs: Sequence[str]) -> Iterator[Cluster]:
+        _warn_if_cramped(resources, progress)
         with (
             slurm_client(settings, device, folder, progress, profile) as (client, watch),
             preflight.checked(client, folder, inputs, device, progress) as (admit, warn),
@@ -164,7 +194,10 @@ def _slurm(where: Where, progress: Progress) -> Launch:
 
 
 def _existing(client: Client, where: Where, progress: Progress) -> Launch:
-    cluster = Cluster(client, _await_workers(client, progress), device=where.device)
+    resources = _await_workers(client, progress)
+    if where.device != "auto":
+        resources = replace(resources, reserved=CUDA_BYTES * (where.device == "cuda"))
+    cluster = Cluster(client, resources, device=where.device)
 
     @contextlib.contextmanager
     def start(folder: Folder, inputs: Sequence[str]) -> Iterator[Cluster]:

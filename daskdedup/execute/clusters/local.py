@@ -8,7 +8,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from multiprocessing import resource_tracker
 from typing import Any
@@ -139,13 +139,15 @@ def require_workers(client: Client) -> None:
 
 
 def local_client(
-    resources: Resources, processes: bool, profile: bool = False
+    resources: Resources, processes: bool, profile: bool = False, gpus: Sequence[str] = ()
 ) -> contextlib.AbstractContextManager[tuple[Client, str]]:
-    """Start workers as processes, or else as threads of this one."""
-    return started(partial(_cluster, resources, processes), processes, profile)
+    """Start workers as processes, or else as threads of this one. Each process gets its GPU."""
+    return started(partial(_cluster, resources, processes, gpus), processes, profile)
 
 
-def _cluster(resources: Resources, processes: bool, local_directory: str) -> SpecCluster:
+def _cluster(
+    resources: Resources, processes: bool, gpus: Sequence[str], local_directory: str
+) -> SpecCluster:
     network: dict[str, Any] = {"protocol": "inproc://"}
     if processes:
         # Other users of this machine reach loopback too, and a scheduler runs what it is sent.
@@ -160,10 +162,13 @@ def _cluster(resources: Resources, processes: bool, local_directory: str) -> Spe
         "local_directory": local_directory,
         "silence_logs": logging.CRITICAL,
     }
-    specification = {"cls": Nanny if processes else Worker, "options": shared | worker}
+    workers: dict[int, dict[str, Any]] = {}
+    for n in range(resources.workers):
+        own = {"env": {"CUDA_VISIBLE_DEVICES": gpus[n]}} if gpus and processes else {}
+        workers[n] = {"cls": Nanny if processes else Worker, "options": shared | worker | own}
     cluster = SpecCluster(
         scheduler={"cls": Scheduler, "options": {**shared, "port": 0}},
-        workers=dict.fromkeys(range(resources.workers), specification),
+        workers=workers,
         security=network.get("security"),
         silence_logs=logging.CRITICAL,
     )

@@ -1,80 +1,138 @@
 import os
-import sys
-from types import SimpleNamespace
+import subprocess
 
+import dask
 import pytest
-from distributed import LocalCluster
+from dask.system import CPU_COUNT
 
 import daskdedup
 from daskdedup import InputError
-from daskdedup.execute.clusters import cuda
+from daskdedup.dedup.estimate.budget import Shape
+from daskdedup.execute import resources
 from daskdedup.execute.clusters.choice import Where, choose
 from daskdedup.execute.progress import Progress
-from daskdedup.execute.resources import Resources
-from daskdedup.kernels.backend import gpu_count
+from daskdedup.execute.resources import CUDA_BYTES, Resources
+from daskdedup.kernels.gpu.driver import gpus
 from daskdedup.store.folder import Folder
-from tests.cases import assert_same, decisions
+from daskdedup.store.layout import Layout
+from tests.cases import COMMAND, assert_same, decisions
+from tests.execute import gate as gates
+from tests.kernels.gpu import nvml
+
+JOB = {"cores": 16, "memory": "64GB", "gpus": 1}
 
 
 @pytest.fixture
-def four_gpus(tune):
-    """Enough of a machine with four GPUs and dask-cuda to plan a run on it."""
-    tune(cluster_gpu_count=lambda: 4, has_dask_cuda=lambda: True)
+def plan(tune, monkeypatch, vectors_file):
+    """Plans a run on a machine with 16 cores, 100 GB and four GPUs."""
+    tune(cluster_gpus=lambda: ["0", "1", "MIG-a", "MIG-b"])
+    monkeypatch.setattr(resources, "CPU_COUNT", 16)
+    monkeypatch.setattr(resources, "MEMORY_LIMIT", 10**11)
+    return daskdedup.read(vectors_file).dedup().plan
 
 
-@pytest.mark.parametrize(("where", "workers"), [({}, 4), ({"device": "cuda", "workers": 3}, 3)])
-def test_the_plan_has_a_worker_of_two_threads_for_each_gpu(four_gpus, vectors_file, where, workers):
-    plan = daskdedup.read(vectors_file).dedup().plan(**where)
-    assert (plan.workers, plan.threads) == (workers, 2)
+@pytest.mark.parametrize(
+    ("where", "size"),
+    [({}, (4, 4)), ({"workers": 1}, (1, 16)), ({"device": "cuda", "workers": 3}, (3, 6))],
+)
+def test_each_gpu_gets_a_worker_and_together_they_use_every_core(plan, where, size):
+    planned = plan(**where)
+    assert (planned.workers, planned.threads) == size
 
 
-def test_more_workers_than_gpus_is_an_error_for_cuda_and_the_cpu_for_auto(four_gpus):
+def test_more_workers_than_gpus_is_an_error_for_cuda_and_the_cpu_for_auto(plan):
     with pytest.raises(InputError, match="give at most 4"):
-        cuda.gpus_to_use("cuda", 5)
-    assert cuda.gpus_to_use("auto", 5)[0] == 0
+        plan(device="cuda", workers=5)
+    assert plan(workers=5) == plan(workers=5, device="cpu")
 
 
-def test_several_gpus_without_dask_cuda_name_the_extra(tune):
-    tune(cluster_gpu_count=lambda: 4, has_dask_cuda=lambda: False)
-    with pytest.raises(InputError, match="cuda12"):
-        cuda.gpus_to_use("cuda", 2)
+def test_a_gpu_workers_memory_allows_for_cuda(plan):
+    assert plan(workers=4).memory == plan(workers=4, device="cpu").memory + CUDA_BYTES
+
+
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_so_does_that_of_a_slurm_job_with_a_gpu(vectors_file, device):
+    plan = daskdedup.read(vectors_file).dedup().plan
+    on_gpu, on_cpu = plan(slurm=JOB, device=device), plan(slurm=JOB, device="cpu")
+    assert (on_gpu.threads, on_gpu.memory) == (16, on_cpu.memory + CUDA_BYTES)
+
+
+def test_so_does_that_of_a_cluster_that_exists(vectors_file, client):
+    plan = daskdedup.read(vectors_file).dedup().plan
+    on_cpu = plan(client=client, device="cpu").memory
+    assert plan(client=client, device="cuda").memory == on_cpu + CUDA_BYTES
+
+
+def test_units_leave_cuda_its_memory():
+    capacity = Shape(Layout(10**8, 8192), 768, 1536, 1000).capacity
+    beside_cuda = capacity(Resources(1, 4, 8 * 10**9, CUDA_BYTES))
+    assert beside_cuda == capacity(Resources(1, 4, 8 * 10**9 - CUDA_BYTES))
+    assert beside_cuda < capacity(Resources(1, 4, 8 * 10**9))
+
+
+def test_a_worker_with_too_little_memory_for_its_cores_gets_as_many_threads_as_fit(plan):
+    threads = [plan(workers=1, memory_limit=f"{size}MB").threads for size in (2100, 2700, 4000)]
+    assert 1 == threads[0] < threads[1] < threads[2] == 16
+    assert plan(workers=1, memory_limit="2700MB").memory < 2.7e9
+
+
+def test_a_limit_that_suits_the_cpu_is_not_refused_for_a_gpu(plan):
+    on_cpu = plan(memory_limit="400MB", device="cpu")
+    assert plan(memory_limit="400MB") == on_cpu
+    assert plan(memory_limit="400MB", device="cuda").workers == 4
+    assert plan(slurm={**JOB, "memory": "1500MB"}).threads == 16
+    with pytest.raises(InputError, match="too small for a worker with 1 thread "):
+        plan(memory_limit="100MB", device="cuda")
 
 
 @pytest.mark.system
-def test_a_stand_in_for_dask_cuda_starts_behind_tls_and_leaves_no_scratch(monkeypatch):
-    def cluster(device_memory_limit, **options):
-        return LocalCluster(**options)
+def test_a_narrowed_worker_starts_as_planned(
+    plan, vectors_file, local_decisions, tmp_path, gate, monkeypatch
+):
+    monkeypatch.setenv("GATE", str(gate.folder))
+    gate.open()
+    where = {"workers": 1, "memory_limit": "2700MB"}
+    report = tmp_path / "report.html"
+    with dask.config.set({"distributed.worker.preload": [gates.__file__]}):
+        pipeline = daskdedup.read(vectors_file).dedup()
+        run = pipeline.run(tmp_path / "run", **where, performance_report=report, progress=False)
+    assert gate.workers() == {"0": {"gpu": "0", "threads": plan(**where).threads}}
+    assert report.exists()
+    assert_same(decisions(run), local_decisions)
 
-    monkeypatch.setitem(sys.modules, "dask_cuda", SimpleNamespace(LocalCUDACluster=cluster))
-    with cuda.cuda_client(Resources(1, 2, 10**9), profile=False) as (client, dashboard):
-        ((address, worker),) = client.scheduler_info()["workers"].items()
-        assert address.startswith("tls://127.0.0.1:")
-        assert dashboard.startswith("http://127.0.0.1:")
-        assert (worker["nthreads"], worker["memory_limit"]) == (2, 10**9)
-    assert not os.path.exists(os.path.dirname(worker["local_directory"]))
+
+@pytest.mark.system
+def test_cards_and_slices_each_get_a_worker_that_keeps_its_cores_after_a_fallback(
+    vectors_file, local_decisions, tmp_path, gate
+):
+    gate.open()
+    line = [*COMMAND, "dedup", vectors_file, "--out", tmp_path / "run", "--memory-limit", "4GB"]
+    env = nvml.environment(tmp_path) | gate.environment
+    done = subprocess.run(line, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    workers = gate.workers().values()
+    assert sorted(worker["gpu"] for worker in workers) == nvml.GPUS
+    assert sum(worker["threads"] for worker in workers) >= CPU_COUNT
+    assert "Device: cpu on 3 workers" in done.stderr
+    assert 'pip install ".[cuda13]"' in done.stderr
+    assert_same(decisions(daskdedup.open_run(tmp_path / "run")), local_decisions)
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not gpu_count(), reason="needs an NVIDIA GPU")
+@pytest.mark.skipif(not gpus(), reason="needs a GPU")
 class TestOnGpus:
-    def test_each_gpu_gets_one_worker_behind_tls_on_loopback(self, tmp_path):
-        from dask_cuda import LocalCUDACluster
-
-        with (
-            choose(Where(device="cuda"), Progress()) as launch,
-            launch.start(Folder(str(tmp_path)), []) as cluster,
-        ):
-            assert isinstance(cluster.client.cluster, LocalCUDACluster)
-            devices = cluster.client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
-            assert len({visible.split(",")[0] for visible in devices.values()}) == gpu_count()
-            assert all(address.startswith("tls://127.0.0.1:") for address in devices)
-            assert set(cluster.client.nthreads().values()) == {2}
-
-    @pytest.mark.parametrize("dask_cuda", [True, False])
-    def test_a_run_equals_the_cpus(
-        self, dask_cuda, vectors_file, local_decisions, tmp_path, capsys, tune
-    ):
-        tune(has_dask_cuda=lambda: dask_cuda)
-        run = daskdedup.read(vectors_file).dedup().run(tmp_path / "run", device="cuda")
+    @pytest.mark.parametrize("where", [{}, {"workers": 1}], ids=["default", "in-a-process"])
+    def test_a_run_equals_the_cpus(self, where, vectors_file, local_decisions, tmp_path, capsys):
+        run = daskdedup.read(vectors_file).dedup().run(tmp_path / "run", device="cuda", **where)
         assert ":cuda" in capsys.readouterr().err
         assert_same(decisions(run), local_decisions)
+
+    def test_each_gpu_gets_one_worker_behind_tls_on_loopback(self, tmp_path):
+        with (
+            choose(Where(device="cuda", workers=len(gpus())), Progress()) as launch,
+            launch.start(Folder(str(tmp_path)), []) as cluster,
+        ):
+            devices = cluster.client.run(os.getenv, "CUDA_VISIBLE_DEVICES")
+            assert sorted(devices.values()) == sorted(gpus())
+            assert all(address.startswith("tls://127.0.0.1:") for address in devices)
+            assert sum(cluster.client.nthreads().values()) >= CPU_COUNT

@@ -1,11 +1,11 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from daskdedup.kernels.gpu.driver import gpu_count, gpus, visible
+from tests.kernels.gpu import nvml
 
 INSTALLED = {"GPU-a1": [], "GPU-b2": [], "GPU-c3": [], "GPU-d4": ["MIG-x", "MIG-y"]}
 
@@ -35,13 +35,10 @@ def test_each_visible_card_or_slice_is_named_once(setting, names):
 
 @pytest.mark.system
 def test_the_driver_is_asked_for_its_cards_and_their_slices(tmp_path):
-    source, library = Path(__file__).with_name("nvml.c"), tmp_path / "libnvidia-ml.so.1"
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
-    env = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
-    env.pop("CUDA_VISIBLE_DEVICES", None)
+    env = nvml.environment(tmp_path)
     code = "from daskdedup.kernels.gpu.driver import gpus; print(*gpus())"
     printed = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
-    assert printed.split() == ["GPU-0", "MIG-0", "MIG-2"]
+    assert printed.split() == nvml.GPUS
 
 
 @pytest.mark.gpu

@@ -18,7 +18,7 @@ from distributed import Security
 from daskdedup.arguments import require_whole
 from daskdedup.errors import InputError
 from daskdedup.execute.clusters.dashboard import PRIVATE_ADDRESS
-from daskdedup.execute.resources import GPU_THREADS, Resources, memory_bytes
+from daskdedup.execute.resources import CUDA_BYTES, Resources, gpu_threads, memory_bytes
 from daskdedup.kernels.backend import backend
 
 Given = str | os.PathLike[str] | Mapping[str, Any]
@@ -77,9 +77,10 @@ class Settings:
         return asked
 
     def resources(self, device: str) -> Resources:
-        on_gpu = self.gpus and device != "cpu"
-        threads = GPU_THREADS if on_gpu else max(1, self.job["cores"] // self.processes)
-        return Resources(self.jobs * self.processes, threads, self.job["memory"] // self.processes)
+        cores, memory = self.job["cores"], self.job["memory"] // self.processes
+        threads = gpu_threads(cores, self.gpus) if self.gpus else max(1, cores // self.processes)
+        reserved = CUDA_BYTES if self.gpus and device != "cpu" else 0
+        return Resources(self.jobs * self.processes, threads, memory, reserved)
 
 
 class _Loader(yaml.SafeLoader):

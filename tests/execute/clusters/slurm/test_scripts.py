@@ -46,6 +46,22 @@ def test_each_worker_gets_one_of_the_jobs_gpus_and_its_paths_as_text(tmp_path, r
     assert after(made[0], "--local-directory") == "/a b/it's `here`"
 
 
+@pytest.mark.parametrize(
+    ("asked", "given", "threads"),
+    [
+        ({"gpus": 1}, ["3"], "16"),
+        ({"job_extra_directives": ["--gres=gpu:1g.10gb:2"]}, ["MIG-a", "MIG-b"], "8"),
+    ],
+)
+def test_cards_and_slices_get_a_worker_each_and_all_the_cores(
+    tmp_path, recorder, asked, given, threads
+):
+    settings = load({**SIZE, "cores": 16, "python": recorder, **asked})
+    script = scripts.preview(settings, "auto", Folder("/run"))
+    made = calls(script, tmp_path, CUDA_VISIBLE_DEVICES=",".join(given), SLURM_JOB_ID="9")
+    assert [(call[0], after(call, "--nthreads")) for call in made] == [(g, threads) for g in given]
+
+
 def test_a_job_that_was_given_no_gpu_says_so(tmp_path, recorder, capfd):
     script = scripts.preview(load({**SIZE, "gpus": 1, "python": recorder}), "auto", Folder("/run"))
     with pytest.raises(subprocess.CalledProcessError):
@@ -93,7 +109,7 @@ def dry_run(tmp_path, vectors_file, capsys, monkeypatch):
 
 def test_a_dry_run_prints_the_job_script_and_the_plan_and_writes_nothing(dry_run):
     printed = dry_run().out
-    for part in ("#SBATCH -p q\n", "#SBATCH --gres=gpu:1\n", "tls://", "workers  3 x 2 threads"):
+    for part in ("#SBATCH -p q\n", "#SBATCH --gres=gpu:1\n", "tls://", "workers  3 x 4 threads"):
         assert part in printed
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from daskdedup import InputError
 from daskdedup.execute.clusters.slurm.settings import load
-from daskdedup.execute.resources import Resources
+from daskdedup.execute.resources import CUDA_BYTES, Resources
 
 SIZE = {"cores": 8, "memory": "16GB"}
 
@@ -20,7 +20,7 @@ def written(tmp_path, text):
 
 def test_the_recipes_file_gives_gpu_workers_and_a_driver_with_no_gpu():
     settings = load(Path(__file__).parents[4] / "recipes" / "slurm" / "cluster.yaml")
-    assert settings.resources("auto") == Resources(8, 2, 64 * 10**9)
+    assert settings.resources("auto") == Resources(8, 4, 64 * 10**9, CUDA_BYTES)
     assert settings.job["job_extra_directives"] == ["--gres=gpu:1"]
     assert (settings.driver["queue"], settings.driver["job_extra_directives"]) == ("cpu", [])
     assert settings.security is True
@@ -32,15 +32,15 @@ def test_the_recipes_file_gives_gpu_workers_and_a_driver_with_no_gpu():
         ({}, "auto", (1, 8, 16)),
         ({"jobs": 3, "processes": 2}, "auto", (6, 4, 8)),
         ({"n_workers": 5, "processes": 2}, "auto", (6, 4, 8)),
-        ({"jobs": 3, "gpus": 2}, "auto", (6, 2, 8)),
+        ({"jobs": 3, "gpus": 2}, "auto", (6, 4, 8)),
+        ({"gpus": 3, "memory": "24GB"}, "cuda", (3, 3, 8)),
         ({"jobs": 3, "gpus": 2}, "cpu", (6, 4, 8)),
     ],
 )
 def test_a_jobs_cores_and_memory_are_shared_among_its_workers(given, device, expected):
     workers, threads, gigabytes = expected
-    assert load({**SIZE, **given}).resources(device) == Resources(
-        workers, threads, gigabytes * 10**9
-    )
+    found = load({**SIZE, **given}).resources(device)
+    assert (found.workers, found.threads, found.memory) == (workers, threads, gigabytes * 10**9)
 
 
 @pytest.mark.parametrize(
