@@ -30,11 +30,15 @@ test-system: $(VENV)/test.stamp
 
 test-all: test test-system
 
-# CUDA is cuda12 or cuda13. Install a CUDA build of torch in the environment first.
-test-gpu: $(VENV)/test.stamp
-	$(BIN)/python -m pip install --quiet --editable ".[$(CUDA)]"
-	$(BIN)/python -m pytest -m gpu
-	$(BIN)/python recipes/benchmarks/gpu.py
+# CUDA is cuda12 or cuda13. Each has an environment of its own, since each needs another torch.
+$(VENV)/$(CUDA)/stamp: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable ".[$(CUDA),embed]" pytest hypothesis
+	touch $@
+
+test-gpu: $(VENV)/$(CUDA)/stamp
+	$(<D)/bin/python -m pytest -m gpu
+	$(<D)/bin/python recipes/benchmarks/gpu.py
 
 lint: $(VENV)/test.stamp $(VENV)/lint.stamp
 	$(BIN)/ruff check

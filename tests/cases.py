@@ -11,8 +11,6 @@ import pyarrow.parquet as pq
 
 import daskdedup
 from daskdedup.kernels import reference
-from daskdedup.store import manifest
-from daskdedup.store.folder import Folder
 
 COMMAND = [sys.executable, "-m", "daskdedup"]
 
@@ -91,6 +89,9 @@ def command(*arguments, **options):
 
 def without_file_rows(run):
     """The run as release 0.1.0 would have left it, which did not count each file's rows."""
+    from daskdedup.store import manifest
+    from daskdedup.store.folder import Folder
+
     root = Folder(run.path)
     stored = manifest.read_manifest(root)
     del stored["source"]["file_rows"]

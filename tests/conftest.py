@@ -1,34 +1,38 @@
+"""Fixtures import what they need, since `pytest -m gpu` must start with few packages."""
+
+import contextlib
 import os
 import signal
 import uuid
 
 import pytest
-from hypothesis import HealthCheck, settings
 
-from daskdedup.execute.clusters.choice import Where, choose
-from daskdedup.execute.clusters.local import local_client
-from daskdedup.execute.progress import Progress
-from daskdedup.execute.resources import Resources
-from daskdedup.execute.stage import Runner
-from daskdedup.store.folder import Folder
 from tests.tuning import Tuning
+
+pytest_plugins = ["tests.gpu_session"]
 
 # A shell starts background jobs with Ctrl-C ignored, which the tests' programs would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# In CI a commit gets the same examples every time.
-settings.register_profile(
-    "default",
-    derandomize="CI" in os.environ,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("default")
+with contextlib.suppress(ModuleNotFoundError):
+    from hypothesis import HealthCheck, settings
+
+    # In CI a commit gets the same examples every time.
+    settings.register_profile(
+        "default",
+        derandomize="CI" in os.environ,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("default")
 
 
 @pytest.fixture(scope="session")
 def client():
     """A real cluster of two threads in this process. It is not the default client."""
+    from daskdedup.execute.clusters.local import local_client
+    from daskdedup.execute.resources import Resources
+
     with local_client(Resources(workers=1, threads=2, memory=4 * 10**9), processes=False) as local:
         yield local[0]
 
@@ -52,6 +56,11 @@ def run(tmp_path_factory, client):
 @pytest.fixture
 def runner(tmp_path, client):
     """Runs stages one by one, into a new folder."""
+    from daskdedup.execute.clusters.choice import Where, choose
+    from daskdedup.execute.progress import Progress
+    from daskdedup.execute.stage import Runner
+    from daskdedup.store.folder import Folder
+
     root, progress = Folder(str(tmp_path)), Progress(False)
     with choose(Where(client), progress) as launch, launch.start(root, []) as cluster:
         yield Runner(root, cluster, progress)

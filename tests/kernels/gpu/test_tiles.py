@@ -4,8 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import daskdedup
 from daskdedup.kernels import reference
@@ -90,6 +88,9 @@ def test_two_floods_with_plain_rows_between_them_get_the_cpus_answer(kernels):
 
 
 def test_any_layout_of_cells_and_labels_gets_the_cpus_answer(kernels):
+    from hypothesis import given, settings
+    from hypothesis import strategies as st
+
     @settings(max_examples=10)
     @given(
         st.integers(800, 1600),
