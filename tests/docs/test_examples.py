@@ -25,6 +25,7 @@ NOT_RUN = {
     r"make ": "makes an environment, and runs these tests",
     r"python recipes/benchmarks/": "takes minutes; `make benchmark` runs it",
     r"daskdedup .* --device cuda": "needs a GPU",
+    r"python -m pytest -m gpu|PYTHONPATH=. python recipes/benchmarks/gpu": "needs a GPU",
 }
 # A `text` block is not code. A `yaml` block is the file that its first line names.
 LANGUAGES = {"python", "pycon", "sh", "console", "yaml", "text"}
