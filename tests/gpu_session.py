@@ -31,9 +31,13 @@ def _missing(error):
 
 
 def pytest_ignore_collect(collection_path, config):
-    if _chosen(config) and collection_path.match("test_*.py"):
-        folders = collection_path.relative_to(config.rootpath).parts
-        return ("gpu" not in folders and "gpu" not in collection_path.read_text("utf-8")) or None
+    """Leave out files and folders with no such test, since importing them takes a minute."""
+
+    def wanted(file):
+        return "gpu" in str(file.relative_to(config.rootpath)) or b"mark.gpu" in file.read_bytes()
+
+    files = collection_path.rglob("test_*.py") if collection_path.is_dir() else [collection_path]
+    return (_chosen(config) and not any(map(wanted, files))) or None
 
 
 @pytest.hookimpl(wrapper=True)
@@ -56,6 +60,7 @@ def _skipped_if_missing(report, node, call):
 def pytest_configure(config):
     if _chosen(config):
         config.option.reportchars += "s"
+        config.addinivalue_line("markers", "timeout: has no effect without pytest-timeout")
 
 
 @pytest.hookimpl(trylast=True)
