@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
@@ -16,7 +16,7 @@ from daskdedup.formats import changes, files, tars
 from daskdedup.formats.files import Found
 from daskdedup.formats.folders import data_files
 from daskdedup.formats.images.listing import Listing, list_images
-from daskdedup.formats.media.encoded import FILE_HASH, Encoded, fingerprint
+from daskdedup.formats.media.encoded import Encoded, fingerprint
 from daskdedup.formats.media.folder import folder_parts
 from daskdedup.formats.parts import Chain, Columns
 from daskdedup.formats.raw import folder_media
@@ -24,7 +24,8 @@ from daskdedup.formats.records import Media, Records, Stamped
 from daskdedup.formats.registry import format_of
 from daskdedup.formats.table_files import open_tables
 from daskdedup.formats.tars import webdataset
-from daskdedup.ingest.stored_columns import stored_column, with_all_stored
+from daskdedup.ingest.file_hashes import kept_hashes
+from daskdedup.ingest.stored_columns import with_all_stored
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import absolute, forget_listings, is_path, is_url, real
 from daskdedup.results.matching import find_places
@@ -90,7 +91,7 @@ def find_originals(result: Result, named: Any = None) -> Originals:
             "they stand for, as in --dataset SOURCE (dataset=SOURCE)"
         )
     elif record.root is not None:
-        originals = _images(record.root, record.content)
+        originals = image_folder(record.root, record.content)
     else:
         paths = tuple(one.path for one in record.files)
         try:
@@ -124,15 +125,19 @@ def _edited(result: Result, listing: Listing) -> str | None:
     if not modified_since(result, map(listing.path, range(len(listing)))):
         return None
     places, layout = image_places(result, listing), result.layout
-    table = stored_column(result.root, result.manifest.columns, FILE_HASH)
-    parts = table.chain.parts if table else ()
-    tables = (own for part in parts for own in part.records(0, part.rows, [FILE_HASH]))
-    hashes = (one for own in tables for one in own[FILE_HASH].to_pylist())
+    hashes = (one for some in image_hashes(result) for one in some.to_pylist())
     for row, then in zip_longest(range(layout.rows), hashes):
         path = listing.path(row if places is None else int(places[row]))
         if modified_since(result, [path]) and then != _hash(path):
             return path
     return None
+
+
+def image_hashes(result: Result) -> Iterator[pa.Array]:
+    """The hashes that the run keeps of its rows' files, some at a time; none if it keeps none."""
+    kept = kept_hashes(result.root, result.manifest.columns)
+    for part in kept.parts if kept else ():
+        yield from part.between(0, part.rows).chunks
 
 
 def _hash(path: str) -> int:
@@ -186,7 +191,7 @@ def _folder_columns(listing: Listing, places: Array | None) -> Columns:
     return Columns(Chain(tuple(parts)), listing.fingerprint)
 
 
-def _images(root: str, like: Media | None) -> Originals:
+def image_folder(root: str, like: Media | None) -> Originals:
     """A folder, listed as the run's own was."""
     media = like if like and like.column is None else Media(folder_media(root) or "image")
     return Originals("images", (), (), listing=list_images(root, allow_empty=True, media=media))
@@ -215,7 +220,7 @@ def _found(paths: Sequence[str], like: Media | None) -> Originals:
     if len(paths) == 1 and os.path.isdir(paths[0]):
         # Images next: their folder may hold a table of labels.
         with contextlib.suppress(InputError):
-            return _images(paths[0], like)
+            return image_folder(paths[0], like)
     found = [one.path for path in paths for one in data_files(path)]
     if other := next((path for path in found if not format_of(path)), None):
         raise InputError(

@@ -47,11 +47,6 @@ def with_all_stored(
     return base
 
 
-def stored_column(root: Folder, entries: Sequence[TableEntry], name: str) -> Columns | None:
-    """The last of a finished run's tables that has that column."""
-    return with_all_stored(None, root, [one for one in entries if name in stored_names(one)][-1:])
-
-
 def with_stored(
     base: Columns | None, root: Folder, entry: TableEntry, digest: str, name: str
 ) -> Columns:

@@ -8,9 +8,9 @@ from dask.system import CPU_COUNT
 
 from daskdedup.embedding.items import ItemPart, Row, Unreadable
 from daskdedup.embedding.media.decoding import ahead
-from daskdedup.formats.media.encoded import FILE_HASH, Encoded, UnreadableError, fingerprint
+from daskdedup.formats.media.encoded import Encoded, UnreadableError, fingerprint
 from daskdedup.formats.parts import Chain, Over
-from daskdedup.ingest.stored_columns import stored_column
+from daskdedup.ingest.file_hashes import kept_hashes
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result
 
@@ -36,8 +36,7 @@ def _hash(item: Encoded | None) -> Row:
 @dataclass(frozen=True)
 class _Stored(Over):
     def items(self, rows: Array) -> Iterator[Row]:
-        tables = self.part.records(int(rows[0]), int(rows[-1]) + 1, [FILE_HASH])
-        hashes = [one for table in tables for one in table[0].to_pylist()]
+        hashes = self.part.between(int(rows[0]), int(rows[-1]) + 1).to_pylist()
         return (_NONE if hashes[at] is None else [hashes[at]] for at in rows - rows[0])
 
 
@@ -46,6 +45,5 @@ def file_hashes(items: Chain[Any]) -> Chain[ItemPart]:
 
 
 def stored_hashes(result: Result) -> Chain[ItemPart] | None:
-    """Those of the files that a run decoded. Release 0.1.0 kept none."""
-    table = stored_column(result.root, result.manifest.columns, FILE_HASH)
-    return Chain(tuple(map(_Stored, table.chain.parts))) if table else None
+    kept = kept_hashes(result.root, result.manifest.columns)
+    return Chain(tuple(map(_Stored, kept.parts))) if kept else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-from collections.abc import Callable
 from functools import cache
 from typing import IO, TYPE_CHECKING
 
@@ -105,13 +104,13 @@ def visible(image: Image) -> Image:
     return image.convert("RGB")
 
 
-def decode(path: str, convert: Callable[[Image], Image] | None = None) -> Image:
-    """The image in RGB as torchvision loads it, or by `convert`. Failure is an `InputError`."""
+def decode(path: str) -> Image:
+    """The image in RGB as torchvision loads it. Failure is an `InputError`."""
     from PIL import UnidentifiedImageError
 
     try:
         with open(path, "rb") as file, open_image(file) as image:
-            return image.convert("RGB") if convert is None else convert(image)
+            return image.convert("RGB")
     except UnidentifiedImageError:
         raise InputError(f"{path} is not an image that Pillow can read") from None
     except MemoryError:

@@ -152,7 +152,7 @@ def test_an_unreadable_image_is_named(tmp_path):
 )
 def test_deep_samples_are_stretched_and_not_clipped(tmp_path, dtype, samples):
     Image.fromarray(np.array([samples], dtype)).save(tmp_path / "a.tif")
-    shown = np.array(decode(str(tmp_path / "a.tif"), visible))
+    shown = np.array(visible(Image.open(tmp_path / "a.tif")))
     assert shown[0, :3].tolist() == [[0] * 3, [50] * 3, [255] * 3]
 
 
@@ -161,7 +161,7 @@ def test_deep_samples_are_stretched_and_not_clipped(tmp_path, dtype, samples):
 def test_a_picture_that_lies_in_its_transparency_is_visible(tmp_path, ink, mode):
     icon = Image.fromarray(np.array([[[ink] * 3 + [255], [ink] * 3 + [0]]], np.uint8))
     icon.convert(mode).save(tmp_path / "a.png")
-    shown = np.array(decode(str(tmp_path / "a.png"), visible))
+    shown = np.array(visible(Image.open(tmp_path / "a.png")))
     assert shown.tolist() == [[[ink] * 3, [255 - ink] * 3]]
 
 
