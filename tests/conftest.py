@@ -1,8 +1,10 @@
 """Fixtures import what they need, since `pytest -m gpu` must start with few packages."""
 
 import contextlib
+import json
 import os
 import signal
+import urllib.request
 import uuid
 
 import pytest
@@ -64,3 +66,24 @@ def runner(tmp_path, client):
     root, progress = Folder(str(tmp_path)), Progress(False)
     with choose(Where(client), progress) as launch, launch.start(root, []) as cluster:
         yield Runner(root, cluster, progress)
+
+
+@pytest.fixture
+def s3(monkeypatch, tmp_path):
+    """An S3 server on loopback with an empty `bucket`, which new processes find too."""
+    import fsspec
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    address = "http://{}:{}".format(*server.get_host_and_port())
+    options = {"endpoint_url": address, "key": "a", "secret": "b"}
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("FSSPEC_S3", json.dumps(options))
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+    system = fsspec.filesystem("s3", use_listings_cache=False)
+    system.mkdir("bucket")
+    yield system
+    urllib.request.urlopen(f"{address}/moto-api/reset", data=b"").close()
+    server.stop()

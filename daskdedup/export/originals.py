@@ -33,7 +33,7 @@ from daskdedup.results.result import Result
 from daskdedup.store.manifest import MANIFEST
 
 _AGAIN = "run dedup again, or name a copy of the records as they were"
-_DATES = ", or only its dates or permissions have, which a run of release 0.1.0 cannot tell"
+ONLY_DATES = ", or only its dates or permissions have, which a run of release 0.1.0 cannot tell"
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def find_originals(result: Result, named: Any = None) -> Originals:
     if changed := changes.first_changed(doubtful):
         by_dates = not is_url(changed) and then[real(changed)].checksum is None
         raise InputError(
-            f"{changed} has changed since the run read it{_DATES * by_dates}: {_AGAIN}"
+            f"{changed} has changed since the run read it{ONLY_DATES * by_dates}: {_AGAIN}"
         )
     originals = replace(originals, checksums={path: one.checksum for path, one in read.items()})
     same = list(map(real, originals.paths)) == [real(one.path) for one in record.files]

@@ -7,6 +7,7 @@ the stamps of a local file differ, its checksum decides.
 import os
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 import xxhash
@@ -83,20 +84,21 @@ def is_same(before: Stamped, now: Stamped, zarr: bool = False) -> bool:
     return before.checksum == now.checksum
 
 
+def has_changed(before: Stamped, zarr: bool = False, *, by_stamp: bool = False) -> bool:
+    """Whether a file has gone, or has other content. `by_stamp`, whether it may have."""
+    try:
+        now = Stamped(before.path, files.digest(Found(before.path, zarr)))
+        return now.stamp != before.stamp if by_stamp else not is_same(before, now, zarr)
+    except (InputError, PermissionError):
+        return True
+
+
 def first_changed(read: Sequence[Stamped], zarr: Iterable[str] = ()) -> str | None:
-    """The first of those files that has gone, or has other content. `zarr` names the folders."""
+    """The first of those files that has changed. `zarr` names the folders."""
     folders = set(zarr)
-
-    def changed(before: Stamped) -> str | None:
-        found = Found(before.path, before.path in folders)
-        try:
-            same = is_same(before, Stamped(found.path, files.digest(found)), found.zarr)
-        except (InputError, PermissionError):
-            same = False
-        return None if same else found.path
-
     forget_listings(file.path for file in read)
-    return next(filter(None, files.each(changed, read)), None)
+    changed = files.each(lambda file: has_changed(file, file.path in folders), read)
+    return next((file.path for file in compress(read, changed)), None)
 
 
 def require_unchanged(read: Sequence[Stamped], zarr: Iterable[str] = ()) -> None:

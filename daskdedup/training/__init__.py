@@ -17,6 +17,7 @@ from daskdedup.training.images import ImageFolder
 from daskdedup.training.loader import EpochLoader
 from daskdedup.training.neighbors import NeighborBatchSampler
 from daskdedup.training.presets import make_loader, make_loaders
+from daskdedup.training.records.dataset import RecordDataset
 from daskdedup.training.refresh import refresh_neighbors
 from daskdedup.training.sampler import StreamSampler
 from daskdedup.training.staging import stage_archive
@@ -29,6 +30,7 @@ __all__ = [
     "ImageFolder",
     "MixtureSampler",
     "NeighborBatchSampler",
+    "RecordDataset",
     "StreamSampler",
     "make_image_loader",
     "make_loader",

@@ -1,14 +1,11 @@
 import io
 import json
 import tarfile
-import urllib.request
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from moto.server import ThreadedMotoServer
 
 import daskdedup
 from daskdedup.results.status import status
@@ -17,23 +14,6 @@ from daskdedup.store.lease import Lease
 from tests.cases import decisions, embeddings, write_parquet
 from tests.export.exporting import IDS, write_tar
 from tests.export.exporting import dedup as dedup_local
-
-
-@pytest.fixture
-def s3(monkeypatch, tmp_path):
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    address = "http://{}:{}".format(*server.get_host_and_port())
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setitem(
-        fsspec.config.conf, "s3", {"endpoint_url": address, "key": "a", "secret": "b"}
-    )
-    system = fsspec.filesystem("s3", use_listings_cache=False)
-    system.mkdir("bucket")
-    yield system
-    urllib.request.urlopen(f"{address}/moto-api/reset", data=b"").close()
-    server.stop()
 
 
 @pytest.mark.system

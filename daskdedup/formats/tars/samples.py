@@ -80,14 +80,46 @@ class TarPart:
             )
         content = sample.files[own[0]] if own else None
         text = content is not None and self.schema.field(name).type == _TEXT
-        return content.decode("utf-8-sig", "replace") if content is not None and text else content
+        return _text(content) if content is not None and text else content
+
+
+def as_record(path: str, key: str, files: dict[str, bytes]) -> dict[str, Any]:
+    """A sample's columns as Python's values, and all of its `.json` file too.
+
+    >>> as_record("0.tar", "a", {"png": b"?", "cls": b"7", "json": b'{"w": 3}'})
+    {'__key__': 'a', 'png': b'?', 'cls': '7', 'json': {'w': 3}, 'image': b'?', 'w': 3}
+    """
+    record: dict[str, Any] = {KEY: key}
+    media: dict[str, bytes | None] = {}
+    for extension, content in files.items():
+        record[extension] = _text(content) if _is_text(extension) else content
+        if kind := kind_of(f".{extension}"):
+            media[kind] = None if kind in media else content
+    if _FIELDS in files:
+        record[_FIELDS] = _parsed(path, key, files[_FIELDS])
+    for more in {kind: one for kind, one in media.items() if one is not None}, record.get(_FIELDS):
+        for name, value in more.items() if isinstance(more, dict) else ():
+            record.setdefault(name, value)
+    return record
+
+
+def _is_text(extension: str) -> bool:
+    return extension.rpartition(".")[2] in _TEXTS
+
+
+def _text(content: bytes) -> str:
+    return content.decode("utf-8-sig", "replace")
+
+
+def _parsed(path: str, key: str, content: bytes | None) -> Any:
+    try:
+        return json.loads(content or "{}")
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: {key}.json is not JSON ({error!s:.200})") from None
 
 
 def _fields(path: str, sample: Sample) -> dict[str, Any]:
-    try:
-        found = json.loads(sample.files.get(_FIELDS) or "{}")
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: {sample.key}.json is not JSON ({error!s:.200})") from None
+    found = _parsed(path, sample.key, sample.files.get(_FIELDS))
     return found if isinstance(found, dict) else {}
 
 
@@ -127,7 +159,7 @@ def _open_part(path: str) -> TarPart:
         for extension in dict.fromkeys(one for sample in batch for one in sample.files):
             files |= {kind: _BYTES} if (kind := kind_of(f".{extension}")) else {}
             if extension != _FIELDS and len(files) < _MOST_COLUMNS:
-                files[extension] = _TEXT if extension.rpartition(".")[2] in _TEXTS else _BYTES
+                files[extension] = _TEXT if _is_text(extension) else _BYTES
         each = [_fields(path, sample) for sample in batch]
         for name in dict.fromkeys(name for own in each for name in own):
             if name in fields or len(fields) < _MOST_COLUMNS:

@@ -4,7 +4,7 @@ import contextlib
 import re
 import tarfile
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO
 
 import numpy as np
@@ -74,6 +74,8 @@ class Sample:
     files: dict[str, bytes | None]
     #: Whether reading can begin at its start.
     seekable: bool
+    #: The offset and size of each file's bytes. A sparse file has none, and is always read.
+    places: dict[str, tuple[int, int]] = field(default_factory=dict)
 
 
 def read_samples(
@@ -98,7 +100,10 @@ def read_samples(
                         f"{path}: the key {name[1]!r} is repeated, as {member.name!r} is there "
                         "twice: give each sample a key of its own"
                     )
-                content = tar.extractfile(member) if wanted(extension) else None
+                if not member.issparse():
+                    sample.places[extension] = member.offset_data, member.size
+                read = wanted(extension) or member.issparse()
+                content = tar.extractfile(member) if read else None
                 sample.files[extension] = content.read() if content else None
                 # Undocumented, but a sparse member's size does not tell where it ends.
                 sample.stop = tar.offset

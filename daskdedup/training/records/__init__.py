@@ -1,0 +1,1 @@
+"""A run's own records, read by row number."""

@@ -1,0 +1,110 @@
+"""A bounded cache of shards on a local disk, which processes share."""
+
+import contextlib
+import errno
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+from daskdedup.errors import DaskdedupError, InputError
+from daskdedup.formats import files
+from daskdedup.locks import locked
+from daskdedup.paths import Path, absolute, is_url
+from daskdedup.training.records.shards import OpenShard, Shard, prepare
+
+_ENTRY = ".shard"
+
+
+class ShardCache:
+    """Keeps the `size` shards that were opened last. Whoever first wants one prepares it for all.
+
+    An entry is one file, so a process that has it open can go on reading after it is evicted.
+    """
+
+    def __init__(self, size: int, folder: Path | None) -> None:
+        self.size, self._temporary = size, folder is None
+        if folder is None:
+            folder = os.path.join(tempfile.gettempdir(), f"daskdedup-{uuid.uuid4().hex}")
+        self._folder = absolute(folder, "cache_dir")
+        if is_url(self._folder):
+            raise InputError(f"cache_dir is {self._folder}: give a folder on a local disk")
+        self._open: OrderedDict[str, OpenShard] = OrderedDict()
+        #: How many times this process has opened a shard.
+        self.misses = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_open": OrderedDict()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.claim()
+
+    def claim(self) -> None:
+        """Make the folder. The process that makes a temporary one also removes it."""
+        if not self._temporary:
+            try:
+                os.makedirs(self._folder, exist_ok=True)
+            except OSError as error:
+                raise InputError(f"cache_dir is {self._folder}: {error.strerror}") from None
+            return
+        with contextlib.suppress(FileExistsError):
+            os.makedirs(self._folder, 0o700)
+            weakref.finalize(self, _remove, self._folder, os.getpid())
+
+    def get(self, shards: Sequence[Shard]) -> list[OpenShard]:
+        """Up to `size` shards, open."""
+        found = {shard.name: self._open.pop(shard.name, None) for shard in shards}
+        self._open.update((name, one) for name, one in found.items() if one is not None)
+        if missing := [shard for shard in shards if found[shard.name] is None]:
+            self.claim()
+            self.misses += len(missing)
+            for shard, one in zip(missing, files.each(self._fetch, missing), strict=True):
+                found[shard.name] = self._open[shard.name] = one
+            while len(self._open) > self.size:
+                self._open.popitem(last=False)
+        return list(filter(None, found.values()))
+
+    def _fetch(self, shard: Shard) -> OpenShard:
+        entry = os.path.join(self._folder, shard.name + _ENTRY)
+        # Lock files stay, so shards share a few hundred of them, with the work folders.
+        slot = os.path.join(self._folder, f"slot-{shard.number % 256}")
+        with locked(f"{slot}.lock") as held:
+            with contextlib.suppress(FileNotFoundError):
+                os.utime(entry)
+                return OpenShard(shard, entry)
+            work = slot if held else f"{slot}-{uuid.uuid4().hex}"
+            shutil.rmtree(work, ignore_errors=True)  # A worker may have been ended in there.
+            try:
+                os.mkdir(work)
+                opened = OpenShard(shard, prepared := prepare(shard, work))
+                os.replace(prepared, entry)
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                raise DaskdedupError(
+                    f"{self._folder} has no room for {shard.file.path}, as one of {self.size} "
+                    "files: give a cache_dir on a larger disk, or a smaller cache and window"
+                ) from None
+            finally:
+                shutil.rmtree(work, ignore_errors=True)
+        self._evict()
+        return opened
+
+    def _evict(self) -> None:
+        entries = []
+        for one in os.scandir(self._folder):
+            with contextlib.suppress(FileNotFoundError):
+                entries += [(one.stat().st_mtime_ns, one.path)] if one.name.endswith(_ENTRY) else []
+        for _, path in sorted(entries)[: -self.size]:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # A forked worker has a copy of the finalizer.
+        shutil.rmtree(folder, ignore_errors=True)
