@@ -40,7 +40,7 @@ def take_cluster(flags: dict[str, Any], out: str, dry_run: bool) -> WhereKeyword
         return where
 
     from daskdedup.execute.clusters.choice import Where
-    from daskdedup.execute.clusters.slurm import driver, scripts
+    from daskdedup.execute.clusters.slurm import commands, driver, scripts
     from daskdedup.execute.clusters.slurm.settings import load
     from daskdedup.paths import absolute
     from daskdedup.store.folder import Folder
@@ -58,9 +58,10 @@ def take_cluster(flags: dict[str, Any], out: str, dry_run: bool) -> WhereKeyword
         with contextlib.redirect_stdout(io.StringIO()):
             rehearsal = {**context.params, "submit": False, "dry_run": True, "as_json": False}
             context.command.callback(**{name: rehearsal[name] for name in context.params})
-    job, log = driver.submit(settings, _arguments(context))
-    text = f"Submitted the driver as SLURM job {job}\n  log     {log}\n  stop    scancel {job}"
-    click.echo(json.dumps({"job": int(job), "log": log}) if as_json else text)
+    job, cluster, log = driver.submit(settings, _arguments(context))
+    place, stop = f" on cluster {cluster}" * bool(cluster), commands.how_to_cancel([job], cluster)
+    text = f"Submitted the driver as SLURM job {job}{place}\n  log     {log}\n  stop    {stop}"
+    click.echo(json.dumps({"job": int(job), "cluster": cluster, "log": log}) if as_json else text)
     return None
 
 

@@ -12,6 +12,7 @@ from distributed import Client, WorkerPlugin
 from distributed.protocol.pickle import dumps
 
 from daskdedup.errors import InputError
+from daskdedup.execute.reach import require_reachable
 
 _Value = TypeVar("_Value")
 
@@ -60,6 +61,18 @@ def in_process(client: Client) -> bool:
     return client.scheduler is not None and str(client.scheduler.address).startswith("inproc://")
 
 
+def _deliver(client: Client, delivery: _Delivery) -> None:
+    """Dask fails the whole delivery for one worker that is lost, so this waits for it to go."""
+    while True:
+        try:
+            client.register_plugin(delivery)
+            return
+        except OSError:
+            if client.status != "running":
+                raise
+            require_reachable(client)
+
+
 @contextlib.contextmanager
 def sent(client: Client, value: _Value, what: str) -> Iterator[Parcel[_Value]]:
     """Let workers open `value` for the length of a `with` block."""
@@ -76,8 +89,8 @@ def sent(client: Client, value: _Value, what: str) -> Iterator[Parcel[_Value]]:
         content = dumps(value)
     except Exception as error:
         raise InputError(f"{what} cannot be sent to the workers: {error}") from None
-    client.register_plugin(_Delivery(token, content))
     try:
+        _deliver(client, _Delivery(token, content))
         yield Parcel(token)
     finally:
         # A lost scheduler has its own error on the way.

@@ -19,6 +19,7 @@ from distributed import Future, KilledWorker, span
 from daskdedup.errors import DaskdedupError
 from daskdedup.execute import compiling
 from daskdedup.execute.clusters.choice import Cluster
+from daskdedup.execute.reach import require_reachable
 from daskdedup.execute.resources import client_resources
 from daskdedup.kernels.gpu import fallbacks
 
@@ -191,6 +192,8 @@ def _fetch(cluster: Cluster, future: "Future[Any]") -> Any:
             if future.status == "error":
                 raise
             cluster.watch()
+            holders = cluster.client.who_has([future]).get(future.key, ())
+            require_reachable(cluster.client, holders)
             patience *= 1.5
         except CancelledError as error:
             raise DaskdedupError(f"the cluster cancelled a task: {error}") from None

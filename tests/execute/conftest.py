@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -27,3 +29,14 @@ def local_decisions(vectors_file, client, tmp_path_factory):
 @pytest.fixture
 def gate(tmp_path):
     return Gate(tmp_path / "gate")
+
+
+@pytest.fixture
+def broken_nvml(tmp_path, monkeypatch):
+    """Programs find the pynvml of a CUDA extra, as it acts where the driver does not match."""
+    (tmp_path / "extra").mkdir()
+    (tmp_path / "extra" / "pynvml.py").write_text(
+        "NVMLError_LibraryNotFound = NVMLError_DriverNotLoaded = NVMLError_Unknown = KeyError\n"
+        "def nvmlInit(): raise RuntimeError('RM has detected an NVML/RM version mismatch.')\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "extra"), prepend=os.pathsep)

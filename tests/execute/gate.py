@@ -5,6 +5,7 @@ The folder is in the variable GATE. Tests make a `Gate` and pass its `environmen
 
 import json
 import os
+import socket
 import time
 from pathlib import Path
 
@@ -25,6 +26,7 @@ def dask_setup(worker):
 
     tasks._Batch.__call__ = held
     facts = {"gpu": os.environ.get("CUDA_VISIBLE_DEVICES"), "threads": worker.state.nthreads}
+    facts |= {"host": socket.gethostname(), "scratch": worker.local_directory}
     (folder / f".{worker.name}").write_text(json.dumps(facts))
     (folder / f".{worker.name}").rename(folder / f"worker-{worker.name}")
 

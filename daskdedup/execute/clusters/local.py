@@ -22,9 +22,11 @@ from daskdedup.execute.clusters.dashboard import LOOPBACK, PRIVATE_ADDRESS, OnDe
 from daskdedup.execute.resources import Resources
 
 
-def worker_config(profile: bool = False) -> dict[str, Any]:
-    """Dask settings for workers that run nothing but units."""
-    return {
+def worker_config(profile: bool = False, gpu: bool = False) -> dict[str, Any]:
+    """Dask settings for workers that run nothing but units, and for their scheduler."""
+    # Dask's monitor of GPUs raises in any process where they are hidden or their driver is broken.
+    monitor = {} if gpu else {"distributed.diagnostics.nvml": False}
+    return monitor | {
         # Units hand back nothing that could be spilled, and a paused worker would never resume.
         "distributed.worker.memory.target": False,
         "distributed.worker.memory.spill": False,
@@ -108,7 +110,7 @@ def _deaf_to_interrupts() -> Iterator[None]:
 
 @contextlib.contextmanager
 def started(
-    make: Callable[..., SpecCluster], processes: bool, profile: bool
+    make: Callable[..., SpecCluster], processes: bool, profile: bool, gpu: bool
 ) -> Iterator[tuple[Client, str]]:
     """Run a cluster on this machine; give its client and its dashboard's address.
 
@@ -119,7 +121,7 @@ def started(
         # A nanny restarts its worker. Dask would close it for good if that worker were away, even
         # for another restart, 15 seconds after a death.
         patience = {"distributed.deploy.lost-worker-timeout": "3650d"}
-        enter(dask.config.set(worker_config(profile) | patience))
+        enter(dask.config.set(worker_config(profile, gpu) | patience))
         if processes:
             enter(_children_skip_main())
             enter(_environment_restored())
@@ -142,7 +144,7 @@ def local_client(
     resources: Resources, processes: bool, profile: bool = False, gpus: Sequence[str] = ()
 ) -> contextlib.AbstractContextManager[tuple[Client, str]]:
     """Start workers as processes, or else as threads of this one. Each process gets its GPU."""
-    return started(partial(_cluster, resources, processes, gpus), processes, profile)
+    return started(partial(_cluster, resources, processes, gpus), processes, profile, bool(gpus))
 
 
 def _cluster(

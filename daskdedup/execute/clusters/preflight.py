@@ -14,6 +14,7 @@ from distributed import Client
 
 from daskdedup.errors import InputError
 from daskdedup.execute.progress import Progress
+from daskdedup.execute.reach import one_way
 from daskdedup.kernels.backend import backend
 from daskdedup.paths import filesystem, forget_listings, is_url
 from daskdedup.store.folder import Folder
@@ -137,10 +138,11 @@ def _check(client: Client, needs: tuple[Any, ...], say: Callable[[str], None], w
     check = pickle.dumps(partial(inspect, __version__, *needs))
     replies: Any = client.run(_question(), __version__, _INSTALL, check, on_error="return")
     problems: dict[str, list[str]] = {}
-    names = Counter[str]()
+    names, failed = Counter[str](), list[str]()
     for address, reply in sorted(replies.items()):
         if isinstance(reply, OSError):
-            continue  # The worker has just left.
+            failed.append(address)
+            continue
         if isinstance(reply, BaseException):
             reply = f"failed its check: {reply!r}", "", []
         if reply[0]:
@@ -154,6 +156,8 @@ def _check(client: Client, needs: tuple[Any, ...], say: Callable[[str], None], w
         + f" {problem}"
         for problem, addresses in problems.items()
     ]
+    if problem := one_way(client, failed):
+        lines.append(problem)
     # The scheduler unpickles tasks too. One that blocks this call cannot be checked.
     with contextlib.suppress(ValueError):
         if problem := client.run_on_scheduler(_question(), __version__, _INSTALL)[0]:

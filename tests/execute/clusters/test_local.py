@@ -85,6 +85,12 @@ def test_workers_in_this_process_need_no_route_to_a_network():
     assert address.startswith("inproc://127.0.0.1/")
 
 
+@pytest.mark.parametrize("processes", [False, pytest.param(True, marks=pytest.mark.system)])
+@pytest.mark.usefixtures("broken_nvml")
+def test_a_cluster_of_cpus_works_beside_a_broken_gpu_driver(processes):
+    assert printed_with_client(processes, "client.submit(abs, -7).result()") == "7\n"
+
+
 @pytest.mark.system
 def test_the_first_worker_that_a_process_starts_is_deaf_to_ctrl_c():
     blocked = "client.run(signal.pthread_sigmask, signal.SIG_BLOCK, [])"

@@ -16,7 +16,7 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin
 
 from daskdedup.errors import DaskdedupError, InputError
-from daskdedup.execute.clusters.slurm import commands
+from daskdedup.execute.clusters.slurm import commands, directives
 from daskdedup.execute.clusters.slurm.commands import Listed, SlurmError
 from daskdedup.execute.clusters.slurm.scripts import Places
 from daskdedup.execute.progress.record import queue_text
@@ -32,6 +32,7 @@ _MOST_FAILURES = 8
 _MOST_FALSE_STARTS = 5
 _LEAVING_SECONDS = 15.0
 _LOG_BYTES, _LOG_LINES = 8_000, 15
+_NO_WAY = '\nIf its node cannot reach the scheduler, name a network that can, as "interface: ib0"'
 # Ends that are no fault of the job's script.
 _TAKEN_AWAY = ("CANCELLED", "NODE_FAIL", "PREEMPTED", "REQUEUED")
 
@@ -51,7 +52,10 @@ def _log_end(path: str) -> str:
             lines = file.read().decode(errors="replace").splitlines()[-_LOG_LINES:]
     except OSError:
         return f"It left no log at {path}: check that the compute nodes can write to that folder"
-    return "\n  ".join([f"Its log, {path}, ends:", *lines]) if lines else f"Its log {path} is empty"
+    if not lines:
+        return f"Its log {path} is empty"
+    timed_out = any("Timed out starting worker" in line for line in lines)
+    return "\n  ".join([f"Its log, {path}, ends:", *lines]) + _NO_WAY * timed_out
 
 
 class Jobs(SchedulerPlugin):
@@ -64,6 +68,11 @@ class Jobs(SchedulerPlugin):
     ) -> None:
         self._where, self._wanted, self._processes, self._say = where, wanted, processes, say
         self._script = os.path.realpath(where.script)
+        with open(self._script, errors="surrogateescape") as file:
+            self._directives = directives.header([file.read()])[0]
+        self._unset = directives.overruled(self._directives)
+        #: Where the first job went. The others follow, since each cluster numbers its own jobs.
+        self._cluster: str | None = None
         self._jobs: dict[str, _Job] = {}
         self._submitted: set[str] = set()
         #: The job of each worker that is connected, by address, and every job that ever had one.
@@ -71,6 +80,8 @@ class Jobs(SchedulerPlugin):
         self._connected: set[str] = set()
         #: The jobs that had no worker yet at the last look, by their state and its reason.
         self.waiting = Counter[str]()
+        #: The jobs that a worker has ever left.
+        self._bereft: set[str] = set()
         self._false_starts = self._failures = 0
         #: How a job failed by itself, while no job has shown that the script can work.
         self._doubt: str | None = None
@@ -85,10 +96,12 @@ class Jobs(SchedulerPlugin):
         self.workers[worker] = job
 
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
-        self.workers.pop(worker, None)
+        self._bereft.add(self.workers.pop(worker, ""))
         self._wake.set()
 
     def begin(self) -> None:
+        if self._unset:
+            self._say(f"SLURM: the workers' jobs ignore the exported {', '.join(self._unset)}")
         self._thread.start()
 
     def check(self) -> None:
@@ -102,23 +115,24 @@ class Jobs(SchedulerPlugin):
         self._wake.set()
         # First without asking, in case this process is about to be killed.
         with contextlib.suppress(SlurmError):
-            commands.cancel(list(self._jobs))
+            commands.cancel(list(self._jobs), self._cluster)
         if self._thread.is_alive():
             self._thread.join()
         try:
-            commands.cancel(self._ours(commands.listing()))
+            commands.cancel(self._ours(self._cluster), self._cluster)
             deadline = time.monotonic() + _LEAVING_SECONDS
-            while self._ours(commands.listing()) and time.monotonic() < deadline:
+            while self._ours(self._cluster) and time.monotonic() < deadline:
                 time.sleep(0.5)
         except SlurmError as error:
             if self._jobs:
-                self._say(f"{error}\nIf they remain, run: scancel {' '.join(self._jobs)}")
+                remedy = commands.how_to_cancel(self._jobs, self._cluster)
+                self._say(f"{error}\nIf they remain, run: {remedy}")
 
-    def _ours(self, listed: dict[str, Listed]) -> list[str]:
+    def _ours(self, cluster: str | None) -> list[str]:
         """The live jobs of this run folder, whichever driver submitted them."""
         return [
             number
-            for number, job in listed.items()
+            for number, job in commands.listing(cluster).items()
             if not job.ended and (job.script == self._script or number in self._submitted)
         ]
 
@@ -139,11 +153,10 @@ class Jobs(SchedulerPlugin):
 
     def _attempt(self) -> None:
         try:
-            listed = commands.listing()
-            if not self._submitted and (left := self._ours(listed)):
-                self._say(f"SLURM: cancelling {_numbers(left)}, left by an earlier driver")
-                commands.cancel(left)
-            self._review(listed)
+            if self._submitted:
+                self._review(commands.listing(self._cluster))
+            else:
+                self._cancel_leftovers()
             if self._doubt is None:
                 self._fill()
             self._failures = 0
@@ -155,16 +168,29 @@ class Jobs(SchedulerPlugin):
                 raise DaskdedupError(f"SLURM refuses to replace the lost jobs:\n{error}") from None
             self._remind(f"SLURM: will try again after this: {error}")
 
+    def _cancel_leftovers(self) -> None:
+        for cluster in directives.clusters(self._directives) or (None,):
+            # One cluster of several may be down. If all are, sbatch is about to say so.
+            with contextlib.suppress(SlurmError):
+                if left := self._ours(cluster):
+                    jobs = _numbers(left, cluster)
+                    self._say(f"SLURM: cancelling {jobs}, left by an earlier driver")
+                    commands.cancel(left, cluster)
+
     def _fill(self) -> None:
         new = []
         try:
             while len(self._jobs) < self._wanted and not self._stop.is_set():
-                new.append(number := commands.submit(self._script))
+                number, self._cluster = commands.submit(
+                    self._script, cluster=self._cluster, unset=self._unset
+                )
+                new.append(number)
                 self._submitted.add(number)
                 self._jobs[number] = _Job()
         finally:
             if new:
-                self._say(f"SLURM: submitted {_numbers(new)}; logs are in {self._where.logs}")
+                jobs = _numbers(new, self._cluster)
+                self._say(f"SLURM: submitted {jobs}; logs are in {self._where.logs}")
 
     def _review(self, listed: dict[str, Listed]) -> None:
         present, waiting = Counter(list(self.workers.values())), Counter[str]()
@@ -179,11 +205,13 @@ class Jobs(SchedulerPlugin):
             job.started |= job.connected or now.state == "RUNNING"
             if fate := _fate(job, now):
                 if not now.ended and number in listed:
-                    commands.cancel([number])
+                    commands.cancel([number], self._cluster)
                 del self._jobs[number]
                 self._lose(number, job, fate)
             elif short and not job.connected:
                 waiting["starting"] += 1
+            elif short and number in self._bereft:
+                self._remind(f"SLURM: job {number} still runs, but a worker of it has gone")
             elif now.state not in ("RUNNING", "COMPLETING"):
                 waiting[now.state.lower() + f" ({now.reason})" * (now.reason != "None")] += 1
         self.waiting = waiting
@@ -235,6 +263,6 @@ def _fate(job: _Job, now: Listed) -> str | None:
     return None
 
 
-def _numbers(jobs: list[str]) -> str:
+def _numbers(jobs: list[str], cluster: str | None) -> str:
     shown = ", ".join(jobs if len(jobs) <= 8 else [*jobs[:3], "...", jobs[-1]])
-    return f"job{'s' * (len(jobs) > 1)} {shown}"
+    return f"job{'s' * (len(jobs) > 1)} {shown}" + f" on cluster {cluster}" * bool(cluster)

@@ -122,8 +122,8 @@ def worker_script(
     scratch = job.get("local_directory")
     body = [
         f"export DASK_{name.replace('-', '_').replace('.', '__').upper()}={value}"
-        for name, value in worker_config(profile).items()
-        if name.startswith("distributed.worker.")
+        for name, value in worker_config(profile, bool(settings.gpus) and device != "cpu").items()
+        if not name.startswith("distributed.scheduler.")
     ]
     if settings.gpus:
         body.append('gpus="${CUDA_VISIBLE_DEVICES:?SLURM gave this job no GPU},"')

@@ -4,7 +4,6 @@ import difflib
 import functools
 import inspect
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,17 +17,12 @@ from distributed import Security
 from daskdedup.arguments import require_whole
 from daskdedup.errors import InputError
 from daskdedup.execute.clusters.dashboard import PRIVATE_ADDRESS
+from daskdedup.execute.clusters.slurm import directives
 from daskdedup.execute.resources import CUDA_BYTES, Resources, gpu_threads, memory_bytes
 from daskdedup.kernels.backend import backend
 
 Given = str | os.PathLike[str] | Mapping[str, Any]
 
-# An sbatch option that asks for GPUs, then a card's type and a count if it has them.
-_ASKS_FOR_GPUS = re.compile(
-    r"(?<!\S)(?:--gres[= ]\S*?gpu|--gpus(?:-per-\w+)?(?![\w-])|-G)"
-    r"(?:[=: ]?(?:[\w.-]+:)?(\d+)(?![\w.]))?"
-)
-_NEEDS_GPUS = re.compile(r"(?<!\S)(--gres|--gpu|--\w+-per-gpu|-G)")
 _OWN = {"jobs", "gpus", "driver"}
 _CLUSTER = {"name", "scheduler_options", "scheduler_cls", "silence_logs", "n_workers"}
 _SCHEDULER = {"host", "dashboard_address"}
@@ -45,6 +39,13 @@ _LINES = ("queue", "account", "walltime", "job_name", "job_mem", "interface", "s
 _FOLDERS = ("log_directory", "local_directory", "shared_temp_directory")
 # What the driver's job asks for, unless `driver` says otherwise.
 _DRIVER_SIZE = {"cores": 1, "memory": "4GB", "job_cpu": None, "job_mem": None}
+# The option of sbatch that a keyword sets, and the variable that gives its default.
+_OPTIONS = {
+    "queue": ("partition", "SBATCH_PARTITION"),
+    "account": ("account", "SBATCH_ACCOUNT"),
+    "walltime": ("time", "SBATCH_TIMELIMIT"),
+    "job_name": ("job-name", "SBATCH_JOB_NAME"),
+}
 _count = functools.partial(require_whole, kind=int)
 
 
@@ -61,6 +62,8 @@ class Settings:
     processes: int
     job: Mapping[str, Any]
     driver: Mapping[str, Any]
+    #: The options of sbatch that the driver's job does not take over from the workers'.
+    workers_only: set[str]
     #: Keywords for `SLURMCluster` that no job sees.
     cluster: Mapping[str, Any]
     #: True asks for temporary keys.
@@ -127,6 +130,7 @@ def _job(given: Mapping[str, Any]) -> dict[str, Any]:
     section = dask.config.get(f"jobqueue.{given.get('config_name', 'slurm')}", {})
     defaults = {key.replace("-", "_"): value for key, value in section.items()}
     job = {key: defaults[key] for key in _JOB - {*_RENAMED} if defaults.get(key) is not None}
+    job.update({key: os.environ[name] for key, (_, name) in _OPTIONS.items() if os.getenv(name)})
     job.update(given)
     if "cores" not in job or "memory" not in job:
         raise InputError('give the size of a job, such as "cores: 8" and "memory: 64GB"')
@@ -139,6 +143,8 @@ def _job(given: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(lines, list | tuple) or any(isinstance(x, dict | list) for x in lines):
             raise InputError(f"{key} is {lines!r}: give a list of lines, each in quotes")
         job[key] = list(map(str, lines))
+    early, job["job_script_prologue"] = directives.header(job["job_script_prologue"])
+    job["job_extra_directives"] = directives.with_one_gres([*job["job_extra_directives"], *early])
     for key in (*_LINES, *_FOLDERS):
         if job.get(key) is not None:
             if isinstance(job[key], dict | list) or not str(job[key]).isprintable():
@@ -162,26 +168,41 @@ def _security(given: Any, protocol: str | None) -> Security | bool:
     return given
 
 
+def _workers_only(driver: Mapping[str, Any], job: Mapping[str, Any], gpus: bool) -> set[str]:
+    """The options that would give the driver a worker's size or place, or undo its own settings."""
+    names = {"cpus-per-task", "mem", "gres", "signal", "no-requeue", *directives.FOR_GPUS}
+    names |= {option for key, (option, _) in _OPTIONS.items() if key in driver}
+    if moved := "queue" in driver and driver["queue"] != job.get("queue"):
+        names.add("reservation")
+    return names | directives.FOR_NODES if gpus or moved else names
+
+
 def _settings(given: Any) -> Settings:
     keywords = _keywords("the settings", given, _OWN | _CLUSTER | _SCHEDULER | _JOB)
     security = _security(keywords.pop("security", True), keywords.get("protocol"))
     own = {key: value for key, value in keywords.items() if key in _JOB}
     job = _job(own)
 
-    directives = job["job_extra_directives"]
-    asked = [found for line in directives if (found := _ASKS_FOR_GPUS.search(line))]
-    gpus = _count("gpus", keywords.get("gpus", int(asked[-1][1] or 1) if asked else 0), 0)
+    lines = job["job_extra_directives"]
+    asked = directives.gpus_asked(lines)
+    gpus = _count("gpus", keywords.get("gpus", asked), 0)
+    if 0 < asked < gpus:
+        raise InputError(f"gpus is {gpus}, and the directives ask for {asked}: make them agree")
     processes = _count("processes", own.get("processes", gpus or job.get("processes", 1)), 1)
     if gpus and processes != gpus:
         raise InputError(f"processes is {processes}, and each GPU gets one worker: leave it out")
     workers = _count("n_workers", keywords.pop("n_workers", 1), 0)
     jobs = _count("jobs", keywords.get("jobs", -(-workers // processes) or 1), 1)
 
-    plain = [line for line in directives if not _NEEDS_GPUS.search(line)]
-    driver = {**own, **_DRIVER_SIZE, "job_extra_directives": plain}
-    driver.update(_keywords("driver", keywords.get("driver", {}), _JOB))
+    differences = _keywords("driver", keywords.get("driver", {}), _JOB)
+    workers_only = _workers_only(differences, job, bool(gpus or asked))
+    inherited = {
+        "job_extra_directives": directives.without(lines, workers_only),
+        "job_script_prologue": job["job_script_prologue"],
+    }
+    driver = {**own, **_DRIVER_SIZE, **inherited, **differences}
     if gpus and not asked:
-        job["job_extra_directives"] = [f"--gres=gpu:{gpus}", *directives]
+        job["job_extra_directives"] = directives.with_one_gres([*lines, f"--gres=gpu:{gpus}"])
 
     cluster = {key: value for key, value in keywords.items() if key in _CLUSTER}
     options = cluster.get("scheduler_options", dask.config.get("jobqueue.slurm.scheduler-options"))
@@ -189,4 +210,4 @@ def _settings(given: Any) -> Settings:
         raise InputError(f'scheduler_options is {options!r}: give lines such as "host: login1"')
     short = {key: keywords[key] for key in _SCHEDULER & keywords.keys()}
     cluster["scheduler_options"] = {"dashboard_address": PRIVATE_ADDRESS, **options, **short}
-    return Settings(jobs, gpus, processes, job, _job(driver), cluster, security)
+    return Settings(jobs, gpus, processes, job, _job(driver), workers_only, cluster, security)

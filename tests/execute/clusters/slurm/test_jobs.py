@@ -12,19 +12,16 @@ from pathlib import Path
 
 import psutil
 import pytest
-import yaml
 
-import daskdedup
 from daskdedup.execute.clusters.slurm.scripts import places
 from daskdedup.execute.clusters.slurm.settings import load
 from daskdedup.store.folder import Folder
-from tests.cases import COMMAND, assert_same, decisions
+from tests.execute.clusters.slurm.runs import SMALL, assert_finished, driver_of, held_jobs
 from tests.execute.clusters.slurm.sandbox import running_slurm
-from tests.execute.programs import Program, until
+from tests.execute.programs import until
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 
-SMALL = {"cores": 1, "memory": "2GB", "gpus": 1, "scheduler_options": {"host": "127.0.0.1"}}
 NEVER = {"job_extra_directives": ["--begin=now+1hour"]}
 RECIPE = Path(__file__).parents[4] / "recipes" / "slurm"
 
@@ -52,45 +49,6 @@ def running():
         yield slurm
 
 
-@pytest.fixture
-def slurm(running):
-    yield running
-    running.clear()
-
-
-@pytest.fixture
-def out(tmp_path):
-    return tmp_path / 'a "run" that\'s 100%j $HOME `id` #1'
-
-
-@pytest.fixture
-def start(slurm, gate, vectors_file, out, tmp_path):
-    """Start `daskdedup dedup --slurm` with these flags and settings, or another command line."""
-    with contextlib.ExitStack() as stack:
-
-        def start(*flags, line=None, **settings):
-            (tmp_path / "cluster.yaml").write_text(yaml.safe_dump({**SMALL, **settings}))
-            usual = [*COMMAND, "dedup", vectors_file, "--out", out, "--slurm", "cluster.yaml"]
-            inside = slurm.inside(*(line or usual), *flags)
-            return stack.enter_context(Program(inside, tmp_path / "driver.log", gate.environment))
-
-        yield start
-
-
-def driver_of(program):
-    return psutil.Process(program.process.pid).children()[0]
-
-
-def held_jobs(gate):
-    return {name.partition("-")[0] for name in gate.held()}
-
-
-def assert_finished(slurm, out, expected):
-    assert_same(decisions(daskdedup.open_run(out)), expected)
-    assert slurm.queue() == {}
-    assert {path.suffix for path in (out / "slurm").iterdir()} == {".log"}
-
-
 def test_two_jobs_on_their_own_gpus_outlive_a_scancel_and_equal_a_local_run(
     start, slurm, gate, out, local_decisions
 ):
@@ -98,7 +56,7 @@ def test_two_jobs_on_their_own_gpus_outlive_a_scancel_and_equal_a_local_run(
     program.until(lambda: gate.held() and len(gate.workers()) == 2)
     workers = gate.workers()
     assert {facts["gpu"] for facts in workers.values()} == {"0", "1"}
-    assert {facts["threads"] for facts in workers.values()} == {2}
+    assert {facts["threads"] for facts in workers.values()} == {1}
 
     victim = min(held_jobs(gate))
     slurm.call("scancel", victim)
@@ -210,7 +168,8 @@ def test_sigterm_cancels_the_jobs_of_a_python_script(start, slurm, vectors_file,
     assert slurm.queue() == {}
 
 
-def test_the_recipe_runs_on_jobs_without_gpus(
+@pytest.mark.usefixtures("broken_nvml")
+def test_the_recipe_runs_on_jobs_without_gpus_beside_a_broken_gpu_driver(
     start, slurm, gate, vectors_file, out, local_decisions
 ):
     gate.open()
@@ -221,6 +180,37 @@ def test_the_recipe_runs_on_jobs_without_gpus(
     assert (gate.folder / "it's scratch").is_dir()
     assert (out.parent / f"{out.name}-kept.parquet").exists()
     assert_finished(slurm, out, local_decisions)
+
+
+def described(slurm, job):
+    return dict(re.findall(r"(\w+)=(\S+)", slurm.call("scontrol", "show", "job", job)))
+
+
+def test_a_job_gets_what_the_settings_say_whatever_is_exported(start, slurm):
+    exported = {"PARTITION": "nowhere", "GRES": "gpu:2", "MEM_PER_CPU": "1", "ARRAY_INX": "1-3"}
+    exported |= {"WAIT": "1", "TIMELIMIT": "77", "CONSTRAINT": "a100"}
+    variables = [f"SBATCH_{name}={value}" for name, value in exported.items()]
+    lines = [*NEVER["job_extra_directives"], "--gres disk:5"]
+    program = start(exported=variables, queue="urgent", job_extra_directives=lines)
+    job = described(slurm, program.says(r"submitted job (\d+)")[1])
+    assert len(slurm.queue()) == 1
+    assert (job["Partition"], job["MinMemoryNode"]) == ("urgent", "2G")
+    assert job["TresPerNode"] == "gres:disk:5,gres:gpu:1"
+    # The settings say nothing of these two.
+    assert (job["TimeLimit"], job["Features"]) == ("01:17:00", "a100")
+    ignored = program.says("ignore the exported (.*)")[1].replace("SBATCH_", "").split(", ")
+    assert {*ignored} == exported.keys() - {"TIMELIMIT", "CONSTRAINT"}
+
+
+def test_the_drivers_job_leaves_to_the_workers_what_is_meant_for_gpu_nodes(start, slurm):
+    lines = ["-C a100 --comment=ours", "--exclusive", "--gpu-bind=closest", "--partition=gpu"]
+    settings = {"job_extra_directives": [*lines, *NEVER["job_extra_directives"]]}
+    exported = "SBATCH_CONSTRAINT=a100", "SBATCH_GPUS=1", "SBATCH_PARTITION=gpu"
+    printed = start("--submit", exported=exported, driver={"queue": "urgent"}, **settings).ends()
+    job = described(slurm, re.search(r"SLURM job (\d+)", printed)[1])
+    assert (job["Partition"], job["Features"], job["Comment"]) == ("urgent", "(null)", "ours")
+    assert job["OverSubscribe"] == "OK"
+    assert not [key for key in job if key.startswith(("TresPer", "TresBind"))]
 
 
 @pytest.mark.parametrize("flags", [(), ("--submit",)])

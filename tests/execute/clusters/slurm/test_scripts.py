@@ -75,6 +75,22 @@ def test_the_drivers_arguments_stay_text(tmp_path, recorder):
     assert calls(script, tmp_path) == [["", "-m", "daskdedup", *arguments]]
 
 
+def test_the_driver_hands_the_workers_the_variables_that_its_own_job_ignored(tmp_path, monkeypatch):
+    monkeypatch.setenv("SBATCH_CONSTRAINT", AWKWARD)
+    python = """sh -c 'echo "$SBATCH_CONSTRAINT" > call-$$'"""
+    script = driver.script(load({**SIZE, "gpus": 1, "python": python}), [])
+    monkeypatch.delenv("SBATCH_CONSTRAINT")
+    assert calls(script, tmp_path) == [[AWKWARD]]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "device", "monitored"), [(0, "cpu", False), (1, "cpu", False), (1, "auto", True)]
+)
+def test_dask_monitors_the_gpus_of_only_those_workers_that_use_one(gpus, device, monitored):
+    script = scripts.preview(load({**SIZE, "gpus": gpus}), device, Folder("/run"))
+    assert ("DIAGNOSTICS__NVML=False" not in script) == monitored
+
+
 def test_a_driver_that_is_killed_again_and_again_is_given_up(tmp_path):
     python = "sh -c 'echo > call-$$; kill -9 $$'"
     with pytest.raises(subprocess.CalledProcessError, match="137"):

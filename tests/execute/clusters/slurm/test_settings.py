@@ -1,3 +1,4 @@
+import re
 import signal
 import subprocess
 import sys
@@ -7,8 +8,11 @@ import dask.config
 import pytest
 
 from daskdedup import InputError
+from daskdedup.execute.clusters.slurm import driver
+from daskdedup.execute.clusters.slurm.scripts import preview
 from daskdedup.execute.clusters.slurm.settings import load
 from daskdedup.execute.resources import CUDA_BYTES, Resources
+from daskdedup.store.folder import Folder
 
 SIZE = {"cores": 8, "memory": "16GB"}
 
@@ -55,7 +59,13 @@ def test_a_jobs_cores_and_memory_are_shared_among_its_workers(given, device, exp
         ("--gpus-per-node=h100:8", 8),
         ("--gpus 2", 2),
         ("-G2", 2),
+        ("--gres gpu:a100:1,gpu:v100:2", 3),
+        ("--gres='gres/gpu:2'", 2),
+        ("--gpus-per-n=2", 2),
+        ("--tres-per-task=cpu=4,gres/gpu=2", 2),
         ("--gpu-bind=closest", 0),
+        ("--comment='not --gres=gpu:2'", 0),
+        ("--qos=long # --gpus=2", 0),
         ("--qos=gpu", 0),
         ("--comment=team-G7", 0),
     ],
@@ -67,6 +77,52 @@ def test_gpus_asked_for_in_a_directive_are_counted_and_not_asked_for_twice(direc
     assert (directive in settings.driver["job_extra_directives"]) == (
         not gpus and not directive.startswith("--gpu")
     )
+
+
+@pytest.mark.parametrize(
+    ("given", "gres", "gpus"),
+    [
+        ({"gpus": 2, "job_extra_directives": ["--gres=tmp:9"]}, "tmp:9,gpu:2", 2),
+        ({"gpus": 1, "job_extra_directives": ["--gres=gpumem:20g"]}, "gpumem:20g,gpu:1", 1),
+        ({"gpus": 1, "job_extra_directives": ["--gres=none"]}, "gpu:1", 1),
+        ({"job_extra_directives": ["--gres=gpu:a:2", "--nice --gres tmp:9"]}, "gpu:a:2,tmp:9", 2),
+        ({"job_extra_directives": ["--gres=gpu:4,tmp:9", "--gres=gpu:a:2"]}, "tmp:9,gpu:a:2", 2),
+        ({"gpus": 1, "job_script_prologue": ["#SBATCH --gres=tmp:9", "true"]}, "tmp:9,gpu:1", 1),
+    ],
+)
+def test_all_generic_resources_are_asked_for_in_one_option(given, gres, gpus):
+    settings = load({**SIZE, **given})
+    assert re.findall(r"--gres[= ](\S+)", preview(settings, "auto", Folder("/run"))) == [gres]
+    assert settings.gpus == gpus
+    assert "--gres" not in driver.script(settings, [])
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        *("--constraint=a100", "--constraint 'a100|h100'", "--constr=a100", "-C a100", "-Ca100"),
+        *("--prefer=h100", "--nodelist=gpu[1-4]", "-w gpu1", "--exclusive", "--mem-per-gpu=9G"),
+        *("--gres-flags=enforce-binding", "--gpu-freq=high", "--mem=500G", "-c 64", "-t 10"),
+    ],
+)
+def test_the_driver_does_not_inherit_what_suits_only_a_gpu_job(option):
+    lines = [option, f"--mail-type=FAIL {option} -q long"]
+    settings = load({**SIZE, "gpus": 1, "job_extra_directives": lines, "driver": {"walltime": 99}})
+    assert settings.driver["job_extra_directives"] == ["--mail-type=FAIL -q long"]
+    assert settings.job["job_extra_directives"] == [*lines, "--gres=gpu:1"]
+
+
+def test_the_driver_of_cpu_jobs_keeps_their_choice_of_nodes_unless_it_has_its_own_queue():
+    given = {**SIZE, "job_extra_directives": ["-C avx512", "--reservation=ours"]}
+    assert load(given).driver["job_extra_directives"] == given["job_extra_directives"]
+    assert load({**given, "driver": {"queue": "long"}}).driver["job_extra_directives"] == []
+
+
+def test_exported_variables_come_between_the_settings_and_dasks_configuration(monkeypatch):
+    monkeypatch.setenv("SBATCH_ACCOUNT", "exported")
+    with dask.config.set({"jobqueue.slurm.account": "configured"}):
+        assert load(SIZE).job["account"] == "exported"
+        assert load({**SIZE, "account": "given"}).job["account"] == "given"
 
 
 def test_a_walltime_without_quotes_stays_hours_minutes_and_seconds(tmp_path):
@@ -98,6 +154,7 @@ def test_jobs_without_gpus_leave_those_of_their_node_alone():
         ({"cores": None}, "give the size of a job"),
         ({"memory": "lots"}, "memory is 'lots'"),
         ({"gpus": 2, "processes": 3}, "each GPU gets one worker"),
+        ({"gpus": 2, "job_extra_directives": ["--gres=gpu:a100"]}, "the directives ask for 1"),
         ({"nanny": False}, "outlive their jobs"),
         ({"queue": "a\nb"}, "one line of text"),
         ({"job_extra_directives": [{"--gres=gpu": 1}]}, "each in quotes"),
