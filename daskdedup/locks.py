@@ -10,8 +10,10 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 @contextlib.contextmanager
-def locked(path: str) -> Iterator[bool]:
+def locked(path: str, wait: bool = True) -> Iterator[bool]:
     """Wait for the lock file `path`, and hold it. Yields False where there are no locks.
+
+    Without `wait`, a lock that another holds raises BlockingIOError.
 
     The file stays: removing it would let two processes lock two files of one name.
     """
@@ -22,11 +24,14 @@ def locked(path: str) -> Iterator[bool]:
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
     try:
         try:
-            held = filelock.lock_descriptor(descriptor)
+            held = filelock.lock_descriptor(descriptor, blocking=wait)
         except OSError as error:
             if error.errno not in _NO_LOCKS:
                 raise
             held = False
+        else:
+            if not held:
+                raise BlockingIOError(errno.EAGAIN, "another process holds the lock", path)
         yield held
     finally:
         os.close(descriptor)

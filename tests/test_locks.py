@@ -59,3 +59,9 @@ def test_the_umask_alone_decides_who_may_share_a_lock(tmp_path):
     finally:
         os.umask(usual)
     assert (tmp_path / "lock").stat().st_mode & 0o777 == 0o664
+
+
+def test_a_held_lock_is_refused_to_one_who_will_not_wait(tmp_path):
+    path = str(tmp_path / "lock")
+    with locked(path, wait=False), pytest.raises(BlockingIOError), locked(path, wait=False):
+        pass

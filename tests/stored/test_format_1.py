@@ -11,6 +11,7 @@ from crc32c import crc32c
 
 import daskdedup
 from daskdedup import streams
+from daskdedup.training import RecordDataset
 from tests.cases import decisions, snapshot
 from tests.stored.make import ROWS, table_of
 
@@ -155,3 +156,9 @@ def test_the_weight_table_draws_as_its_weights_do():
     table, weights = daskdedup.open_weight_table("weights"), [5, 9, 3, 1, 4, 2, 7, 6, 8, 0]
     assert np.bincount(streams.weighted(table, 45, method="even"), minlength=10).tolist() == weights
     assert list(streams.weighted(table, 12, seed=1)) == [1, 7, 1, 1, 7, 1, 7, 8, 2, 2, 7, 6]
+
+
+def test_a_run_that_counted_no_files_rows_has_them_and_misses_its_records():
+    assert daskdedup.open_run("run").file_rows == [10]
+    with pytest.raises(daskdedup.InputError, match=r"rows\.parquet has changed or gone"):
+        RecordDataset("run")

@@ -7,6 +7,7 @@ one, and in older Pythons its filters are missing, or chains of links can lead t
 import contextlib
 import lzma
 import os
+import re
 import shutil
 import tarfile
 import zlib
@@ -18,6 +19,10 @@ from daskdedup.formats.compression import codec_of, decompressed
 
 _READ_BYTES = 1 << 20
 _BAD_CONTENT = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError)
+# The name, size, checksum and type of a file or of its pax header, where the name has no prefix.
+_USUAL_HEADER = re.compile(
+    rb"(?s)(.{100}).{24}([0-7]{11})[\0 ].{12}([0-7]{6})\0.([0x]).{188}\0.{166}"
+)
 
 
 class _StrictMember(tarfile.TarInfo):
@@ -34,10 +39,27 @@ class _StrictMember(tarfile.TarInfo):
             raise tarfile.ReadError(f"{error} at byte {archive.offset:,}") from None
 
 
+class _BriefMember(_StrictMember):
+    """Of a usual header, only the name, type and size, which is much quicker."""
+
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+        usual = _USUAL_HEADER.fullmatch(buf)
+        # The checksum counts its own eight bytes as spaces.
+        if usual is None or int(usual[3], 8) != sum(buf) - sum(buf[148:156]) + 8 * ord(" "):
+            return super().frombuf(buf, encoding, errors)
+        member = cls(usual[1].partition(b"\0")[0].decode(encoding, errors))
+        member.size, member.type = int(usual[2], 8), usual[4]
+        return member
+
+
 def open_tar(stream: IO[bytes], seeking: bool = False) -> tarfile.TarFile:
-    """A plain tar that is read once through. With `seeking`, contents are passed over unread."""
+    """A plain tar that is read once through.
+
+    With `seeking`, contents are passed over unread, and members may lack their modes and times.
+    """
     if seeking:
-        return tarfile.open(fileobj=stream, mode="r:", tarinfo=_StrictMember)
+        return tarfile.open(fileobj=stream, mode="r:", tarinfo=_BriefMember)
     return tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictMember)
 
 

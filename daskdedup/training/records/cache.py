@@ -9,15 +9,19 @@ import uuid
 import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from torch.utils.data import get_worker_info
+
 from daskdedup.errors import DaskdedupError, InputError
-from daskdedup.formats import files
 from daskdedup.locks import locked
 from daskdedup.paths import Path, absolute, is_url
 from daskdedup.training.records.shards import OpenShard, Shard, prepare
 
 _ENTRY = ".shard"
+# Files that a loader's workers download at once, between them.
+_DOWNLOADS = 8
 
 
 class ShardCache:
@@ -58,22 +62,30 @@ class ShardCache:
 
     def get(self, shards: Sequence[Shard]) -> list[OpenShard]:
         """Up to `size` shards, open."""
-        found = {shard.name: self._open.pop(shard.name, None) for shard in shards}
-        self._open.update((name, one) for name, one in found.items() if one is not None)
-        if missing := [shard for shard in shards if found[shard.name] is None]:
+        found = {s.name: one for s in shards if (one := self._open.pop(s.name, None))}
+        if missing := [shard for shard in shards if shard.name not in found]:
             self.claim()
             self.misses += len(missing)
-            for shard, one in zip(missing, files.each(self._fetch, missing), strict=True):
-                found[shard.name] = self._open[shard.name] = one
-            while len(self._open) > self.size:
-                self._open.popitem(last=False)
-        return list(filter(None, found.values()))
+            # All workers want the same new shards at once. Each takes those that no other is at.
+            with ThreadPoolExecutor(_threads(missing)) as pool:
+                tried = list(pool.map(self._fetch_if_free, missing))
+            found |= {s.name: one or self._fetch(s) for s, one in zip(missing, tried, strict=True)}
+        self._open.update(found)
+        while len(self._open) > self.size:
+            self._open.popitem(last=False)
+        return [found[shard.name] for shard in shards]
 
-    def _fetch(self, shard: Shard) -> OpenShard:
+    def _fetch_if_free(self, shard: Shard) -> OpenShard | None:
+        try:
+            return self._fetch(shard, wait=False)
+        except BlockingIOError:
+            return None
+
+    def _fetch(self, shard: Shard, wait: bool = True) -> OpenShard:
         entry = os.path.join(self._folder, shard.name + _ENTRY)
         # Lock files stay, so shards share a few hundred of them, with the work folders.
         slot = os.path.join(self._folder, f"slot-{shard.number % 256}")
-        with locked(f"{slot}.lock") as held:
+        with locked(f"{slot}.lock", wait) as held:
             with contextlib.suppress(FileNotFoundError):
                 os.utime(entry)
                 return OpenShard(shard, entry)
@@ -108,3 +120,9 @@ class ShardCache:
 def _remove(folder: str, owner: int) -> None:
     if os.getpid() == owner:  # A forked worker has a copy of the finalizer.
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _threads(shards: Sequence[Shard]) -> int:
+    """Threads hide the wait for a server. On local files they would only contend for the GIL."""
+    workers = info.num_workers if (info := get_worker_info()) else 1
+    return max(2, _DOWNLOADS // workers) if is_url(shards[0].file.path) else 1

@@ -184,7 +184,7 @@ def _places(shard: Shard, result: Result, plain: str) -> Array:
             f"the ids in {shard.file.path} do not tell which of its records are rows of the "
             f"extended run in {result.root.path}: run dedup again on all of the files"
         )
-    return found[np.argsort(order)].astype(np.int64)
+    return np.asarray(found[np.argsort(order)], np.int64)
 
 
 class OpenShard:
@@ -212,7 +212,7 @@ class OpenShard:
         batches = list(reader)
         self._names, self._batches = reader.schema.names, [batch.columns for batch in batches]
         self._starts = list(accumulate(map(len, batches), initial=0))
-        self._places = footer.places and np.frombuffer(footer.places, np.int64)
+        self._places = np.frombuffer(footer.places, np.int64) if footer.places else None
 
     def read(self, rows: Sequence[int]) -> list[dict[str, Any]]:
         """The records of some of the run's rows."""

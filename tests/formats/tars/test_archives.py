@@ -131,3 +131,20 @@ def test_no_member_lands_or_points_outside(tmp_path, entries):
         unpacked(packed(entries), tmp_path)
     assert sorted(os.listdir(tmp_path)) == ["data.tar", "outside", "tree"]
     assert (tmp_path / "outside").read_text() == "mine"
+
+
+@pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_the_quick_reading_of_headers_agrees_with_tarfiles_and_sees_damage(form):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=form) as tar:
+        for size, name in enumerate(["a.txt", "é\n.txt", "b" * 100, "c" * 120 + "/d.txt"]):
+            member = tarfile.TarInfo(name)
+            member.size, member.mtime = 300 * size, 1.5
+            tar.addfile(member, io.BytesIO(bytes(member.size)))
+
+    def listed(content, seeking):
+        with open_tar(io.BytesIO(content), seeking) as tar:
+            return [(one.name, one.size, one.offset, one.offset_data) for one in members(tar)]
+
+    assert listed(file.getvalue(), True) == listed(file.getvalue(), False)
+    with pytest.raises(tarfile.ReadError, match="bad checksum"):
+        listed(file.getvalue().replace(b"a.txt", b"b.txt"), True)
