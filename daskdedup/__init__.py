@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from daskdedup.pipeline.chain import Pipeline
     from daskdedup.pipeline.run import Run, open_run
     from daskdedup.pipeline.selection import Selection
+    from daskdedup.pipeline.split import Part, Split
     from daskdedup.pipeline.start import embed, read, records
     from daskdedup.report import write_report
     from daskdedup.sampling.weights import weight_table
@@ -23,10 +24,12 @@ __all__ = [
     "DamageError",
     "DaskdedupError",
     "InputError",
+    "Part",
     "Pipeline",
     "Plan",
     "Run",
     "Selection",
+    "Split",
     "WeightTable",
     "__version__",
     "embed",
@@ -41,10 +44,12 @@ __all__ = [
 
 # Imported on first use, so that `--help` and a loader's workers do not wait for Dask.
 _HOMES = {
+    "Part": "pipeline.split",
     "Pipeline": "pipeline.chain",
     "Plan": "dedup.plan",
     "Run": "pipeline.run",
     "Selection": "pipeline.selection",
+    "Split": "pipeline.split",
     "WeightTable": "streams.weights",
     "embed": "pipeline.start",
     "open_run": "pipeline.run",

@@ -15,6 +15,7 @@ from daskdedup.cli.embed import embed
 from daskdedup.cli.explain import explain
 from daskdedup.cli.export import export
 from daskdedup.cli.report import report
+from daskdedup.cli.split import split
 from daskdedup.cli.status import status
 from daskdedup.errors import DaskdedupError, InputError, shortage
 from daskdedup.version import __version__
@@ -23,7 +24,7 @@ _INTERRUPTED = 130
 
 
 @click.group(
-    commands=[dedup, embed, explain, export, report, status],
+    commands=[dedup, embed, explain, export, report, split, status],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="daskdedup")

@@ -12,7 +12,7 @@ import pyarrow as pa
 from daskdedup.kernels.arrays import Array
 from daskdedup.results.result import Result, is_blank
 from daskdedup.results.selected import Selected
-from daskdedup.store.dataset import DEDUP_BLANKS, REFERENCE_BLANKS, State
+from daskdedup.store.dataset import DEDUP_BLANKS, REFERENCE_BLANKS, State, is_kept
 
 #: The id of the row that `duplicate_of` numbers. It costs a pass over all the ids.
 PARTNER_ID = "duplicate_of_id"
@@ -41,27 +41,28 @@ class Decisions:
         """The columns of a table of decisions, unless others are asked for."""
         return ["row", "id", "keep", *self.result.columns, "reason"]
 
-    def table(self, names: list[str], block: int, state: Array, kept: Array, at: Array) -> pa.Table:
+    def table(self, names: list[str], block: int, state: Array, at: Array) -> pa.Table:
         """The rows `at` of a block."""
-        columns = [self._column(name, block, state, kept, at) for name in names]
+        columns = [self._column(name, block, state, at) for name in names]
         return pa.table(
             [c.cast(pa.string()) if c.type == pa.large_string() else c for c in columns], names
         )
 
     def empty(self, names: list[str]) -> pa.Table:
         nothing = np.empty(0, np.uint8)
-        return self.table(names, 0, nothing, nothing.astype(bool), nothing.astype(np.int64))
+        return self.table(names, 0, nothing, nothing.astype(np.int64))
 
-    def _column(self, name: str, block: int, state: Array, kept: Array, at: Array) -> pa.Array:
+    def _column(self, name: str, block: int, state: Array, at: Array) -> pa.Array:
         result = self.result
         if name == "row":
             return pa.array(at + result.layout.bounds(block)[0])
         if name == "id":
             return result.ids.block(block).take(at)
-        if name == "keep":
-            return pa.array(kept[at])
-        if name == "reason":
-            return _REASONS.take(pa.array(state[at], mask=kept[at]))
+        if name in ("keep", "reason"):
+            kept = is_kept(state[at], result.manifest.on_invalid == "keep")
+            return (
+                pa.array(kept) if name == "keep" else _REASONS.take(pa.array(state[at], mask=kept))
+            )
         values = result.column("duplicate_of" if name == PARTNER_ID else name, block)[at]
         column = pa.array(values, mask=is_blank(values))
         if name == "reference":

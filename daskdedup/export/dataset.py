@@ -67,7 +67,7 @@ class _Job:
         """Those columns of the rows to write, block by block."""
         decisions = Decisions(self.result)
         for block, state, kept in self.selected.blocks():
-            yield decisions.table(names, block, state, kept, rows_of(self.rows, kept))
+            yield decisions.table(names, block, state, rows_of(self.rows, kept))
 
     def choose(
         self,
@@ -77,8 +77,8 @@ class _Job:
     ) -> Chosen:
         """Store the rows to write, with the columns named and whatever `more` appends."""
         content = xxhash.xxh3_128()
-        for _, state, _ in self.selected.blocks():
-            content.update(state.tobytes())
+        for _, state, kept in self.selected.blocks():
+            content.update(state.tobytes() + kept.tobytes())
         stages = [stage.path for stage in self.result.manifest.stages]
         manifest, listing = self.result.manifest, self.originals.listing
         key = content.hexdigest(), stages, manifest.key, manifest.on_invalid, self.rows

@@ -66,7 +66,7 @@ def export_decisions(
             # A row is listed if any of the selections has it so.
             either = np.logical_or if rows == "kept" else np.logical_and
             at = rows_of(rows, either.reduce([kept, *masks]))
-            table, more = decisions.table(own, block, state, kept, at), next(blocks, None)
+            table, more = decisions.table(own, block, state, at), next(blocks, None)
             sizes.append(len(at))
             yield joined(table, None if more is None else more.take(at), [m[at] for m in masks])
 

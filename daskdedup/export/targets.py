@@ -11,7 +11,7 @@ from typing import IO
 from daskdedup.errors import InputError
 from daskdedup.export.destination import RECEIPTS
 from daskdedup.paths import lies_in, real
-from daskdedup.results.kept_rows import SELECTIONS
+from daskdedup.results.kept_rows import SELECTIONS, SPLITS
 from daskdedup.results.result import Result
 from daskdedup.store.arrays import METADATA
 from daskdedup.store.folder import Folder, tidy_parents, writing
@@ -23,7 +23,7 @@ def require_harmless(
     result: Result, target: str, inputs: Iterable[str] = (), folder: bool = False
 ) -> None:
     """Refuse a target that is, lies in or holds an input or a part of the run."""
-    own = (STAGES, MANIFEST, ATTEMPT, LEASES, RECEIPTS, SELECTIONS, METADATA)
+    own = (STAGES, MANIFEST, ATTEMPT, LEASES, RECEIPTS, SELECTIONS, SPLITS, METADATA)
     goal = real(target)
     if os.path.exists(target) and not (os.path.isfile(target) or os.path.isdir(target)):
         raise InputError(f"{target} is a pipe or a device, and would be replaced: give a file")

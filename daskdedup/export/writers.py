@@ -92,6 +92,8 @@ _WRITERS = {
     ".txt": Writer(_ids, ("id",)),
     ".npy": Writer(_rows, ("row",)),
 }
+#: The suffixes of the formats that hold any columns.
+TABLES = tuple(suffix for suffix, writer in _WRITERS.items() if writer.columns is None)
 
 
 def writer_for(path: str) -> Writer:

@@ -1,18 +1,26 @@
 """A finished run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
+from daskdedup.arguments import require_known
 from daskdedup.embedding.copies import advice
+from daskdedup.execute.keywords import WhereKeywords, where_of
+from daskdedup.execute.progress import Progress
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import Path
 from daskdedup.pipeline.notebook import run_html
 from daskdedup.pipeline.selection import Selection
+from daskdedup.pipeline.split import Split
 from daskdedup.results.result import Result, open_result
 from daskdedup.results.selected import choose_size, select
 from daskdedup.results.summary import describe, summarise
+from daskdedup.splitting.options import split_options
+from daskdedup.splitting.stored import find_split, split_name
+from daskdedup.store.folder import Folder
 
 if TYPE_CHECKING:
     import dask.array
@@ -96,6 +104,45 @@ class Run:
         input: the highest scores go first, and of equal scores the later in priority.
         """
         return Selection(select(self._result, eps, choose_size(eps, count, fraction)))
+
+    def split(
+        self,
+        sizes: Mapping[str, float],
+        *,
+        eps: float | None = None,
+        seed: int = 0,
+        stratify: Any = None,
+        duplicates: bool = True,
+        search: str = "auto",
+        progress: bool = True,
+        **where: Unpack[WhereKeywords],
+    ) -> Split:
+        """Divide the rows into parts of those shares, so that none has a duplicate in another.
+
+        The rows are those that the run kept, and with `duplicates` those that its final dedup
+        removed. `eps` is the run's own, or any other. `stratify` names a column, or has a label
+        for each row. Rows that would leak may be left out of the smaller parts.
+
+        The parts are searched against each other, on workers chosen as for `Pipeline.run`.
+        `search` is "exact", "probe", or "auto", which is exact up to some millions of rows. The
+        split is stored with the run, so the same call later needs no workers.
+        """
+        from daskdedup.splitting.strata import find_strata  # It needs Arrow.
+
+        result, shown = self._result, Progress(progress)
+        require_known("split", where, WhereKeywords)
+        options = split_options(result, sizes, eps, seed, duplicates, search)
+        with result.reading():
+            strata = find_strata(result, stratify)
+            stored = find_split(result, split_name(result, options, strata.digest))
+            if isinstance(stored, Folder):
+                from daskdedup.splitting.rounds import make_split  # It needs Dask.
+
+                workers = where_of("split", where)
+                stored = make_split(result, stored, options, strata, workers, shown)
+        for warning in stored.outcome.warnings:
+            shown.warn(warning)
+        return Split(result, stored, tuple(map(str, sizes)))
 
 
 def _read_block(number: Array, stored: Any) -> Array:

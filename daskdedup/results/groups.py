@@ -15,19 +15,19 @@ from daskdedup.store.dataset import State
 _HELD_ROWS = 1 << 22
 
 
-def _zeros(result: Result, dtype: str) -> Array:
+def row_zeros(result: Result, dtype: str) -> Array:
     """One entry a row. A large array maps a file that has no name and goes when it does."""
     if (rows := result.layout.rows) <= _HELD_ROWS:
         return np.zeros(rows, dtype)
     with tempfile.TemporaryFile(dir=writable(result).path) as file:
         # Written out, since a full disk under a sparse map is a bus error.
-        for part in _parts(result):
+        for part in row_slices(result):
             file.write(np.zeros(part.stop - part.start, dtype).data)
         file.flush()
         return np.asarray(np.memmap(file, dtype, "r+", shape=rows))
 
 
-def _parts(result: Result) -> list[slice]:
+def row_slices(result: Result) -> list[slice]:
     layout = result.layout
     return [slice(*layout.bounds(block)) for block in range(layout.blocks)]
 
@@ -35,7 +35,7 @@ def _parts(result: Result) -> list[slice]:
 def survivors(selected: Selected) -> Array:
     """For each row, the kept row that stands for it: itself if it is kept, -1 if none does."""
     result = selected.result
-    links, parts = _zeros(result, "int64"), _parts(result)
+    links, parts = row_zeros(result, "int64"), row_slices(result)
     for block, state, kept in selected.blocks():
         partners = np.where(state == State.DUPLICATE, result.column("duplicate_of", block), -1)
         links[parts[block]] = np.where(kept, result.layout.numbers(block), partners)
@@ -61,7 +61,8 @@ def successors(
     Returns those levels, and for each row the first of a higher level on the chain of its matches.
     That is the row itself if its level is `never`.
     """
-    levels, links, parts = _zeros(result, "uint8"), _zeros(result, "int64"), _parts(result)
+    levels, links = row_zeros(result, "uint8"), row_zeros(result, "int64")
+    parts = row_slices(result)
     for block, part in enumerate(parts):
         levels[part], partners = levels_of(block), result.column("duplicate_of", block)
         links[part] = np.where(levels[part] < never, partners, result.layout.numbers(block))
@@ -79,8 +80,8 @@ def successors(
 
 def group_sizes(result: Result, links: Array) -> Array:
     """By row, how many rows it stands for."""
-    sizes = _zeros(result, "int64")
-    for part in _parts(result):
+    sizes = row_zeros(result, "int64")
+    for part in row_slices(result):
         np.add.at(sizes, links[part][links[part] >= 0], 1)
     return sizes
 
@@ -89,8 +90,8 @@ def groups(selected: Selected, min_size: int) -> Iterator[tuple[int, Array]]:
     result = selected.result
     with result.reading():
         links = survivors(selected)
-    sizes, parts = group_sizes(result, links), _parts(result)
-    ends, members, total = _zeros(result, "int64"), _zeros(result, "int64"), 0
+    sizes, parts = group_sizes(result, links), row_slices(result)
+    ends, members, total = row_zeros(result, "int64"), row_zeros(result, "int64"), 0
     for part in parts:
         ends[part] = total + np.cumsum(sizes[part]) - sizes[part]
         total += int(sizes[part].sum())
@@ -108,8 +109,8 @@ def groups(selected: Selected, min_size: int) -> Iterator[tuple[int, Array]]:
 
 def group_weights(selected: Selected, power: float) -> Array:
     result, links = selected.result, survivors(selected)
-    sizes, weights = group_sizes(result, links), _zeros(result, "float64")
-    for part in _parts(result):
+    sizes, weights = group_sizes(result, links), row_zeros(result, "float64")
+    for part in row_slices(result):
         grouped = links[part] >= 0
         weights[part][grouped] = sizes[links[part][grouped]] ** -power
     return weights
@@ -125,7 +126,7 @@ def cluster_weights(selected: Selected, power: float) -> Array:
         np.add.at(sizes, result.column("cluster", block)[kept], 1)
     each = np.maximum(sizes, 1) ** -power
     each[-1] = np.average(each[:-1], weights=sizes[:-1]) if sizes[:-1].any() else 1
-    weights, parts = _zeros(result, "float64"), _parts(result)
+    weights, parts = row_zeros(result, "float64"), row_slices(result)
     for block, _, kept in selected.blocks():
         weights[parts[block]] = kept * each[result.column("cluster", block)]
     return weights

@@ -15,7 +15,7 @@ from daskdedup.store.folder import Folder
 from daskdedup.store.tables import MappedTable
 
 # A later run in the folder leaves these alone: a training job may still be reading them.
-SELECTIONS = "selections"
+SELECTIONS, SPLITS = "selections", "splits"
 
 
 def writable(result: Result) -> Folder:

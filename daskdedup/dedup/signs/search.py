@@ -82,7 +82,7 @@ def _acting_rows(corpus: Corpus, block: int) -> Record:
 
 def choose_bit_search(corpus: Corpus, packed: Packed, options: Options) -> BitSearch:
     keys, queries, width = corpus.keys, corpus.queries, corpus.dataset.width
-    pairs, limit = queries * (keys - queries / 2), most_differing(options.eps, width)
+    pairs, limit = keys * queries - min(keys, queries) ** 2 / 2, most_differing(options.eps, width)
     load = Load(keys, keys, pairs, width, limit, packed.sampled_pairs())
     bands = choose_bands(load, options.search, options.recall)
     return BitSearch(corpus, options.eps, bands, options.seed)
