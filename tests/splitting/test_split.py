@@ -116,6 +116,7 @@ def test_rows_that_still_leak_are_left_out_of_the_smaller_part_and_counted(run, 
     assert abs(len(parts["train"]) - 400) <= 2
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("eps", [0, 0.15])
 def test_any_eps_holds_also_across_the_labels_that_the_run_kept_apart(run, split, source, eps):
     made = run(daskdedup.read(source).dedup(0.05, within="kind", rule="greedy"))
@@ -154,6 +155,7 @@ def test_a_search_too_large_to_be_exact_says_so_and_misses_little(
     assert leaking(vectors, numbers(parts), eps) <= 8
 
 
+@pytest.mark.system
 def test_each_part_has_its_share_of_each_label(split, done):
     found = assert_good(split(done, stratify="kind"), VECTORS, 0.1, SIZES)
     for label in "cat", "dog", None:
@@ -186,6 +188,7 @@ def test_duplicates_that_a_later_step_never_saw_stay_removed(run, split):
     assert np.flatnonzero(numbers(split(made)) < 0).tolist() == [0, 1, 3]
 
 
+@pytest.mark.system
 def test_an_extended_run_is_split_as_a_whole(run, split):
     first = run(daskdedup.read(VECTORS[:300], ids=range(300)).dedup(0.1))
     both = run(daskdedup.read(VECTORS[:500], ids=range(500)).extend(first))
@@ -208,12 +211,14 @@ def test_a_run_with_no_rows_has_empty_parts(run, split, tmp_path):
     assert list(parts["train"].stream()) == []
 
 
+@pytest.mark.system
 def test_the_seed_changes_the_split_and_the_order_of_the_names_does_not(split, done, parts):
     again = done.split(dict(sorted(THREE.items(), reverse=True)))
     assert again["test"].stream() == parts["test"].stream()
     assert split(done, THREE, seed=1)["test"].stream() != parts["test"].stream()
 
 
+@pytest.mark.system
 def test_an_interrupted_split_goes_on_and_memory_changes_nothing(run, split, source, parts, tune):
     made, search, calls = run(daskdedup.read(source).dedup(0.1)), current("split_search"), []
 
