@@ -81,7 +81,7 @@ class Searcher:
         order = dealing.array("order", layout, "uint64", 1)
         flags = dealing.array("unsure", layout, "bool")
         digest = dealing.run([partial(_store, order, flags, parts, unsure)], here=True).digest
-        key, bits = fingerprint(self.dataset.key, digest), self.signs and self.signs.bits
+        key, bits = fingerprint(self.dataset.key, digest), self.signs.bits if self.signs else None
         corpus = Corpus(self.dataset, self.clustering, order, 0, key, bits=bits)
         for part in range(1, len(self.options.shares)):
             for sure in (False, True) if number else (False,):

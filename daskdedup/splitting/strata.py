@@ -36,8 +36,7 @@ def find_strata(result: Result, stratify: Any) -> Strata:
     for part, column in zip(row_slices(result), _blocks(result, stratify), strict=True):
         if pa.types.is_nested(column.type):
             raise InputError(f"stratify holds {column.type}: give one label a row")
-        seen = [] if labels is None else [labels]
-        labels = pc.unique(pa.chunked_array([*seen, *column.chunks]))
+        labels = pc.unique(column if labels is None else pa.chunked_array([labels, *column.chunks]))
         if len(labels) > _MOST_LABELS:
             raise InputError(
                 f"stratify has over {_MOST_LABELS:,} different values: "
