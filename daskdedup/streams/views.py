@@ -197,3 +197,38 @@ class Shard(View):
     def describe(self) -> str:
         source = self.source.describe() + (f"[{self.start}:]" if self.start else "")
         return f"{source}.shard({self.rank}, {self.world}, remainder={self.remainder!r})"
+
+
+@dataclass(frozen=True, eq=False)
+class Turns(View):
+    """The shards of all ranks from `start` on, `turn` items of each in rotation.
+
+    A short last round keeps the source's order. To `fill` it, positions wrap round to 0.
+    """
+
+    world: int
+    turn: int
+    start: int
+    fill: bool
+
+    @property
+    def size(self) -> int | None:
+        if self.source.size is None:
+            return None
+        left = self.source.size - self.start
+        return left + -left % (self.world * self.turn) if self.fill else left
+
+    def locate(self, epochs: Words, positions: Indices) -> tuple[Words, Indices]:
+        span = self.world * self.turn
+        first = positions - positions % span
+        rank, item = np.divmod(positions - first, self.turn)
+        where = self.start + first + item * self.world + rank
+        if size := self.source.size:
+            where = np.where(self.start + first + span > size, self.start + positions, where) % size
+        return epochs, where
+
+    def identity(self) -> tuple[Any, ...]:
+        return "turns", self.source.fingerprint, self.world, self.turn, self.start, self.fill
+
+    def describe(self) -> str:
+        return f"<{self.source.describe()}[{self.start}:] in {self.world} turns of {self.turn}>"

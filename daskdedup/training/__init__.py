@@ -12,6 +12,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from daskdedup.training.balanced import CostBalancedSampler
+from daskdedup.training.huggingface import use_sampler
 from daskdedup.training.image_loader import make_image_loader
 from daskdedup.training.images import ImageFolder
 from daskdedup.training.loader import EpochLoader
@@ -37,4 +38,5 @@ __all__ = [
     "make_loaders",
     "refresh_neighbors",
     "stage_archive",
+    "use_sampler",
 ]

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
 from daskdedup import streams
-from daskdedup.errors import InputError
+from daskdedup.errors import InputError, warn
+from daskdedup.training.callers import lightning
 from daskdedup.training.checkpoint import Checkpoint
 from daskdedup.training.progress import Progress
 from daskdedup.training.sampler import StreamSampler
@@ -80,10 +81,10 @@ class EpochLoader(DataLoader[Any]):
         )
         _require_batched_once(batch_size, sampler, batch_sampler)
         super().__init__(dataset, batch_size, shuffle, sampler, batch_sampler, *args, **options)
-        if isinstance(batch_sampler, StreamSampler):
-            # Lightning looks only here, both to set the epoch and to see that ranks are served.
+        if isinstance(inner := getattr(batch_sampler, "sampler", None), StreamSampler):
+            # Lightning looks only here to see that ranks are served.
             # torch refuses to set the attribute once the loader is made.
-            vars(self)["sampler"] = batch_sampler
+            vars(self)["sampler"] = inner
         # The sampler that has the epochs, and how many of its items make a batch.
         given = self.sampler if self.batch_sampler is None else self.batch_sampler
         self._epochs: Any = given
@@ -150,6 +151,12 @@ class EpochLoader(DataLoader[Any]):
         """The sampler's checkpoint after the batches handed out. Save that of rank 0."""
         sampler, delivery = self._sampler(), self._delivery
         latest = sampler._latest
+        if latest and not delivery and sampler._passes is not None:
+            warn(
+                "Accelerate reads a copy of this loader, so its checkpoint is an epoch's start: "
+                "leave it out of prepare, or save sampler.state_dict(consumed=steps * batch_size)",
+                stacklevel=2,
+            )
         if not (delivery and latest and latest.origin.epoch == delivery.progress.origin.epoch):
             # No pass has begun, or set_epoch or a load has moved the sampler on since.
             return sampler._next_pass().origin.to_dict()
@@ -158,12 +165,26 @@ class EpochLoader(DataLoader[Any]):
         if self.num_workers and not getattr(self, "in_order", True):
             raise InputError("with in_order=False only a finished epoch has a checkpoint: unset it")
         least = self._per_batch if self._drops else 1
-        return delivery.progress.after(delivery.batches * self._per_batch, least).to_dict()
+        batches = delivery.batches - lightning.read_ahead()
+        return delivery.progress.after(batches * self._per_batch, least).to_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next pass go on from a checkpoint; from an epoch's end, with the next epoch."""
-        self._sampler().load_state_dict(state)
+        sampler = self._sampler()
+        sampler.load_state_dict(state)
         self._delivery = None
+        if sampler.num_samples is not None:
+            lightning.recount(self._count(sampler._pass_from(sampler._start(0))), self.batches_left)
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """Accelerate asks this before it rebuilds a loader, from the batch sampler alone."""
+        if self.batch_sampler is None and not isinstance(self.sampler, BatchSampler):
+            warn(
+                "Accelerate drops the sampler of a loader with batch_size=None: "
+                "leave the loader out of prepare, or give it a batch_size"
+            )
+        return False
 
     def _sampler(self) -> StreamSampler:
         if not isinstance(self._epochs, StreamSampler):

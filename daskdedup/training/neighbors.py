@@ -24,6 +24,7 @@ from daskdedup.store.folder import Folder
 from daskdedup.streams import Stream
 from daskdedup.streams.hashing import Words, digest
 from daskdedup.streams.nodes import Indices, Mask, Node
+from daskdedup.training.callers import lightning
 from daskdedup.training.progress import Progress
 from daskdedup.training.sampler import StreamSampler
 
@@ -142,8 +143,14 @@ class NeighborBatchSampler(StreamSampler):
         origin = digest(held) if held is not None and place is None else None
         stream = Stream(_Planned(options, sets, place, client, origin, held))
         super().__init__(stream, num_replicas=num_replicas, rank=rank, remainder=remainder)
-        self.seed, self.batch_size = options.seed, options.batch_size
-        self._refreshed = False
+        self.seed, self._refreshed = options.seed, False
+
+    @property
+    def batch_size(self) -> int:
+        """The rows in each batch."""
+        if lightning.is_rebuilding():
+            raise AttributeError("batch_size")  # so that it names a remedy, in place of a crash
+        return self._source.width
 
     def set_vectors(self, vectors: Any) -> None:
         """Plan later passes from these vectors, the same on every rank. Stored plans still hold."""

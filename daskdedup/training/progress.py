@@ -5,23 +5,31 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from daskdedup.streams.views import Shard
+from daskdedup.streams.views import Shard, Turns
 from daskdedup.streams.windows import items, windows
 from daskdedup.training.checkpoint import Checkpoint
 
 
 @dataclass(eq=False)
 class Progress:
-    """Counts what one rank has read of an epoch, without a Python call for each row."""
+    """Counts what one rank has read of an epoch, without a Python call for each row.
+
+    With `turns` it yields those, for a trainer that divides them among the ranks itself.
+    """
 
     origin: Checkpoint
     shard: Shard
+    turns: Turns | None = None
     exhausted: bool = False
     _computed: int = 0
     _window: Iterator[Any] = field(default_factory=lambda: iter([]))
 
+    @property
+    def yielded(self) -> Shard | Turns:
+        return self.turns or self.shard
+
     def windows(self) -> Iterator[Iterator[Any]]:
-        for rows in windows(self.shard, self.origin.epoch):
+        for rows in windows(self.yielded, self.origin.epoch):
             self._window = iter(items(rows))
             self._computed += len(rows)
             yield self._window
@@ -31,7 +39,8 @@ class Progress:
         """Where the ranks stand after what this one has yielded."""
         if self.exhausted:
             return self.end()
-        return self.after(self._computed - operator.length_hint(self._window))
+        yielded = self._computed - operator.length_hint(self._window)
+        return self.after(yielded // self.shard.world if self.turns else yielded)
 
     def after(self, consumed: int, least: int = 1) -> Checkpoint:
         """Where the ranks stand when each has consumed so many items.

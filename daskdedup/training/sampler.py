@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import torch.distributed as dist
@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike, NDArray
 from torch.utils.data import DistributedSampler
 
 from daskdedup.arguments import require_choice
-from daskdedup.errors import InputError
+from daskdedup.errors import InputError, warn
 from daskdedup.streams import Stream
 from daskdedup.streams.checks import refuse_selection, seed_number, whole
 from daskdedup.streams.nodes import REMAINDERS, Node
-from daskdedup.streams.views import Shard
+from daskdedup.streams.views import Shard, Turns
+from daskdedup.training.callers import accelerate, lightning, transformers
 from daskdedup.training.checkpoint import Checkpoint, read_checkpoint
 from daskdedup.training.progress import Progress
 
@@ -36,6 +37,7 @@ class StreamSampler(DistributedSampler[Any]):
     """
 
     _depends_on_ranks = False
+    _passes: int | None = None  # the latest count of passes that Accelerate or Fabric gave
 
     def __init__(
         self,
@@ -108,18 +110,30 @@ class StreamSampler(DistributedSampler[Any]):
 
         An endless sampler never finishes an epoch, so its checkpoint applies whatever is set.
         """
-        epoch = whole("epoch", epoch)
-        if epoch != self._epoch and self.num_samples is not None:
-            self._resume = self._latest = None
-        self._epoch, self._asked = epoch, True
+        if accelerate.is_counting() or lightning.is_counting():
+            self._count_pass(epoch)
+        else:
+            self._choose(whole("epoch", epoch))
 
     def __iter__(self) -> Iterator[Any]:
-        self._latest = self._next_pass()
+        self._find_epoch()
+        transformers.check_resume(self)
+        if lightning.is_dividing() and self.num_replicas > 1:
+            warn(
+                "Lightning divides this rank's rows among the ranks again, so most are never "
+                "read: give it use_distributed_sampler=False"
+            )
+        self._latest = self._pass_for_caller()
         return _Reader.over(self, self._latest)
 
     def __len__(self) -> int:
         """What the next pass yields on this rank: after `load_state_dict`, the epoch's rest."""
-        return len(Stream(self._next_pass().shard))
+        if self._resume and self._resume.position and transformers.training(self):
+            warn(
+                "Trainer resumes by its own count of steps, so with a checkpoint loaded into the "
+                "sampler it misses rows: leave out load_state_dict"
+            )
+        return len(Stream(self._pass_for_caller().yielded))
 
     def __bool__(self) -> bool:
         return self.num_samples is None or len(self) > 0
@@ -140,6 +154,12 @@ class StreamSampler(DistributedSampler[Any]):
         """
         progress = self._latest or self._next_pass()
         if consumed is None:
+            if not self._chosen and accelerate.is_ahead(self):
+                warn(
+                    "a prepared loader reads ahead, so this checkpoint skips rows: "
+                    "save sampler.state_dict(consumed=steps * batch_size)",
+                    stacklevel=2,
+                )
             return progress.checkpoint().to_dict()
         return progress.after(whole("consumed", consumed)).to_dict()
 
@@ -151,6 +171,60 @@ class StreamSampler(DistributedSampler[Any]):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._source.describe()}, remainder={self.remainder!r})"
+
+    if not TYPE_CHECKING:  # or any misspelt attribute would pass
+
+        def __getattr__(self, name):
+            # Lightning and Accelerate set a batch sampler's epoch through its `sampler`.
+            if name == "sampler" and self._source.width:
+                return self
+            return object.__getattribute__(self, name)
+
+    def _choose(self, epoch: int) -> None:
+        if epoch != self._epoch and self.num_samples is not None:
+            self._resume = self._latest = None
+        self._epoch, self._asked = epoch, True
+
+    @property
+    def _chosen(self) -> bool:
+        """Whether `set_epoch` or a checkpoint has settled the next pass."""
+        return self._asked or self._resume is not None
+
+    def _count_pass(self, passes: int) -> None:
+        """Go on by as many epochs as a trainer's count has, which starts at 0 in each process."""
+        more, self._passes = passes - (self._passes or 0), passes
+        if not self._chosen:
+            if self._latest and self._latest.origin.position == self.num_samples:
+                more = max(more, 1)  # Accelerate does not count a pass with no rows
+            self._choose(max(self._epoch + more, 0))
+
+    def _find_epoch(self) -> None:
+        """Take the epoch from a trainer whose `set_epoch` has not come."""
+        for epoch in transformers.epoch(self), lightning.epoch():
+            if epoch is not None and not self._chosen:
+                self._choose(epoch)
+        if (passes := accelerate.passes(self)) is not None:
+            self._count_pass(passes)
+
+    def _pass_for_caller(self) -> Progress:
+        """The next pass, with the items of all ranks if Accelerate will divide them."""
+        if (division := accelerate.division(self)) is None:
+            return self._next_pass()
+        if self._world is None and self.num_replicas != division.world:
+            self._world, self._rank = division.world, division.rank
+        progress = self._next_pass()
+        shard = progress.shard
+        if shard.world in (1, division.world):
+            # Accelerate would fill the last step from the rows that a resumed pass begins with.
+            turn = division.turn * division.world // shard.world
+            turns = Turns(shard.source, shard.world, turn, shard.start, division.fills)
+            return replace(progress, turns=turns)
+        if division.world > 1:
+            warn(
+                f"num_replicas is {shard.world}, and Accelerate divides each share again "
+                f"among {division.world} ranks: leave out num_replicas and rank"
+            )
+        return progress
 
     def _node_for(self, world: int) -> Node:
         """The global stream for so many ranks."""

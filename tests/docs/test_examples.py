@@ -6,7 +6,6 @@ import re
 import shlex
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -155,9 +154,3 @@ def test_migrating_gives_the_results_of_semdedup_and_curator(run_here):
     assert len(duplicates) > len(curator)
     left = Path("deduplicated/0.jsonl").read_text()
     assert {i for i in files.IDS if i not in left} == set(duplicates["id"].to_pylist())
-
-
-def test_the_lightning_hook_is_the_one_that_is_tested_on_several_ranks():
-    (block,) = (b for b in blocks("docs/samplers.md") if "on_train_start" in b.text)
-    body = textwrap.dedent(block.text.split("def on_train_start(self):\n")[1])
-    assert textwrap.indent(body, " " * 16) in (ROOT / "tests/training/trainers.py").read_text()
