@@ -17,7 +17,7 @@ from tests.docs.manual import PAGES, ROOT, anchors, blocks, code_spans, links
 FLAG = r"(?<![\w-])--[a-z][a-z-]*"
 OTHER_PROGRAMS_FLAGS = {"--gres": "sbatch", "--eps-list": "SemDeDup"}
 OTHER_PROGRAMS_CALLS = {"iter", "len", "float32"}
-OTHER_PROGRAMS_KEYWORDS = {"use_dictionary", "lang", "centroid", "sep"}
+OTHER_PROGRAMS_KEYWORDS = {"use_dictionary", "lang", "centroid", "sep", "use_distributed_sampler"}
 MODULES = daskdedup, streams, training
 
 

@@ -18,7 +18,7 @@ from daskdedup.training import EpochLoader, use_sampler
 from tests.training import trainers
 from tests.training.trainers import BATCH, BATCHED, EPOCHS, ROWS, SAMPLERS, STREAM, stops
 
-pytestmark = [pytest.mark.system, pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.system, pytest.mark.timeout(1200)]
 
 
 def launch(folder, world):
@@ -36,7 +36,7 @@ def launch(folder, world):
         for r in range(world)
     ]
     try:
-        assert [rank.wait(timeout=400) for rank in ranks] == [0] * world
+        assert [rank.wait(timeout=600) for rank in ranks] == [0] * world
     finally:
         for rank in ranks:
             rank.kill()
@@ -88,7 +88,10 @@ def require_all_rows(job, ranks, fill):
 
 def padding(job, world):
     """The most rows that can fill a last step: Accelerate fills it to whole batches."""
-    prepared = job.trainer in ("accelerate", "transformers") and job.way not in ("loader", "plain")
+    prepared = job.trainer.startswith(("accelerate", "trans")) and job.way not in (
+        "loader",
+        "plain",
+    )
     return world * BATCH - 1 if prepared or job.sampler in BATCHED else world - 1
 
 
@@ -134,6 +137,7 @@ def test_a_resume_on_other_ranks_loses_and_repeats_no_row(ran, job, world):
     for stop in stops(job):
         before = [seen[:stop] for seen in ran(f"{job} None")]
         require_all_rows(job, before + ran(f"{job} {stop}", world), padding(job, max(world, 2)))
+        assert ran(f"{job} {stop}", world, "warnings") == [[]] * world
 
 
 @pytest.mark.parametrize(

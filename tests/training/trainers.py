@@ -5,6 +5,7 @@ anew and resumed from each. Other numbers of ranks only resume. Every rank write
 the rows of each batch that it trained on, and daskdedup's warnings.
 """
 
+import gc
 import json
 import logging
 import multiprocessing
@@ -78,6 +79,11 @@ JOBS = [
     *(Job("transformers", way) for way in ("private", "one_rank", "own_ranks", "loader", "plain")),
     *(Job("accelerate", way) for way in ("one_rank", "own_ranks", "batches_as_sampler")),
     Job("accelerate", "split_batches"),
+    *(
+        Job("accelerate_own", way, name)
+        for way in ("skip", "stateful")
+        for name in ("rows", "batches")
+    ),
     Job("lightning", "plain", workers=2),
     Job("lightning", "plain", "batches"),
     Job("lightning", "plain", "neighbors"),
@@ -91,6 +97,7 @@ ANY_RANKS = [
     Job("ddp", workers=2),
     Job("lightning", "old_hook"),
     *(Job(trainer, sampler=name) for trainer in FOUR[1:] for name in ("rows", "batches")),
+    Job("transformers"),
 ]
 PLACES = {
     "one_rank": {"num_replicas": 1, "rank": 0},
@@ -153,7 +160,9 @@ def transformers(job, folder, stop, sampler=None, batch=BATCH):
     arguments = hf.TrainingArguments(
         folder,
         per_device_train_batch_size=batch,
-        gradient_accumulation_steps=ACCUMULATE,
+        gradient_accumulation_steps=2
+        * ACCUMULATE
+        // WORLD,  # a step has the same rows on any ranks
         num_train_epochs=EPOCHS,
         max_steps=8 if job.sampler == "endless" else -1,
         dataloader_num_workers=job.workers,
@@ -206,6 +215,28 @@ def accelerate(job, folder, stop):
             if not stop and accelerator.is_main_process:
                 state = sampler.state_dict(consumed=step * each)
                 (folder / f"{len(model.seen)}.json").write_text(json.dumps(state))
+    return model.seen
+
+
+def accelerate_own(job, folder, stop):
+    """Accelerate's own two ways to resume, in which the sampler loads no checkpoint."""
+    from accelerate import Accelerator, DataLoaderConfiguration
+
+    stateful = job.way == "stateful"
+    options = DataLoaderConfiguration(use_stateful_dataloader=stateful)
+    accelerator = Accelerator(cpu=True, dataloader_config=options)
+    model, loader = Model(), accelerator.prepare(job.loader(DataLoader))
+    first, done = divmod(stop or 0, len(loader))
+    if stateful and done:
+        accelerator.load_state(folder / str(stop))
+    for model.epoch in range(first, EPOCHS):
+        skips = done and not stateful and model.epoch == first
+        batches = accelerator.skip_first_batches(loader, done) if skips else loader
+        batches.set_epoch(model.epoch)
+        for batch in batches:
+            model(**batch)
+            if stateful and not stop and len(model.seen) in STEPS:
+                accelerator.save_state(folder / str(len(model.seen)))
     return model.seen
 
 
@@ -372,6 +403,8 @@ def record(function, *arguments):
         except Exception:
             outcome = {"error": traceback.format_exc()}
     dist.barrier()
+    gc.collect()
+    gc.freeze()  # the trainers collect garbage at each start, which is slow over all their modules
     ours = [str(warning.message) for warning in caught if warning.category is RuntimeWarning]
     return outcome | {"warnings": ours}
 

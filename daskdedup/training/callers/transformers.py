@@ -23,15 +23,17 @@ def epoch(sampler: Any) -> int | None:
 def check_resume(sampler: Any) -> None:
     """Warn if `Trainer` resumes with steps of another size, and so at another row."""
     loop = training(sampler)
-    if not loop.get("resume_from_checkpoint") or loop.get("epoch", -1) != loop["epochs_trained"]:
+    steps, batches = loop.get("num_update_steps_per_epoch"), loop.get("steps_in_epoch")
+    if not (loop.get("resume_from_checkpoint") and steps and batches and sampler.num_samples):
         return
-    trainer, batches = loop["self"], loop["steps_in_epoch"]
-    if trainer.args.ignore_data_skip or sampler.num_samples is None:
+    arguments, state = loop["self"].args, loop["self"].state
+    epochs, step = divmod(state.global_step, steps)
+    if arguments.ignore_data_skip or not loop.get("epoch") == loop.get("epochs_trained") == epochs:
         return
-    done = loop["steps_trained_in_current_epoch"] / batches
-    saved, now = trainer.state.epoch, loop["epoch"] + done
+    share = arguments.gradient_accumulation_steps / batches  # of an epoch, in one step
+    saved, now = state.epoch or 0, epochs + step * share
     # An epoch's last step may be short, by an amount that depends on the number of ranks.
-    if abs(now - saved) > done * trainer.args.gradient_accumulation_steps / batches + 1e-9:
+    if abs(now - saved) > step * share * share + 1e-9:
         warn(
             f"the checkpoint was saved after {saved:.4g} epochs, but Trainer resumes after "
             f"{now:.4g}, so rows are repeated or missed: keep the product of ranks, "
