@@ -144,7 +144,9 @@ def local_client(
     resources: Resources, processes: bool, profile: bool = False, gpus: Sequence[str] = ()
 ) -> contextlib.AbstractContextManager[tuple[Client, str]]:
     """Start workers as processes, or else as threads of this one. Each process gets its GPU."""
-    return started(partial(_cluster, resources, processes, gpus), processes, profile, bool(gpus))
+    # Dask's monitor would ask for a divided card's memory, which takes special rights.
+    whole = bool(gpus) and not any(name.startswith("MIG-") for name in gpus)
+    return started(partial(_cluster, resources, processes, gpus), processes, profile, whole)
 
 
 def _cluster(

@@ -10,6 +10,7 @@ from daskdedup import InputError
 from daskdedup.dedup.estimate.budget import Shape
 from daskdedup.execute import resources
 from daskdedup.execute.clusters.choice import Where, choose
+from daskdedup.execute.clusters.local import local_client
 from daskdedup.execute.progress import Progress
 from daskdedup.execute.resources import CUDA_BYTES, Resources
 from daskdedup.kernels.gpu.driver import gpus
@@ -19,7 +20,7 @@ from tests.cases import COMMAND, assert_same, decisions
 from tests.execute import gate as gates
 from tests.kernels.gpu import nvml
 
-JOB = {"cores": 16, "memory": "64GB", "gpus": 1}
+JOB = {"cores": 16, "memory": "64GB", "gpus": 1, "host": "127.0.0.1"}
 
 
 @pytest.fixture
@@ -85,6 +86,26 @@ def test_a_limit_that_suits_the_cpu_is_not_refused_for_a_gpu(plan):
         plan(memory_limit="100MB", device="cuda")
 
 
+@pytest.mark.parametrize(("names", "monitored"), [(["0"], True), (["MIG-a"], False)])
+def test_dask_watches_whole_cards_and_no_divided_one(names, monitored):
+    with (
+        dask.config.set({"distributed.diagnostics.nvml": True}),
+        local_client(Resources(1, 1, 10**9), processes=False, gpus=names),
+    ):
+        assert dask.config.get("distributed.diagnostics.nvml") == monitored
+
+
+def test_slurm_workers_with_no_room_for_cuda_are_warned_of(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", "")  # So the start goes no further.
+    with (
+        choose(Where(slurm={**JOB, "memory": "2GB"}), Progress(False)) as launch,
+        pytest.warns(RuntimeWarning, match="CUDA alone can take 2 GB"),
+        pytest.raises(daskdedup.DaskdedupError, match=r"sbatch|squeue"),
+        launch.start(Folder(str(tmp_path)), []),
+    ):
+        pass
+
+
 @pytest.mark.system
 def test_a_narrowed_worker_starts_as_planned(
     plan, vectors_file, local_decisions, tmp_path, gate, monkeypatch
@@ -96,7 +117,9 @@ def test_a_narrowed_worker_starts_as_planned(
     with dask.config.set({"distributed.worker.preload": [gates.__file__]}):
         pipeline = daskdedup.read(vectors_file).dedup()
         run = pipeline.run(tmp_path / "run", **where, performance_report=report, progress=False)
-    assert gate.workers() == {"0": {"gpu": "0", "threads": plan(**where).threads}}
+    (worker,) = gate.workers().values()
+    assert worker["gpu"] == "0"
+    assert worker["threads"] == plan(**where).threads < 16
     assert report.exists()
     assert_same(decisions(run), local_decisions)
 

@@ -12,4 +12,4 @@ def environment(folder):
     source, library = Path(__file__).with_suffix(".c"), folder / "libnvidia-ml.so.1"
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
     inherited = {name: value for name, value in os.environ.items() if "VISIBLE_DEVICES" not in name}
-    return {**inherited, "LD_LIBRARY_PATH": str(folder), "DASK_DISTRIBUTED__DIAGNOSTICS__NVML": "0"}
+    return {**inherited, "LD_LIBRARY_PATH": str(folder)}
