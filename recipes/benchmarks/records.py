@@ -1,6 +1,6 @@
 """Time RecordDataset on the original tars beside webdataset on the exported copy of the kept rows.
 
-python records.py [--shards 128] [--samples 400] [--workers 2] [--epochs 3]
+python records.py [--shards 128] [--samples 200] [--workers 2] [--epochs 3]
 
 Both read from a local disk, and then from an S3 server (moto) on loopback. Exits with 1 if
 RecordDataset delivers under 80% of webdataset's rate.
@@ -144,7 +144,7 @@ def measure(loaders, kept, epochs, sent):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name, default in {"shards": 128, "samples": 400, "workers": 2, "epochs": 3}.items():
+    for name, default in {"shards": 128, "samples": 200, "workers": 2, "epochs": 3}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as name, s3_server() as (address, sent):

@@ -151,6 +151,16 @@ def test_an_image_folder_gives_each_files_bytes_and_class_also_when_extended(run
         dataset[1]
 
 
+def test_an_image_that_changed_between_a_store_and_its_run_is_refused(run, client, tmp_path):
+    root = write_images(tmp_path / "images", {"0.png": 0, "1.png": 1})
+    write_store(daskdedup.embed(root, pixels)._input, tmp_path / "store", Where(client))
+    write_images(root, {"1.png": 2})
+    dataset = RecordDataset(run(daskdedup.read(tmp_path / "store")))
+    assert dataset[0] == {"id": "0.png", "image": (root / "0.png").read_bytes()}
+    with pytest.raises(InputError, match=r"1\.png has changed"):
+        dataset[1]
+
+
 def shard(path, ids):
     return write_parquet(path, embeddings(40, copies=0)[list(ids)], id=list(ids))
 
