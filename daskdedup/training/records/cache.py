@@ -17,7 +17,8 @@ from torch.utils.data import get_worker_info
 from daskdedup.errors import DaskdedupError, InputError
 from daskdedup.locks import locked
 from daskdedup.paths import Path, absolute, is_url
-from daskdedup.training.records.shards import OpenShard, Shard, prepare
+from daskdedup.training.records.preparing import prepare
+from daskdedup.training.records.shards import OpenShard, Shard
 
 _ENTRY = ".shard"
 # Files that a loader's workers download at once, between them.
@@ -32,11 +33,11 @@ class ShardCache:
 
     def __init__(self, size: int, folder: Path | None) -> None:
         self.size, self._temporary = size, folder is None
-        if folder is None:
-            folder = os.path.join(tempfile.gettempdir(), f"daskdedup-{uuid.uuid4().hex}")
-        self._folder = absolute(folder, "cache_dir")
-        if is_url(self._folder):
-            raise InputError(f"cache_dir is {self._folder}: give a folder on a local disk")
+        parent = tempfile.gettempdir() if folder is None else absolute(folder, "cache_dir")
+        if is_url(parent):
+            raise InputError(f"cache_dir is {parent}: give a folder on a local disk")
+        # A folder of its own, since files in it are deleted.
+        self._folder = f"{parent}/daskdedup-{uuid.uuid4().hex if folder is None else 'shards'}"
         self._open: OrderedDict[str, OpenShard] = OrderedDict()
         #: How many times this process has opened a shard.
         self.misses = 0
@@ -54,7 +55,9 @@ class ShardCache:
             try:
                 os.makedirs(self._folder, exist_ok=True)
             except OSError as error:
-                raise InputError(f"cache_dir is {self._folder}: {error.strerror}") from None
+                raise InputError(
+                    f"cache_dir cannot hold {self._folder}: {error.strerror}"
+                ) from None
             return
         with contextlib.suppress(FileExistsError):
             os.makedirs(self._folder, 0o700)

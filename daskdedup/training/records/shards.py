@@ -8,43 +8,32 @@ record's bytes lie. For any other table, it is the record.
 import bisect
 import json
 import os
-import shutil
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, chain, islice
+from itertools import accumulate
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from daskdedup.errors import InputError
 from daskdedup.export.originals import ONLY_DATES
-from daskdedup.formats import changes, table_files, tars
-from daskdedup.formats.compression import codec_of, decompressed
+from daskdedup.formats import changes
 from daskdedup.formats.naming import folded
 from daskdedup.formats.parts import reading
 from daskdedup.formats.records import Stamped
-from daskdedup.formats.registry import format_of
 from daskdedup.formats.tars.samples import as_record
-from daskdedup.formats.tars.webdataset import read_samples
-from daskdedup.formats.text import jsonl
 from daskdedup.formats.text.decoding import content
-from daskdedup.formats.text.scanning import Opened
-from daskdedup.kernels.arrays import Array
-from daskdedup.kernels.ids import positions
-from daskdedup.paths import filesystem, forget_listings, is_url
+from daskdedup.paths import forget_listings, is_url
 from daskdedup.results.result import Result
 from daskdedup.store.manifest import fingerprint
 from daskdedup.version import __version__
 
-_BATCH_SAMPLES = 4096
-_COPY_BYTES = 1 << 20
-# Arrow's buffers must be aligned, and the footer's length takes the last bytes.
-_ALIGNMENT, _LENGTH_BYTES = 64, 8
+#: The footer's length takes the file's last bytes.
+LENGTH_BYTES = 8
 # Python's own, since quicker parsers round large integers and refuse NaN.
 _JSON = json.JSONDecoder(strict=False)
 
@@ -69,10 +58,10 @@ class Shard:
         return fingerprint(__version__, self.file.path, self.file.stamp, self.rows, picked)
 
 
-class _Footer(msgspec.Struct):
+class Footer(msgspec.Struct):
     kind: Literal["tar", "json", "table"]
     #: Where the Arrow stream starts. With no copy before it, records are read from the source.
-    start: int
+    start: int = 0
     encoding: str = ""
     #: Each row's record, as int64, where that is not the one of its own number.
     places: bytes | None = None
@@ -91,113 +80,14 @@ def require_unchanged(file: Stamped) -> None:
         raise changed(file.path, file.checksum is None and not is_url(file.path))
 
 
-def prepare(shard: Shard, work: str) -> str:
-    """Write the prepared file somewhere in an empty folder, and give its path."""
-    remote = is_url(shard.file.path)
-    try:
-        if not remote:
-            require_unchanged(shard.file)
-        return _prepare(shard, _plain(shard.file.path, work), work)
-    finally:
-        # Also after a failure, of which a change is the likeliest cause.
-        require_unchanged(shard.file)
-
-
-def _plain(path: str, work: str) -> str:
-    """A local file with that content, not compressed. A copy keeps the name, for its suffix."""
-    copy, packed = f"{work}/copy-{path.rpartition('/')[2][-200:]}", f"{work}/packed"
-    with reading(name := path, "file"):
-        if is_url(name):
-            system, inside = filesystem(name)
-            system.get_file(inside, path := packed)
-        with open(path, "rb") as file:
-            if codec := codec_of(file):
-                with open(copy, "wb") as out:
-                    shutil.copyfileobj(decompressed(file, codec), out, _COPY_BYTES)
-    if not codec and path == packed:
-        os.replace(packed, copy)
-    return copy if codec or path == packed else path
-
-
-def _prepare(shard: Shard, plain: str, work: str) -> str:
-    footer, opened = _Footer("table", 0), None
-    if tars.is_tar(plain):
-        footer.kind, batches = "tar", _samples(plain)
-    elif format_of(plain) == "text.jsonl":
-        footer.kind, batches = "json", _extents(opened := jsonl.FORMAT.open(plain))
-    else:
-        part = table_files.open_table(plain)
-        tables = part.records(0, part.rows, part.schema.names)
-        batches = (batch for table in tables for batch in table.to_batches())
-    index, count = f"{work}/index", 0
-    with pa.OSFile(index, "wb") as out, pa.ipc.new_stream(out, (one := next(batches)).schema) as to:
-        for batch in chain([one], batches):
-            to.write_batch(batch)
-            count += len(batch)
-    if shard.by_id is not None:
-        footer.places = _places(shard, shard.by_id, plain).tobytes()
-    elif count != shard.rows:
-        raise InputError(
-            f"{shard.file.path} has {count:,} records, and gave the run {shard.rows:,} rows: "
-            "run dedup again"
-        )
-    if opened is not None:
-        footer.encoding = opened.text.wide or opened.text.legacy_encoding or "utf-8"
-    copied = footer.kind != "table" and plain != shard.file.path
-    with open(prepared := plain if copied else index, "ab") as file:
-        if copied:
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            footer.start = file.tell()
-            with open(index, "rb") as stream:
-                shutil.copyfileobj(stream, file, _COPY_BYTES)
-        end = msgspec.msgpack.encode(footer)
-        file.write(end + len(end).to_bytes(_LENGTH_BYTES))
-    return prepared
-
-
-def _samples(path: str) -> Iterator[pa.RecordBatch]:
-    """Each sample's key, and by extension its files' places or else their bytes."""
-    packed = (msgspec.msgpack.encode((s.key, s.files | s.places)) for s in read_samples(path))
-    while batch := list(islice(packed, _BATCH_SAMPLES)):
-        yield pa.record_batch({"sample": pa.array(batch, pa.large_binary())})
-
-
-def _extents(opened: Opened) -> Iterator[pa.RecordBatch]:
-    for batch in opened.batches():
-        sizes = [len(opened.text.encode(record[2])) for record in batch]
-        yield pa.record_batch({"start": [record[1] for record in batch], "size": sizes})
-
-
-def _places(shard: Shard, result: Result, plain: str) -> Array:
-    """As in an export, the nth row with an id has the nth record with it."""
-    text, block = pa.large_string(), result.layout.block
-    span = range(shard.first // block, (shard.first + shard.rows - 1) // block + 1)
-    with result.reading():
-        ours = result.ids.read(text, span).slice(shard.first % block, shard.rows)
-    tables = table_files.census(plain, result.manifest.source.ids, named=False).ids or ()
-    theirs = pa.chunked_array([c for one in tables for c in one[0].cast(text).chunks], text)
-    found = np.flatnonzero(positions(theirs, ours) >= 0)
-    found = found[pc.sort_indices(theirs.take(found)).to_numpy()]
-    order = pc.sort_indices(ours).to_numpy()
-    if not theirs.take(found).equals(ours.take(order)):
-        raise InputError(
-            f"the ids in {shard.file.path} do not tell which of its records are rows of the "
-            f"extended run in {result.root.path}: run dedup again on all of the files"
-        )
-    return np.asarray(found[np.argsort(order)], np.int64)
-
-
 class OpenShard:
     """A prepared file, open. Nothing in it has a position, so a forked process can share it."""
 
     def __init__(self, shard: Shard, prepared: str) -> None:
-        self._shard = shard
         with pa.memory_map(prepared) as file:
             whole = file.read_buffer()
-            size = int.from_bytes(whole[-_LENGTH_BYTES:].to_pybytes()) + _LENGTH_BYTES
-            self._footer = footer = msgspec.msgpack.decode(
-                whole[-size:-_LENGTH_BYTES], type=_Footer
-            )
+            size = int.from_bytes(whole[-LENGTH_BYTES:].to_pybytes()) + LENGTH_BYTES
+            footer = msgspec.msgpack.decode(whole[-size:-LENGTH_BYTES], type=Footer)
             #: The bytes of a tar or of JSON: the copy, or else the source itself.
             self._descriptor = -1
             if footer.kind != "table":
@@ -208,6 +98,7 @@ class OpenShard:
                         else os.open(shard.file.path, os.O_RDONLY)
                     )
                 weakref.finalize(self, os.close, self._descriptor)
+        self._shard, self._footer = shard, footer
         reader = pa.ipc.open_stream(whole[footer.start :])
         batches = list(reader)
         self._names, self._batches = reader.schema.names, [batch.columns for batch in batches]

@@ -57,7 +57,7 @@ def test_a_cache_of_32_reads_each_shard_once_an_epoch_with_a_window_of_16(
         assert found == list(loader.sampler.stream.epoch(epoch))
         assert len(found) == FILES * ROWS * 3 // 4
         assert set((reads() - before).values()) == {1}
-        assert len(list(tmp_path.glob("cache/*.shard"))) == 32
+        assert len(list(tmp_path.glob("cache/*/*.shard"))) == 32
 
 
 def test_a_full_shuffle_is_right_and_warns_of_its_cost(result):

@@ -213,7 +213,7 @@ def test_a_run_with_no_records_and_bad_arguments_are_refused(run, tmp_path):
         (sound, {"cache": 0}, "cache is 0"),
         (sound, {"transform": "text"}, "transform is 'text'"),
         (sound, {"cache_dir": "memory://cache"}, "on a local disk"),
-        (sound, {"cache_dir": tmp_path / "a.jsonl"}, "cache_dir is .*a.jsonl: File exists"),
+        (sound, {"cache_dir": tmp_path / "a.jsonl"}, "cache_dir cannot hold .*: Not a dir"),
     ]:
         with pytest.raises(InputError, match=message):
             RecordDataset(given, **options)
