@@ -97,7 +97,7 @@ def embed_pieces(
             work = partial(_embed, parcel, cluster.device, layout, takes, lenders, strict)
             spans = _spans(chain, layout)
             works = [partial(work, read(*layout.bounds(span)), span) for span in spans]
-            # Blank texts have been counted already, and never come here.
+            # Missing texts have been counted already, and never come here.
             tally = None if job.textual else counting(invalid="unread")
             done = stage.run(works, rows=layout.sizes(spans), tally=tally)
     finally:

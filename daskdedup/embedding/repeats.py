@@ -48,14 +48,14 @@ def find_firsts(
     layout, work = dataset.layout, partial(_hash, dataset, columns)
     stage = runner.stage("text-hashes", key, scratch=True)
     works = [partial(work, read(*layout.bounds(span)), span) for span in spans]
-    done = stage.run(works, rows=layout.sizes(spans), tally=counting(invalid="blank"))
+    done = stage.run(works, rows=layout.sizes(spans), tally=counting(invalid="missing"))
     cells = Layout(layout.rows * columns, layout.block * columns)
     firsts, found = first_rows(runner, "text-firsts", Ids(done.folder, cells, done.digest))
     return Firsts(firsts, columns, found.total("repeats"))
 
 
 def _hash(dataset: Dataset, columns: int, reader: Reader, span: range, output: Output) -> Facts:
-    blanks = 0
+    missing = 0
     for block, batches in reader.texts(dataset, span):
         hashes = np.full((len(dataset.layout.numbers(block)), columns), None)
         for at, texts in batches:
@@ -65,11 +65,11 @@ def _hash(dataset: Dataset, columns: int, reader: Reader, span: range, output: O
                 blank = np.vectorize(_is_blank, [bool])(cells)
                 cells[blank & ~blank.all(axis=1, keepdims=True)] = None
             own = [None if cell is None else xxhash.xxh3_128_digest(cell) for cell in cells.flat]
-            blanks += int((~cells.astype(bool)).all(axis=1).sum())
             hashes[at] = np.array(own, object).reshape(cells.shape)
+            missing += int((~hashes[at].astype(bool)).all(axis=1).sum())
         table = pa.table({"hash": pa.array(hashes.reshape(-1), pa.binary(16))})
         output.file(table_name(block), encode_table(table))
-    return {"blank": blanks}
+    return {"missing": missing}
 
 
 def _is_blank(cell: bytes | None) -> bool:

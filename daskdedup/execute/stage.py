@@ -66,19 +66,21 @@ class Runner:
         self, name: str, todo: Sequence[Unit], rows: Rows = 0, here: bool = False
     ) -> Iterator[tuple[int, Any]]:
         """Yield each unit's number and result as it finishes, and keep the progress up to date."""
-        cluster, progress = self.cluster, self.progress
-        every = channel.beat_seconds(cluster.resources.slots)
+        cluster, progress, slots = self.cluster, self.progress, self.cluster.resources.slots
+        every = channel.beat_seconds(slots)
         with progress.stage(name, len(todo), rows, every) as stage:
             connect = (
                 (lambda: partial(progress.hear, stage))
                 if here
                 else partial(channel.connect, progress.topic, stage, cluster.device)
             )
-            todo = [replace(u, work=meter.Metered(u.work, u.number, connect, every)) for u in todo]
-            slots = cluster.resources.slots
-            results = run_here(todo, slots) if here else run_units(cluster, name, todo)
+            todo = [replace(u, work=partial(meter.metered, u.number, u.work)) for u in todo]
+            around = partial(meter.beating, connect, every)
+            results = (
+                run_here(todo, slots, around) if here else run_units(cluster, name, todo, around)
+            )
             for number, (result, beat) in results:
-                progress.hear(stage, beat)
+                progress.hear(stage, [beat])
                 yield number, result
 
     def timings(self, start: float) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Run units on a cluster: in batches, a bounded number at once, through errors and deaths."""
 
+import contextlib
 import errno
 import pickle
 import queue
@@ -35,6 +36,9 @@ _DRAIN_SECONDS = 10.0
 _RESIZE_SECONDS = 5.0
 _LASTING = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
+#: Gives a context that each task enters where it runs.
+Around = Callable[[], contextlib.AbstractContextManager[None]]
+
 
 @dataclass(frozen=True)
 class Unit:
@@ -65,13 +69,14 @@ class _Batch:
 
     works: tuple[Callable[..., Any], ...]
     admit: Callable[[], None] | None
+    around: Around
 
     def __call__(self, *needed: Any) -> _Outcome:
         results, failure, start = [], None, time.monotonic()
         try:
             if self.admit is not None:
                 self.admit()
-            with compiling.reported():
+            with compiling.reported(), self.around():
                 for work in self.works:
                     results.append(work(*needed))
         except Exception as error:
@@ -96,13 +101,22 @@ def _may_pass(error: BaseException) -> bool:
     return not lasting and not isinstance(error, DaskdedupError)
 
 
-def run_here(units: Sequence[Unit], threads: int) -> Iterator[tuple[int, Any]]:
+def run_here(
+    units: Sequence[Unit], threads: int, around: Around = contextlib.nullcontext
+) -> Iterator[tuple[int, Any]]:
     """Do units on this process's threads: for data that only this process has."""
+
+    def task(unit: Unit) -> tuple[int, Any]:
+        with around():
+            return unit.number, unit.work()
+
     with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(lambda unit: (unit.number, unit.work()), units)
+        yield from pool.map(task, units)
 
 
-def run_units(cluster: Cluster, stage: str, units: Sequence[Unit]) -> Iterator[tuple[int, Any]]:
+def run_units(
+    cluster: Cluster, stage: str, units: Sequence[Unit], around: Around = contextlib.nullcontext
+) -> Iterator[tuple[int, Any]]:
     """Yield each unit's number and result as it finishes. A unit may run more than once."""
     pending, finished = deque(units), queue.SimpleQueue["Future[Any]"]()
     running: dict[Future[Any], list[Unit]] = {}
@@ -139,7 +153,7 @@ def run_units(cluster: Cluster, stage: str, units: Sequence[Unit]) -> Iterator[t
             # death is blamed on all that it holds.
             while len(running) < slots * (2 if size > 1 else 1) and (batch := next_batch()):
                 with annotate(**annotations):
-                    future = _submit(cluster, stage, batch)
+                    future = _submit(cluster, stage, batch, around)
                 running[future] = batch
                 future.add_done_callback(finished.put)
             try:
@@ -199,8 +213,8 @@ def _fetch(cluster: Cluster, future: "Future[Any]") -> Any:
             raise DaskdedupError(f"the cluster cancelled a task: {error}") from None
 
 
-def _submit(cluster: Cluster, stage: str, batch: list[Unit]) -> "Future[Any]":
-    call = _Batch(tuple(unit.work for unit in batch), cluster.admit)
+def _submit(cluster: Cluster, stage: str, batch: list[Unit], around: Around) -> "Future[Any]":
+    call = _Batch(tuple(unit.work for unit in batch), cluster.admit, around)
     key = f"{stage}-{uuid.uuid4().hex}"
     future: Future[Any]
     if batch[0].needs is None:

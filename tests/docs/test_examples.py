@@ -133,7 +133,7 @@ def test_examples_run_on_slurm(tmp_path, monkeypatch):
         run_page(CLUSTERS, run)
     (log,) = tmp_path.glob("daskdedup-*.log")
     assert f"rows     {files.ROWS}\n" in log.read_text()
-    (dashboard,) = (block.text for block in blocks(CLUSTERS) if block.language == "text")
+    (dashboard,) = (block.text for block in blocks("docs/progress.md") if "ssh" in block.text)
     assert shape(dashboard) in shape(progress[0])
 
 

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 from distributed import Client, get_worker
 
-from daskdedup.execute.progress.meter import Beat
+from daskdedup.execute.progress.meter import Beat, Send
 from daskdedup.execute.progress.tracker import Progress
 from daskdedup.kernels.backend import backend
 
@@ -20,11 +20,11 @@ def beat_seconds(slots: int) -> float:
     return max(1.0, slots / _MOST_BEATS)
 
 
-def connect(topic: str, stage: int, device: str) -> Callable[[Beat], None]:
-    """On a worker: the function that sends a beat of that stage."""
+def connect(topic: str, stage: int, device: str) -> Send:
+    """On a worker: the function that sends the beats of that stage."""
     worker = get_worker()
     _introduce(worker.id, topic, device)
-    return lambda beat: worker.log_event(topic, {"stage": stage, "beat": list(beat)})
+    return lambda beats: worker.log_event(topic, {"stage": stage, "beats": list(map(list, beats))})
 
 
 @lru_cache(maxsize=64)
@@ -41,8 +41,8 @@ def heard(client: Client, progress: Progress) -> Iterator[None]:
     """Pass the workers' beats to `progress` for the length of a `with` block."""
 
     def hear(event: tuple[float, dict[str, Any]]) -> None:
-        if "beat" in (message := event[1]):
-            progress.hear(message["stage"], Beat(*message["beat"]))
+        if "beats" in (message := event[1]):
+            progress.hear(message["stage"], [Beat(*beat) for beat in message["beats"]])
 
     client.subscribe_topic(progress.topic, hear)
     try:

@@ -6,8 +6,8 @@ They only set a number, so a loop may call them often. A thread sends it about o
 import contextlib
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 _Item = TypeVar("_Item")
@@ -29,6 +29,10 @@ class Beat(NamedTuple):
     reused: bool = False
 
 
+#: Passes beats to the driver.
+Send = Callable[[list[Beat]], None]
+
+
 class _Meter:
     def __init__(self, unit: int) -> None:
         self.unit, self.start, self.reused = unit, time.monotonic(), False
@@ -38,6 +42,7 @@ class _Meter:
         self.mark = 0.0, 0.0
         #: The seconds of finished warm-ups, and the start of one that is under way.
         self.warming: tuple[float, float | None] = 0.0, None
+        self.last: Beat | None = None
 
     def steady(self) -> float:
         seconds, since = self.warming
@@ -49,11 +54,12 @@ class _Meter:
 
     def beat(self) -> Beat:
         (share, spent), busy = self.mark, time.monotonic() - self.start
-        return Beat(self.unit, share, busy, spent, self.steady() - spent)
+        return self.last or Beat(self.unit, share, busy, spent, self.steady() - spent)
 
-    def last_beat(self) -> Beat:
+    def end(self) -> Beat:
         busy = time.monotonic() - self.start
-        return Beat(self.unit, 1.0, busy, self.steady(), ended=True, reused=self.reused)
+        self.last = Beat(self.unit, 1.0, busy, self.steady(), ended=True, reused=self.reused)
+        return self.last
 
 
 def _meter() -> _Meter:
@@ -115,27 +121,33 @@ def every(seconds: float, action: Callable[[], object]) -> Iterator[None]:
         thread.join()
 
 
-@dataclass(frozen=True)
-class Metered:
-    """A unit's work, which gives its last beat with its result.
+@contextlib.contextmanager
+def beating(connect: Callable[[], Send], seconds: float) -> Iterator[None]:
+    """Around a task: send the beats of its units, since it gives their results only together.
 
-    `connect` is called where it runs, and gives the function that sends a beat to the driver.
+    `connect` is called where the task runs. A task that ends within `seconds` sends nothing.
     """
+    send = connect()
+    meters = _THREAD.meters = deque[_Meter]()
 
-    work: Callable[..., Any]
-    unit: int
-    connect: Callable[[], Callable[[Beat], None]]
-    seconds: float
+    def beat() -> None:
+        beats = [meter.beat() for meter in meters.copy()]
+        for _ in filter(lambda beat: beat.ended, beats):
+            meters.popleft()
+        send(beats)
 
-    def __call__(self, *needed: Any) -> tuple[Any, Beat]:
-        send = self.connect()
-        meter = _THREAD.meter = _Meter(self.unit)
-        try:
-            with every(self.seconds, lambda: send(meter.beat())):
-                result = self.work(*needed)
-        finally:
-            del _THREAD.meter
-        # Its task may hold more units, and gives their results only together.
-        if (beat := meter.last_beat()).busy > self.seconds:
-            send(beat)
-        return result, beat
+    try:
+        with every(seconds, beat):
+            yield
+    finally:
+        del _THREAD.meters
+
+
+def metered(unit: int, work: Callable[..., Any], *needed: Any) -> tuple[Any, Beat]:
+    """Do a unit inside `beating`, and give its last beat with its result."""
+    _THREAD.meters.append(meter := _Meter(unit))
+    _THREAD.meter = meter
+    try:
+        return work(*needed), meter.end()
+    finally:
+        del _THREAD.meter

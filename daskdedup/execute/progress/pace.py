@@ -88,14 +88,17 @@ class Pace:
             return None
         if self._heard <= start or self._busy <= busy:
             return None
-        cost = (self._spent - spent) / (self.worked - worked)
         threads = (self._busy - busy) / (self._heard - start)
-        remaining, waiting = [], self.total - self._whole
+        # For each running unit: the weight that it has left, and the seconds since that changed.
+        running, waiting = [], self.total - self._whole
         for unit, (beat, heard) in self._running.items():
             if now - heard <= silence:
-                due, since = cost * self._weights[unit] * (1 - beat.share), beat.since + now - heard
-                remaining.append(max(due - since, _OVERDUE * since))
+                running.append((self._weights[unit] * (1 - beat.share), beat.since + now - heard))
                 waiting -= self._weights[unit]
+        cost = (self._spent - spent) / (self.worked - worked)
+        # Quick units finish first, so those that are overdue must count before they end.
+        cost += sum(max(since - cost * rest, 0) for rest, since in running) / (self.worked - worked)
+        remaining = [max(cost * rest - since, _OVERDUE * since) for rest, since in running]
         left = max([(sum(remaining) + cost * max(waiting, 0)) / threads, *remaining])
         if len(self.ended) + len(remaining) < len(self._weights):
             # A unit is not shared among threads, and starts only when one is free.

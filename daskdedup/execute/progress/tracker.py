@@ -92,7 +92,7 @@ class Progress:
             self._stepped, self._stage = now, None
 
     def settle(self, **found: int) -> None:
-        """The run's counts at the end of a step, in place of those of its stages."""
+        """The run's counts, in place of those of the stages so far. Later stages add to them."""
         with self._lock:
             self._settled = found
             self._found = {name: n for name, n in found.items() if n or name in self._found}
@@ -124,13 +124,14 @@ class Progress:
         stage.end = time.monotonic()
         self.on_stage(self.record())
 
-    def hear(self, stage: int, beat: Beat) -> None:
+    def hear(self, stage: int, beats: Sequence[Beat]) -> None:
         with self._lock:
             if self._stage is not None and self._stage.number == stage:
-                self._stage.pace.hear(beat, time.monotonic())
+                for beat in beats:
+                    self._stage.pace.hear(beat, time.monotonic())
 
     def count(self, found: Mapping[str, int]) -> None:
-        """Add a unit's counts. A stage's replace those of the step's earlier stages."""
+        """Add a unit's counts. A stage's replace those of others since the last `settle`."""
         with self._lock:
             if self._stage is not None and all(counted for _, counted in self._details):
                 self._stage.found.update(found)

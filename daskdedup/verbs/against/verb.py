@@ -136,6 +136,7 @@ class Against(Verb):
         )
         if by_vectors:
             run = self._by_vectors(run, reference)
+            run.runner.progress.settle(**run.found)
         return words.effect(run, reference, source) if words else run
 
     def _by_vectors(self, run: Underway, reference: Dataset) -> Underway:

@@ -153,6 +153,10 @@ def command_line(process):
 def test_queued_jobs_show_their_reason_and_are_cancelled_on_a_signal(start, slurm, out, number):
     program = start(jobs=2, **NEVER)
     program.says(r"2 pending \(BeginTime\)")
+    url = program.says(r"Progress: (\S+)")[1]
+    fetch = sys.executable, "-c", f"import urllib.request as r; print(r.urlopen({url!r}).read())"
+    program.until(lambda: "<td>pending (BeginTime)</td><td>2</td>" in slurm.call(*fetch))
+    program.until(lambda: "2 pending (BeginTime)" in slurm.call(*COMMAND, "status", out))
     driver_of(program).send_signal(number)
     program.ends(130)
     assert slurm.queue() == {}
