@@ -25,7 +25,7 @@ from daskdedup import cli
 _SHOWN_LINES = 3
 _VARYING = [
     (rf"(?<![\d.]){re.escape(daskdedup.__version__)}(?![\d.])", "VERSION"),
-    (r"(?m)^\[\d+/.* (left|so far)(;.*)?\n", ""),  # A slow stage's reminder.
+    (r"(?m)^\[\d+/.* (left|elapsed)(;.*)?\n", ""),  # A slow stage's reminder.
     # Which stages ran. The rest of these lines has tests of its own.
     (r"(?m)^\[\d+/\d+ \w+\] ([\w-]+).*?(: [\d,]+ of [\d,]+ units), .*", r"\1\2, T s"),
     (r"(?m)^Progress: http.*\n", ""),

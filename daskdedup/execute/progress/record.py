@@ -72,7 +72,7 @@ class StageRecord(Struct, frozen=True):
         if self.over:
             return f"{self.seconds:.1f} s"
         if self.seconds_left is None:
-            return f"{duration(self.seconds)} so far"
+            return f"{duration(self.seconds)} elapsed"
         return f"{duration(max(self.seconds_left, 1))} left"
 
 
