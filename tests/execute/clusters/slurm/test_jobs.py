@@ -16,6 +16,7 @@ import pytest
 from daskdedup.execute.clusters.slurm.scripts import places
 from daskdedup.execute.clusters.slurm.settings import load
 from daskdedup.store.folder import Folder
+from tests.cases import COMMAND
 from tests.execute.clusters.slurm.runs import SMALL, assert_finished, driver_of, held_jobs
 from tests.execute.clusters.slurm.sandbox import running_slurm
 from tests.execute.programs import until
