@@ -1,6 +1,7 @@
 """A Dask preload that reports its worker, and holds search tasks while a file says so.
 
-The folder is in the variable GATE. Tests make a `Gate` and pass its `environment` on.
+The folder is in the variable GATE, and GATE_STAGE may name another stage to hold. Tests make a
+`Gate` and pass its `environment` on.
 """
 
 import json
@@ -18,7 +19,7 @@ def dask_setup(worker):
     folder, call = Path(os.environ["GATE"]), tasks._Batch.__call__
 
     def held(batch, *needed):
-        if thread_state.key.startswith("search"):
+        if thread_state.key.startswith(os.environ.get("GATE_STAGE", "search")):
             (folder / f"held-{worker.name}").touch()
             while (folder / "closed").exists():
                 time.sleep(0.05)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import socket
+import threading
 
 import dask.config
 import pytest
@@ -52,6 +53,14 @@ def test_sending_a_value_to_all_workers_names_it(mixed, address):
     ):
         pass
     assert not [name for name in mixed.cluster.scheduler.worker_plugins if "daskdedup" in name]
+
+
+def test_a_value_reaches_the_others_if_a_worker_is_lost_as_it_is_sent(mixed):
+    leaving = threading.Timer(1, mixed.sync, [mixed.cluster.workers["far"].close])
+    leaving.start()
+    with parcels.sent(mixed, "value", "the value") as parcel:
+        assert mixed.submit(parcel.open).result() == "value"
+    leaving.join()
 
 
 def test_a_worker_that_answers_again_or_has_left_is_no_fault(mixed):

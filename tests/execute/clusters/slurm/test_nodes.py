@@ -13,7 +13,7 @@ import daskdedup
 from tests.cases import COMMAND, assert_same, decisions, embeddings, snapshot, write_parquet
 from tests.execute.clusters.slurm.runs import assert_finished
 from tests.execute.clusters.slurm.sandbox import LOGIN, NETWORKS, running_slurm
-from tests.execute.programs import Program
+from tests.execute.programs import Program, until
 
 pytestmark = [pytest.mark.system, pytest.mark.timeout(600)]
 
@@ -145,7 +145,9 @@ def test_an_unreachable_worker_that_joins_an_existing_cluster_in_the_search_is_n
     assert_same(decisions(daskdedup.open_run(out)), local_decisions)
 
 
-def test_a_dataset_exported_on_two_nodes_equals_one_exported_here(start, slurm, client, tmp_path):
+def test_a_submitted_export_of_a_dataset_on_two_nodes_equals_one_made_here(
+    start, slurm, gate, client, tmp_path
+):
     (source := tmp_path / "source").mkdir()
     for part, vectors in enumerate(np.split(embeddings(3000), 6)):
         write_parquet(source / f"{part}.parquet", vectors, id=np.arange(500) + 500 * part)
@@ -153,14 +155,22 @@ def test_a_dataset_exported_on_two_nodes_equals_one_exported_here(start, slurm, 
     run.select().export(tmp_path / "here", dataset=True, client=client)
 
     line = [*COMMAND, "export", run.path, "there", "--dataset", "--slurm", "cluster.yaml"]
-    start(line=line, **ETHERNET).ends()
+    # The workers are still on two nodes, and leave room for the driver.
+    start("--submit", line=line, exported=["GATE_STAGE=write"], **ETHERNET | {"job_cpu": 5}).ends()
+
+    def log():
+        return "".join(path.read_text() for path in tmp_path.glob("daskdedup-*.log"))
+
+    until(lambda: len(gate.held()) == 2, log)
+    assert sorted(hosts(gate).values()) == ["node1", "node2"]
+    gate.open()
+    until(lambda: not slurm.queue(), log)
     here, there = (
         {path.name: content for path, content in snapshot(tmp_path / name).items()}
         for name in ("here", "there")
     )
     assert len(here) == 6
-    assert there == here
-    assert slurm.queue() == {}
+    assert there == here, log()
     assert not list(tmp_path.glob(".*"))
 
 
