@@ -15,7 +15,13 @@ from daskdedup.execute.keywords import WhereKeywords
 from tests.docs.manual import PAGES, ROOT, anchors, blocks, code_spans, links
 
 FLAG = r"(?<![\w-])--[a-z][a-z-]*"
-OTHER_PROGRAMS_FLAGS = {"--gres": "sbatch", "--eps-list": "SemDeDup"}
+OTHER_PROGRAMS_FLAGS = {
+    *("--batch", "--clusters", "--constraint", "--exclusive", "--gpu-bind", "--gres"),  # sbatch
+    *("--nodefile", "--nodelist", "--no-requeue", "--prefer", "--reservation", "--signal"),
+    "--wait",
+    "--interface",  # dask worker
+    "--eps-list",  # SemDeDup
+}
 OTHER_PROGRAMS_CALLS = {"iter", "len", "float32"}
 OTHER_PROGRAMS_KEYWORDS = {"use_dictionary", "lang", "centroid", "sep", "use_distributed_sampler"}
 MODULES = daskdedup, streams, training
