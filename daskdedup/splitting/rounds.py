@@ -50,10 +50,12 @@ def make_split(
 ) -> StoredSplit:
     """Work out a split in `folder`, going on from what an interrupted attempt left there."""
     inputs = [result.root.locate(MANIFEST)]
+    progress.expect(["split"])
     with (
         choose(where, progress) as launch,
         attempt(launch, folder, _tidied, inputs, progress) as (runner, lease),
     ):
+        progress.step("split")
         parts, outcome = _rounds(runner, result, options, strata)
         lease.check(fresh=True)
         return store_split(folder, result.layout, parts, outcome)
