@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -176,7 +177,7 @@ class EpochLoader(DataLoader[Any]):
         if sampler.num_samples is not None:
             lightning.recount(self._count(sampler._pass_from(sampler._start(0))), self.batches_left)
 
-    @property
+    @cached_property  # which users can still set, to have `prepare` pass over the loader
     def _is_accelerate_prepared(self) -> bool:
         """Accelerate asks this before it rebuilds a loader, from the batch sampler alone."""
         if self.batch_sampler is None and not isinstance(self.sampler, BatchSampler):

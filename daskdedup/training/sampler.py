@@ -128,11 +128,8 @@ class StreamSampler(DistributedSampler[Any]):
 
     def __len__(self) -> int:
         """What the next pass yields on this rank: after `load_state_dict`, the epoch's rest."""
-        if self._resume and self._resume.position and transformers.training(self):
-            warn(
-                "Trainer resumes by its own count of steps, so with a checkpoint loaded into the "
-                "sampler it misses rows: leave out load_state_dict"
-            )
+        if self._resume and self._resume.position:
+            transformers.check_loaded(self)
         return len(Stream(self._pass_for_caller().yielded))
 
     def __bool__(self) -> bool:

@@ -185,6 +185,14 @@ def test_a_loader_whose_sampler_accelerate_would_drop_gets_a_warning():
         Accelerator(cpu=True).prepare(EpochLoader(range(ROWS), None, sampler=STREAM))
 
 
+def test_a_loader_that_is_marked_as_prepared_is_left_alone():
+    from accelerate import Accelerator
+
+    loader = EpochLoader(range(ROWS), BATCH, sampler=STREAM)
+    loader._is_accelerate_prepared = True
+    assert Accelerator(cpu=True).prepare(loader) is loader
+
+
 def test_use_sampler_names_what_it_cannot_use(tmp_path):
     from transformers import Trainer, TrainingArguments
 
