@@ -55,10 +55,10 @@ class FolderRecords:
 
 def _store_hashes(result: Result) -> Iterator[pa.Array]:
     """Those in the embedding store that the run read, if it read one that is still as it was."""
-    file, *others = result.manifest.source.files or [None]
-    if file is None or others or not (facts := attributes(root := Folder(file.path))):
+    read = result.manifest.source.files
+    if len(read) != 1 or not (facts := attributes(root := Folder(read[0].path))):
         return
-    if has_changed(file, zarr=True, by_stamp=True):
+    if has_changed(read[0], zarr=True, by_stamp=True):
         return
     store = Store(root, **facts["arrays"])
     if FILE_HASH in store.columns and store.rows == result.layout.rows:
