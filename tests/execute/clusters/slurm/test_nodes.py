@@ -174,6 +174,18 @@ def test_a_submitted_export_of_a_dataset_on_two_nodes_equals_one_made_here(
     assert not list(tmp_path.glob(".*"))
 
 
+def test_a_split_made_on_two_nodes_equals_one_made_here(start, slurm, gate, client, tmp_path):
+    gate.open()
+    pipeline = daskdedup.read(embeddings(3000, copies=0.5)).dedup(0.1)
+    here, there = (pipeline.run(tmp_path / name, client=client) for name in ("here", "there"))
+    here.split({"a": 0.7, "b": 0.3}, client=client).export(tmp_path / "here.csv")
+
+    line = [*COMMAND, "split", there.path, "there.csv", "--sizes", "a=0.7,b=0.3"]
+    start(line=[*line, "--slurm", "cluster.yaml"], **ETHERNET).ends()
+    assert (tmp_path / "there.csv").read_text() == (tmp_path / "here.csv").read_text()
+    assert slurm.queue() == {}
+
+
 def test_the_ranks_of_a_job_unpack_an_archive_once_on_each_node(slurm, tmp_path):
     (tmp_path / "item.txt").write_text("content")
     with tarfile.open(archive := tmp_path / "data.tar", "w") as file:
