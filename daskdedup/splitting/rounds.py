@@ -7,7 +7,6 @@ rounds run out, those rows are left out.
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -49,6 +48,7 @@ def make_split(
     progress: Progress,
 ) -> StoredSplit:
     """Work out a split in `folder`, going on from what an interrupted attempt left there."""
+    progress.expect(["prepare", "search"])
     inputs = [result.root.locate(MANIFEST)]
     progress.expect(["split"])
     with (
@@ -85,6 +85,8 @@ def _stored_pairs(result: Result, options: SplitOptions) -> Iterator[tuple[Array
 def _rounds(
     runner: Runner, result: Result, options: SplitOptions, strata: Strata
 ) -> tuple[Array, Outcome]:
+    progress = runner.progress
+    progress.step("prepare")
     states = partial(_states, result, options.duplicates)
     dataset = restate(runner.stage("members"), result.dataset, states)
     groups, shares = Groups.apart(result), np.array(list(options.shares.values()))
@@ -97,12 +99,12 @@ def _rounds(
     parts, before, unsure = (row_zeros(result, dtype) for dtype in ("int8", "int8", "bool"))
     counts, exact, left_out = dealer.deal(parts), True, 0
     searcher = Searcher.of(runner, dataset, options) if dataset.alive else None
-    unsure[:], progress = True, runner.progress
+    unsure[:] = True
+    progress.step("search")
     for number in range(_MOST_ROUNDS if searcher else 0):
         assert searcher is not None
-        # The first round is the long one, and later ones get a line each.
-        shown = replace(runner, progress=Progress(progress.shown and not number))
-        leaks = searcher.leaks(shown, number, parts, unsure)
+        with progress.within(f"split round {number + 1}"):
+            leaks = searcher.leaks(runner, number, parts, unsure)
         exact, left_out = exact and leaks.exact, leaks.count
         progress.say(f"round {number + 1}: {rows_text(left_out)} with a duplicate in another part")
         if left_out <= _FEW_LEAKS * counts[-1].sum() or number + 1 == _MOST_ROUNDS:
