@@ -48,7 +48,6 @@ def make_split(
     progress: Progress,
 ) -> StoredSplit:
     """Work out a split in `folder`, going on from what an interrupted attempt left there."""
-    progress.expect(["prepare", "search"])
     inputs = [result.root.locate(MANIFEST)]
     progress.expect(["split"])
     with (
@@ -86,7 +85,6 @@ def _rounds(
     runner: Runner, result: Result, options: SplitOptions, strata: Strata
 ) -> tuple[Array, Outcome]:
     progress = runner.progress
-    progress.step("prepare")
     states = partial(_states, result, options.duplicates)
     dataset = restate(runner.stage("members"), result.dataset, states)
     groups, shares = Groups.apart(result), np.array(list(options.shares.values()))
@@ -100,7 +98,6 @@ def _rounds(
     counts, exact, left_out = dealer.deal(parts), True, 0
     searcher = Searcher.of(runner, dataset, options) if dataset.alive else None
     unsure[:] = True
-    progress.step("search")
     for number in range(_MOST_ROUNDS if searcher else 0):
         assert searcher is not None
         with progress.within(f"split round {number + 1}"):
