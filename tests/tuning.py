@@ -50,6 +50,7 @@ KNOBS = {
     "kmeans_group_rows": "daskdedup.dedup.estimate.costs.GROUP_ROWS",
     "kmeans_rounds": "daskdedup.dedup.estimate.costs.ROUNDS",
     "leaf_rows": "daskdedup.dedup.greedy._LEAF_ROWS",
+    "linger_seconds": "daskdedup.kernels.gpu.memory._LINGER_SECONDS",
     "light_rows": "daskdedup.store.dataset._LIGHT_ROWS",
     "machine": "daskdedup.store.lease._machine",
     "model_place": "daskdedup.embedding.card.place",

@@ -17,26 +17,22 @@ from daskdedup.kernels.products import (
     unit_rows,
 )
 from daskdedup.kernels.simd import PANEL, ROWS, at_least, dot, largest, lowest_bit
-from daskdedup.kernels.sketch import Sketched, allowance, sketch
+from daskdedup.kernels.sketch import allowance, sketch
 
 # The centroids of one chunk stay in a core's second-level cache while the rows pass.
 _CHUNK_BYTES = 1 << 19
-# Rows normalised at once, where centroids span the full width.
+# The coordinates that are worked out at once.
 _SLICE_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
 class Centroids:
-    """Centroids, with their unit coordinates on the `rank` axes that span them.
-
-    With `rank` 0 they lie anywhere, and `coordinates` are the unit vectors themselves.
-    """
+    """Centroids, and the `axes` that span them. With no axes they lie anywhere."""
 
     vectors: Array
     norms: Array
-    rank: int
-    coordinates: Array
-    #: The coordinates as int16.
+    axes: Array
+    #: Their unit coordinates as int16.
     panels: Array
 
     def __len__(self) -> int:
@@ -45,20 +41,15 @@ class Centroids:
 
 def prepare(vectors: Array, axes: Array, rank: int) -> Centroids:
     """Get centroids ready for products."""
-    coordinates = (
-        sketch(vectors, axes, 0, rank=rank).coordinates[:, 1:] if rank else unit_rows(vectors)
-    )
-    return Centroids(vectors, norms(vectors), rank, coordinates, pack(as_pairs(coordinates)))
+    steps = _steps(vectors, np.arange(len(vectors)), axes[:rank])
+    return Centroids(vectors, norms(vectors), axes[:rank], pack(steps))
 
 
-def _slices(rows: Sketched, rank: int) -> list[slice]:
-    step = max(ROWS, _SLICE_BYTES // (4 * (rank or rows.vectors.shape[1])))
-    return [slice(start, start + step) for start in range(0, len(rows), step)]
-
-
-def _operand(rows: Sketched, rank: int, part: slice) -> tuple[Array, int]:
-    """The matrix to multiply by the centroids' panels, and the column where it starts."""
-    return (rows.coordinates[part], 1) if rank else (unit_rows(rows.vectors, rows.index[part]), 0)
+def _steps(vectors: Array, index: Array, axes: Array) -> Array:
+    """Unit rows' coordinates, or with no axes those rows, as pairs of int16."""
+    if not len(axes):
+        return as_pairs(unit_rows(vectors, index))
+    return as_pairs(sketch(vectors, axes, 0, index, len(axes)).coordinates, 1)
 
 
 def _scratch(panels: Array) -> tuple[Array, Array]:
@@ -66,19 +57,23 @@ def _scratch(panels: Array) -> tuple[Array, Array]:
     return np.empty(ROWS, np.int64), aligned(ROWS, 64 * words)
 
 
-def assign(rows: Sketched, centroids: Centroids) -> tuple[Array, Array]:
-    """Each row's nearest centroid by float64 cosine, ties to the lower, and its cosine distance."""
-    width, rank = rows.vectors.shape[1], centroids.rank
+def assign(vectors: Array, index: Array, centroids: Centroids) -> tuple[Array, Array]:
+    """The nearest centroid of each of `vectors[index]` by float64 cosine, and its cosine distance.
+
+    Ties go to the lower.
+    """
+    width, rank = vectors.shape[1], len(centroids.axes)
     # Twice the error of one product; the last term is what float32 storage leaves off the axes.
     tolerance = 2 * (allowance(width, rank) if rank else 1.1 * (width + 4) * ROUNDING) + 1e-6
     # Each value is rounded to int16 by up to half a step.
     tolerance += 2.4 * np.sqrt(rank or width) / CODE_SCALE
-    labels, cosines = np.empty(len(rows), np.int32), np.empty(len(rows))
+    labels, cosines = np.empty(len(index), np.int32), np.empty(len(index))
     exact = raw(centroids.vectors), centroids.vectors.itemsize, centroids.norms
-    for part in _slices(rows, rank):
-        stored = raw(rows.vectors), rows.vectors.itemsize, rows.index[part]
+    step = max(ROWS, _SLICE_BYTES // (4 * (rank or width)))
+    for part in (slice(start, start + step) for start in range(0, len(index), step)):
+        stored = raw(vectors), vectors.itemsize, index[part]
         _nearest(
-            as_pairs(*_operand(rows, rank, part)).view(np.float32),
+            _steps(vectors, index[part], centroids.axes).view(np.float32),
             centroids.panels,
             len(centroids),
             tolerance * CODE_SCALE**2,

@@ -70,14 +70,24 @@ def focus(sample: Array, axes: Array, eps: float) -> Lens:
     return Lens((scale * folded).astype(np.float32), offsets.astype(np.float32), float(scale))
 
 
+def hash_keys(words: int) -> Array:
+    """The two keys that hash a row of that many 64-bit words."""
+    return hashes(np.arange(2 * words), 0, "copies").reshape(2, -1)
+
+
+def as_steps(axes: Array) -> tuple[Array, Array]:
+    """A lens's axes as int16, and the factors that undo the scaling of their products."""
+    lengths = np.maximum(np.linalg.norm(axes, axis=1), 1)
+    return as_pairs(axes / lengths[:, None]).view(np.int16), lengths / np.float32(CODE_SCALE**2)
+
+
 def encode(vectors: Array, index: Array, axes: Array, offsets: Array) -> tuple[Array, Array]:
     """Each row's code through a lens, and a 128-bit hash of it. Rows outside `index` get zeros."""
     codes = np.zeros((len(vectors), len(axes)), np.uint8)
     marks, stored = np.zeros((len(vectors), 2), np.uint64), raw(vectors)
     words = np.zeros(-(-stored.shape[1] // 8), np.uint64)
-    keys = hashes(np.arange(2 * len(words)), 0, "copies").reshape(2, -1)
-    lengths = np.maximum(np.linalg.norm(axes, axis=1), 1)
-    panels, factors = pack(as_pairs(axes / lengths[:, None])), lengths / np.float32(CODE_SCALE**2)
+    keys, (steps, factors) = hash_keys(len(words)), as_steps(axes)
+    panels = pack(steps.view(np.int32))
     tiles = aligned(ROWS, panels.shape[1]), aligned(ROWS, len(panels) * PANEL)
     scratch = _Scratch(np.empty(vectors.shape[1]), words, np.empty(ROWS, np.int64), *tiles)
     _encode(

@@ -3,12 +3,13 @@
 A *cut* sends each row to the nearest of some random leaders, and does so again within each group,
 until the groups are small *leaves*. All pairs of a leaf are compared. Close rows often share a
 leaf, and each further cut gives them another chance. All arithmetic is on integers, so every
-machine gives the same result.
+machine gives the same result, and so does a GPU.
 
 A *candidate* is one int64: a gap, above the bits that number the key. Candidates sort by gap.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from daskdedup.kernels.arrays import Array, aligned
 from daskdedup.kernels.codes import MIDDLE
 from daskdedup.kernels.compiling import compiled
 from daskdedup.kernels.products import pack
+from daskdedup.kernels.scatter import gathered
 from daskdedup.kernels.simd import PANEL, ROWS, at_least, byte_tile, byte_tops, lowest_bit, prefetch
 
 KEY_BITS = 40
@@ -24,7 +26,9 @@ KEY_MASK = (1 << KEY_BITS) - 1
 NONE = (1 << 62) - 1
 #: Most rows in a leaf, where all are keys and queries. It is the most keys compared at once too.
 LEAF_ROWS = 512
-_LEADERS, _ROWS_A_LEADER, _DEEPEST = 64, 128, 32
+_LEADERS, _ROWS_A_LEADER = 64, 128
+#: A group that is still large after this many divisions is taken for a flood.
+DEEPEST = 32
 # The bias of a column that no row is to choose.
 _ABSENT = -(1 << 24)
 # Rounding alone can part the codes of two rows by about this gap.
@@ -33,6 +37,7 @@ _BLUR = 32
 # leaves the few rows that no leaf has matched, which then meet each other.
 _SETTLED = 0.1
 _WIDEST, _AHEAD = 1 << 21, 12
+_GOLDEN, _MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 
 
 class Reach(NamedTuple):
@@ -47,6 +52,19 @@ def reach(gap: float, effort: int) -> Reach:
     """The reach that finds rows up to about that gap apart, allowing for the error of codes."""
     radius = min(int(1.35 * 1.15**effort * gap) + _BLUR, _WIDEST)
     return Reach(radius, 1.3 * 1.25**effort, 8 if effort else 4)
+
+
+class Bin(NamedTuple):
+    """Rows that are searched together, with a cut for each of their `seeds`.
+
+    `rows` says where their codes are, in order of priority. `edges` divides them into the groups
+    that share a label. In `roles`, bit 0 marks a key and bit 1 a query.
+    """
+
+    rows: Array
+    roles: Array
+    edges: Array
+    seeds: Array
 
 
 class _Cell(NamedTuple):
@@ -66,7 +84,7 @@ class _Scratch(NamedTuple):
     spare: Array
     befores: Array
     counts: Array
-    pending: Array  # the groups that are yet to be done: start, stop and depth
+    pending: Array  # the groups that are yet to be done: start, stop, depth and seed
 
 
 def _scratch(rows: int, depth: int) -> _Scratch:
@@ -82,7 +100,7 @@ def _scratch(rows: int, depth: int) -> _Scratch:
         np.empty(rows + _LEADERS, np.int32),
         np.empty(rows, np.int32),
         np.empty(_LEADERS + 1, np.int64),
-        np.empty((_DEEPEST * _LEADERS + 1, 3), np.int64),
+        np.empty((DEEPEST * _LEADERS + 1, 4), np.int64),
     )
 
 
@@ -93,23 +111,48 @@ def _words(codes: Array) -> Array:
 
 
 def nominate(
-    codes: Array, ranked: Array, roles: Array, edges: Array, within: Reach, seeds: Array
-) -> Array:
-    """Each row's candidates, which number keys by their positions, after a cut for each seed.
+    codes: Array, bins: Iterable[Bin], within: Reach, name: str | None = None
+) -> Iterator[tuple[Array, Array]]:
+    """For each bin, its queries and their candidates. Both are numbered by their places in it.
 
-    `ranked` lists the rows by priority, and `edges` divides that list into the groups that share a
-    label. In `roles`, bit 0 marks a key and bit 1 a query.
+    Codes that have a `name` will come again under it, so a GPU keeps them.
     """
-    words, halves = _words(codes), np.empty(len(codes), np.int32)
-    _halves(words.view(np.uint8), halves)
-    cell = _Cell(words, halves, np.full((len(codes), within.most), NONE))
-    scratch, items = _scratch(len(codes), words.shape[1]), np.empty(len(codes), np.int32)
-    # An item is a row's position, above its two bits of roles.
-    ranked = (ranked << 2 | roles[ranked]).astype(np.int32)
-    for number, seed in enumerate(seeds, 1):
-        settled = int(_SETTLED * within.radius) if 1 < number == len(seeds) else -1
-        _cut(cell, ranked, edges, items, within, settled, np.uint64(seed), LEAF_ROWS, scratch)
-    return cell.candidates
+    for own in bins:
+        words, halves = _words(gathered(codes, own.rows)), np.empty(len(own.rows), np.int32)
+        _halves(words.view(np.uint8), halves)
+        cell = _Cell(words, halves, np.full((len(words), within.most), NONE))
+        scratch, items = _scratch(len(words), words.shape[1]), np.empty(len(words), np.int32)
+        # An item is a row's position, above its two bits of roles.
+        every = (np.arange(len(words)) << 2 | own.roles).astype(np.int32)
+        for seed, settled in zip(own.seeds, settled_gaps(within, len(own.seeds)), strict=True):
+            seeds = draw(np.full(len(own.edges) - 1, seed, np.int64), np.arange(len(own.edges) - 1))
+            _cut(cell, every, own.edges, items, within, settled, seeds, LEAF_ROWS, scratch)
+        yield within_reach(cell.candidates, within)
+
+
+def settled_gaps(within: Reach, cuts: int) -> list[int]:
+    """For each of a bin's cuts, the gap up to which a candidate lets its row sit that one out."""
+    return [-1] * (cuts - 1) + [int(_SETTLED * within.radius) if cuts > 1 else -1]
+
+
+def draw(seeds: Any, slots: Any) -> Any:
+    """A random number below 2^31 for each slot of a group. It is that child's seed too.
+
+    So a group's leaders do not depend on the order in which groups are divided.
+    """
+    bits = (np.uint64(seeds) + np.uint64(slots + 1) * _GOLDEN) * _MIXER
+    return np.int64((bits ^ bits >> np.uint64(29)) * _MIXER >> np.uint64(33))
+
+
+def leader_count(keys: Any, queries: Any, leaf: int) -> Any:
+    """How many leaders divide a group that has so many keys and queries: none, for a leaf."""
+    # The harmonic mean is the pairs for each row, which a further cut would save.
+    mean = 2 * keys * queries // np.maximum(keys + queries, 1)
+    return (mean > leaf) * np.minimum(_LEADERS, np.maximum(2, mean // _ROWS_A_LEADER))
+
+
+# The CPU calls these on numbers, and a GPU's host on arrays.
+_draw, _leader_count = compiled(draw), compiled(leader_count)
 
 
 @compiled
@@ -124,12 +167,12 @@ def _halves(codes: Array, halves: Array) -> None:
 @compiled
 def _cut(
     cell: _Cell,
-    ranked: Array,
+    every: Array,
     edges: Array,
     items: Array,
     within: Reach,
     settled: int,
-    state: np.uint64,
+    seeds: Array,
     leaf: int,
     scratch: _Scratch,
 ) -> None:
@@ -137,38 +180,36 @@ def _cut(
     for group in range(len(edges) - 1):
         size = 0
         for at in range(edges[group], edges[group + 1]):
-            items[size] = ranked[at]
-            size += settled < 0 or cell.candidates[ranked[at] >> 2, 0] >> KEY_BITS > settled
+            items[size] = every[at]
+            size += settled < 0 or cell.candidates[every[at] >> 2, 0] >> KEY_BITS > settled
         pending[0, 0], pending[0, 1], pending[0, 2], top = 0, size, 0, 1
+        pending[0, 3] = seeds[group]
         while top:
             top -= 1
             start, stop, depth = pending[top, 0], pending[top, 1], pending[top, 2]
-            rows, keys, queries = items[start:stop], 0, 0
+            rows, keys, queries, seed = items[start:stop], np.int64(0), np.int64(0), pending[top, 3]
             for i in range(len(rows)):
                 keys, queries = keys + (rows[i] & 1), queries + (rows[i] >> 1 & 1)
-            # The harmonic mean is the pairs for each row, which a further cut would save.
-            mean = 2 * keys * queries // max(keys + queries, 1)
-            if mean <= leaf:
+            leaders = _leader_count(keys, queries, leaf)
+            if not leaders:
                 _compare(cell, rows, keys if queries else 0, within, scratch)
                 continue
-            leaders = min(_LEADERS, max(2, mean // _ROWS_A_LEADER))
             for slot in range(leaders):
-                state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-                spare[slot] = rows[np.int64(state >> np.uint64(33)) % len(rows)]
+                spare[slot] = rows[_draw(seed, slot) % len(rows)]
             _hold(cell, spare[:leaders], scratch)
             _nearest(cell.codes, rows, scratch.panels, scratch.biases, leaders, scratch)
             for slot in range(leaders + 1):
                 counts[slot] = 0
             for i in range(len(rows)):
                 counts[labels[i] + 1] += 1
-            if counts[labels[0] + 1] == len(rows) or depth == _DEEPEST:
+            if counts[labels[0] + 1] == len(rows) or depth == DEEPEST:
                 # No leader parts these rows, so they are a flood. Its first keys speak for all.
                 _compare(cell, rows, min(keys, leaf), within, scratch)
                 continue
             for slot in range(leaders):
                 counts[slot + 1] += counts[slot]
                 pending[top, 0], pending[top, 1] = start + counts[slot], start + counts[slot + 1]
-                pending[top, 2] = depth + 1
+                pending[top, 2], pending[top, 3] = depth + 1, _draw(seed, slot)
                 top += counts[slot + 1] - counts[slot] > 1
             for i in range(len(rows)):
                 spare[counts[labels[i]]] = rows[i]
@@ -224,10 +265,10 @@ def _nearest(
 
 
 @compiled
-def _widest(candidates: Array, row: int, within: Reach) -> int:
-    """The widest gap with which a key can still join a row's candidates."""
-    best, worst = candidates[row, 0] >> KEY_BITS, candidates[row, within.most - 1] >> KEY_BITS
-    widest: int = min(within.radius, int(best * within.slack) + _BLUR, worst - 1)
+def _widest(candidates: Array, row: int, key: int, within: Reach) -> int:
+    """The widest gap with which `key`, or a later one, can still join a row's candidates."""
+    best, worst = candidates[row, 0] >> KEY_BITS, candidates[row, within.most - 1] - key - 1
+    widest: int = min(within.radius, int(best * within.slack) + _BLUR, worst >> KEY_BITS)
     return widest
 
 
@@ -266,7 +307,7 @@ def _compare(cell: _Cell, items: Array, most: int, within: Reach, scratch: _Scra
             for r in range(ROWS):
                 q = queries[min(first + r, asked - 1)]
                 starts[r] = codes.ctypes.data + q * codes.strides[0]
-                floors[r] = halves[q] - _widest(candidates, q, within)
+                floors[r] = halves[q] - _widest(candidates, q, held[0] >> 2, within)
             for p in range((befores[min(first + ROWS, asked) - 1] - 1) // PANEL + 1):
                 panel = panels.ctypes.data + p * panels.strides[0]
                 own, out = biases.ctypes.data + 4 * p * PANEL, products.ctypes.data
@@ -282,8 +323,9 @@ def _compare(cell: _Cell, items: Array, most: int, within: Reach, scratch: _Scra
                         bits &= bits - 1
                         if products[r, lane] >= floors[r]:
                             gap = np.int64(halves[q]) - np.int64(products[r, lane])
-                            _offer(candidates, q, gap << KEY_BITS | held[p * PANEL + lane] >> 2)
-                            floors[r] = halves[q] - _widest(candidates, q, within)
+                            key = held[p * PANEL + lane] >> 2
+                            _offer(candidates, q, gap << KEY_BITS | key)
+                            floors[r] = halves[q] - _widest(candidates, q, key, within)
 
 
 def gather(candidates: Array, rows: Array, offered: Array) -> None:
@@ -317,12 +359,20 @@ def _within_reach(candidates: Array, radius: int, slack: float, rows: Array, own
     return count
 
 
-def route(codes: Array, directions: Array) -> Array:
-    """For each code, the first of some unit directions in which it lies farthest out."""
+def as_steps(directions: Array) -> tuple[Array, Array]:
+    """Unit directions as int8, and the product of each with the middle code."""
     steps = np.rint(directions * (127 / np.abs(directions).max())).astype(np.int8)
-    panels = pack(steps.view(np.int32)).view(np.int32)
-    biases = np.full(len(panels) * PANEL, _ABSENT, np.int32)
-    biases[: len(steps)] = -MIDDLE * steps.sum(axis=1, dtype=np.int32)
+    return steps, MIDDLE * steps.sum(axis=1, dtype=np.int32)
+
+
+def route(codes: Array, cuts: Sequence[Array]) -> Array:
+    """By cut and code, the first of the cut's unit directions in which it lies farthest out."""
     scratch, items = _scratch(len(codes), 1), np.arange(0, 4 * len(codes), 4, dtype=np.int32)
-    _nearest(_words(codes), items, panels, biases, len(steps), scratch)
-    return scratch.labels[: len(codes)]
+    cells = np.empty((len(cuts), len(codes)), np.uint16)
+    for own, (steps, middles) in zip(cells, map(as_steps, cuts), strict=True):
+        panels = pack(steps.view(np.int32)).view(np.int32)
+        biases = np.full(len(panels) * PANEL, _ABSENT, np.int32)
+        biases[: len(steps)] = -middles
+        _nearest(_words(codes), items, panels, biases, len(steps), scratch)
+        own[:] = scratch.labels[: len(codes)]
+    return cells

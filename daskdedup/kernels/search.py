@@ -1,12 +1,12 @@
 """Find each query's best duplicate among the keys, on whichever device is given."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from daskdedup.kernels import centroids, triangle
+from daskdedup.kernels import centroids, codes, leaves, triangle
 from daskdedup.kernels.arrays import Array, threshold
 from daskdedup.kernels.pairs import Best, Keys, Pairs, arrange, home_pairs, place
 from daskdedup.kernels.sketch import (
@@ -29,10 +29,15 @@ class Backend:
 
     name: str
     scan: Callable[[Keys, Sketched, Pairs, Best], None]
-    assign: Callable[[Sketched, centroids.Centroids], tuple[Array, Array]]
+    assign: Callable[[Array, Array, centroids.Centroids], tuple[Array, Array]]
+    encode: Callable[[Array, Array, Array, Array], tuple[Array, Array]]
+    route: Callable[[Array, Sequence[Array]], Array]
+    nominate: Callable[
+        [Array, Iterable[leaves.Bin], leaves.Reach, str | None], Iterator[tuple[Array, Array]]
+    ]
 
 
-CPU = Backend("cpu", triangle.scan, centroids.assign)
+CPU = Backend("cpu", triangle.scan, centroids.assign, codes.encode, leaves.route, leaves.nominate)
 
 
 class Matches(NamedTuple):

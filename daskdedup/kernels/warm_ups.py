@@ -37,9 +37,8 @@ def _scan() -> None:
 
 
 def _cut() -> None:
-    rows, roles = np.arange(2), np.full(2, 3, np.uint8)
-    code = np.zeros((2, 16), np.uint8)
-    leaves.nominate(code, rows, roles, np.array([0, 2]), leaves.reach(1, 0), rows)
+    rows = leaves.Bin(np.arange(2), np.full(2, 3, np.uint8), np.array([0, 2]), np.arange(2))
+    next(leaves.nominate(np.zeros((2, 16), np.uint8), [rows], leaves.reach(1, 0)))
 
 
 # From the last stage to the first, so as to meet the run, which compiles from the other end.

@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 from daskdedup.kernels import centroids, kmeans
 from daskdedup.kernels.binomial import interval, most_misses
 from daskdedup.kernels.products import unit_rows
-from daskdedup.kernels.sketch import principal_axes, sketch
+from daskdedup.kernels.sketch import principal_axes
 from tests.cases import embeddings
 
 
@@ -28,8 +28,9 @@ def test_rows_go_to_the_nearest_centroid_in_float64(count, rank):
     means = random.normal(size=(count, rank or 48))
     means[1::2] = means[: count - 1 : 2] + 1e-6 * random.normal(size=means[1::2].shape)
     means = (means @ axes[:rank] if rank else means).astype(np.float32)
-    rows = sketch(vectors, axes, 0, rank=rank)
-    labels, distances = centroids.assign(rows, centroids.prepare(means, axes, rank))
+    labels, distances = centroids.assign(
+        vectors, np.arange(500), centroids.prepare(means, axes, rank)
+    )
     expected = cosines(vectors, means)
     np.testing.assert_array_equal(labels, expected.argmax(axis=1))
     np.testing.assert_allclose(distances, 1 - expected.max(axis=1), rtol=0, atol=1e-14)
@@ -39,7 +40,7 @@ def test_equal_centroids_tie_to_the_lower():
     vectors = embeddings(50)
     axes, _ = principal_axes(vectors)
     prepared = centroids.prepare(np.tile(vectors[:1], (5000, 1)), axes, 0)
-    assert not centroids.assign(sketch(vectors, axes, 0), prepared)[0].any()
+    assert not centroids.assign(vectors, np.arange(50), prepared)[0].any()
 
 
 def test_kmeans_recovers_separate_blobs_of_unequal_size():

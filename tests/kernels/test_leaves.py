@@ -28,8 +28,7 @@ def nominated(code, roles=None, edges=None, reach=None, cuts=1):
     rows = np.arange(len(code))
     roles = np.full(len(code), 3, np.uint8) if roles is None else roles
     edges = np.array([0, len(code)] if edges is None else edges)
-    found = leaves.nominate(code, rows, roles, edges, reach, np.arange(cuts) + 7)
-    return leaves.within_reach(found, reach)
+    return next(leaves.nominate(code, [leaves.Bin(rows, roles, edges, np.arange(cuts) + 7)], reach))
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
@@ -121,5 +120,5 @@ def test_a_code_is_routed_to_its_nearest_direction(count):
     code = encoded(embeddings(500, 48))[0]
     directions = unit_rows(code[:count] - np.float32(63.5))
     products = (code - np.float32(codes.MIDDLE)) @ directions.T
-    chosen = products[np.arange(500), leaves.route(code, directions)]
+    chosen = products[np.arange(500), leaves.route(code, [directions])[0]]
     np.testing.assert_allclose(chosen, products.max(axis=1), atol=1.5)

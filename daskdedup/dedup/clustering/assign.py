@@ -9,7 +9,6 @@ from daskdedup.dedup.clustering.fit import Model
 from daskdedup.execute.stage import Runner
 from daskdedup.kernels.arrays import Array
 from daskdedup.kernels.backend import backend
-from daskdedup.kernels.sketch import sketch
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.dataset import Dataset
 from daskdedup.store.units import Output, read_record
@@ -49,13 +48,12 @@ def _assign(
     span: range,
     output: Output,
 ) -> None:
-    axes, prepared = model.load()
+    _, prepared = model.load()
     sizes = np.zeros(model.clusters, np.int32)
     for block in span:
         vectors, living = dataset.vectors.read(block), dataset.living(block)
         labels, distances = np.full(len(vectors), -1, np.int32), np.full(len(vectors), np.nan)
-        rows = sketch(vectors, axes, 0, living, model.rank)
-        labels[living], distances[living] = backend(device).assign(rows, prepared)
+        labels[living], distances[living] = backend(device).assign(vectors, living, prepared)
         sizes += np.bincount(labels[living], minlength=model.clusters)
         output.block(cluster, block, labels)
         output.block(distance, block, distances)

@@ -20,6 +20,7 @@ from daskdedup.execute.shuffle import Shuffled
 from daskdedup.execute.stage import Runner, Work
 from daskdedup.kernels import codes, leaves
 from daskdedup.kernels.arrays import Array
+from daskdedup.kernels.backend import backend
 from daskdedup.kernels.hashing import hashes
 from daskdedup.kernels.products import unit_rows
 from daskdedup.store.chunks import Record, join, take
@@ -44,6 +45,7 @@ class Field:
     sample: Folder
     seed: int
     key: str
+    device: str
 
     @property
     def rows(self) -> int:
@@ -61,7 +63,8 @@ class Field:
         return {"row": rows, "role": role, "code": record["twins"], "order": record["order"]}
 
     def cell_of(self, code: Array, cut: int) -> Array:
-        return leaves.route(code, _directions(self, cut)).astype(np.uint16)
+        cells: Array = leaves.route(code, [_directions(self, cut)])[0]
+        return cells
 
 
 def lay_out(runner: Runner, sides: tuple[Coded, ...], seed: int, twins: bool) -> Field:
@@ -70,7 +73,7 @@ def lay_out(runner: Runner, sides: tuple[Coded, ...], seed: int, twins: bool) ->
         fingerprint([s.corpus.key for s in sides], sides[0].gap, seed, twins),
     )
     stage = runner.stage("cells", key, scratch=True)
-    field = Field(sides, stage.folder, seed, key)
+    field = Field(sides, stage.folder, seed, key, runner.cluster.device)
     if stage.reuse(1) is None:
         rate = max(_FEWEST_SAMPLED, _SAMPLED_A_CELL * field.cells) / keys.keys
         arrays, pick = {"code": sides[0].code, "order": keys.order}, Picked(rate, seed, "cells")
@@ -85,9 +88,9 @@ def _prepare(side: Coded, sample: Sample, twins: int, output: Output) -> None:
     record = join(sample.records())
     record = take(record, np.argsort(hashes(record["row"], 0, "twins")))
     count, near = len(record["row"]), leaves.reach(side.gap / 4, 0)
-    roles, edges = np.full(count, KEY | QUERY, np.uint8), np.array([0, count])
-    found = leaves.nominate(record["code"], np.arange(count), roles, edges, near, np.arange(8))
-    record = take(record, np.flatnonzero(found[:, 0] == leaves.NONE))
+    rows, roles = np.arange(count), np.full(count, KEY | QUERY, np.uint8)
+    whole = leaves.Bin(rows, roles, np.array([0, count]), np.arange(8))
+    record = take(record, np.delete(rows, next(leaves.nominate(record["code"], [whole], near))[0]))
     order = record["order"][:twins].copy()
     order[:, side.corpus.label_words :] = np.iinfo(np.uint64).max
     made = codes.twins(record["code"], side.gap)[:twins]
@@ -137,8 +140,8 @@ def route(runner: Runner, field: Field, cuts: range) -> Routed:
 
 
 def _route(field: Field, cuts: range, side: Coded, span: range, output: Output) -> None:
-    blocks = ([field.cell_of(code, cut) for cut in cuts] for code in map(side.code.read, span))
-    cells = list(map(np.concatenate, zip(*blocks, strict=True)))
+    kernels, directions = backend(field.device), [_directions(field, cut) for cut in cuts]
+    cells = np.hstack([kernels.route(side.code.read(block), directions) for block in span])
     roles = np.concatenate([side.roles(block) for block in span])
     sizes = [np.bincount(4 * own + roles, minlength=4 * field.cells) for own in cells]
     output.pieces(

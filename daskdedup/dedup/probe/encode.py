@@ -11,6 +11,7 @@ from daskdedup.dedup.clustering.priority import KEY, QUERY, Corpus
 from daskdedup.execute.stage import Facts, Runner
 from daskdedup.kernels import codes
 from daskdedup.kernels.arrays import Array
+from daskdedup.kernels.backend import backend
 from daskdedup.store.arrays import StoredArray
 from daskdedup.store.chunks import Record
 from daskdedup.store.dataset import Dataset
@@ -45,7 +46,7 @@ def encode(runner: Runner, corpus: Corpus, eps: float) -> Coded:
     code = stage.array("code", dataset.layout, "uint8", codes.code_bytes(dataset.width))
     mark = stage.array("mark", dataset.layout, "uint64", 2)
     work = partial(_encode, dataset, corpus.clustering.cluster, lens.folder, code, mark)
-    stage.run([partial(work, span) for span in dataset.layout.spans()])
+    stage.run([partial(work, runner.cluster.device, span) for span in dataset.layout.spans()])
     return Coded(corpus, code, mark, eps * lens.facts[0]["scale"] ** 2)
 
 
@@ -63,13 +64,14 @@ def _encode(
     folder: Folder,
     code: StoredArray,
     mark: StoredArray,
+    device: str,
     span: range,
     output: Output,
 ) -> None:
-    lens = read_record(folder)
+    lens, kernels = read_record(folder), backend(device)
     for block in span:
         # An earlier run's duplicates are not alive, but they have a cluster and may be keys.
         index = np.flatnonzero(cluster.read(block) >= 0)
-        made = codes.encode(dataset.vectors.read(block), index, lens["axes"], lens["offsets"])
+        made = kernels.encode(dataset.vectors.read(block), index, lens["axes"], lens["offsets"])
         output.block(code, block, made[0])
         output.block(mark, block, made[1])

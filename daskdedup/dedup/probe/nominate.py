@@ -5,6 +5,7 @@ one cut at a time. That never changes what is found.
 """
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -23,9 +24,10 @@ from daskdedup.execute.shuffle import Shuffled, split
 from daskdedup.execute.stage import Runner
 from daskdedup.kernels import leaves
 from daskdedup.kernels.arrays import Array
+from daskdedup.kernels.backend import backend
 from daskdedup.kernels.hashing import hashes
 from daskdedup.kernels.pairs import by_priority
-from daskdedup.kernels.scatter import aligned_like, gathered, move, next_slots
+from daskdedup.kernels.scatter import aligned_like, move, next_slots
 from daskdedup.store.chunks import Record, join, take
 from daskdedup.store.layout import Layout
 from daskdedup.store.mapping import can_map, map_whole
@@ -139,27 +141,27 @@ def _send(task: _Cut, edges: list[int], side: int, span: range, output: Output) 
 
 
 def _search_stored(task: _Cut, fits: bool, edges: list[int], output: Output) -> None:
-    """If all the codes fit in memory and are of one side, each bin takes its own from a mapping."""
-    sides, mapped = task.field.sides, None
-    if fits and len(sides) == 1 and can_map(sides[0].code) and not len(task.field.twins()["row"]):
-        mapped = map_whole(sides[0].code)
+    """If all the codes fit in memory and are of one side, each bin takes its own from a mapping.
+
+    A GPU then keeps them all, from one cut to the next.
+    """
+    sides, code = task.field.sides, task.field.sides[0].code
+    mapped = fits and len(sides) == 1 and can_map(code) and not len(task.field.twins()["row"])
     blocks = enumerate(range(side.code.layout.blocks) for side in sides)
-    placed = chain.from_iterable(task.placed(side, own, mapped is None) for side, own in blocks)
-    bins: Iterable[Record] = _binned(task, placed, edges, mapped is None)
-    if mapped is not None:
-        bins = ({**own, "code": gathered(mapped, own["row"])} for own in bins)
-    _search(task, bins, edges, output)
+    placed = chain.from_iterable(task.placed(side, own, not mapped) for side, own in blocks)
+    held, bins = _binned(task, placed, edges, not mapped)
+    _search(task, held | ({"code": map_whole(code)} if mapped else {}), bins, mapped, output)
 
 
 def _search_sent(task: _Cut, sent: Shuffled, edges: list[int], output: Output) -> None:
-    held = ((piece, piece["bin"].astype(np.int64)) for piece in sent.receive(output.unit))
-    _search(task, _binned(task, held, edges), edges, output)
+    pieces = ((piece, piece["bin"].astype(np.int64)) for piece in sent.receive(output.unit))
+    _search(task, *_binned(task, pieces, edges), False, output)
 
 
 def _binned(
     task: _Cut, placed: Iterable[tuple[Record, Array]], edges: list[int], codes: bool = True
-) -> Iterator[Record]:
-    """The rows of each bin between the two edges, with its twins."""
+) -> tuple[Record, dict[int, slice]]:
+    """The rows of the bins between the two edges, with their twins, and where each bin lies."""
     twins, (low, high) = task.field.twins(), edges
     twins, own = task.bins.place(twins, task.field.cell_of(twins["code"], task.bins.cut))
     sizes = (task.bins.sizes + np.bincount(own, minlength=len(task.bins.sizes)))[low:high]
@@ -172,26 +174,35 @@ def _binned(
         assert (stops <= starts + sizes).all()
         for name, array in held.items():
             move(record[name], rows, array, slots)
-    yield from (take(held, part) for part in map(slice, starts, stops))
+    return held, dict(enumerate(map(slice, starts, stops), low))
 
 
-def _search(task: _Cut, bins: Iterable[Record], edges: list[int], output: Output) -> None:
-    numbers = along(range(*edges), task.bins.sizes[slice(*edges)].tolist())
-    found = join([_candidates(task, n, own) for n, own in zip(numbers, bins, strict=True)])
-    rows, layout = found["row"], task.field.sides[-1].code.layout
+def _search(task: _Cut, held: Record, bins: dict[int, slice], mapped: bool, output: Output) -> None:
+    field, layout, records = task.field, task.field.sides[-1].code.layout, []
+    begun = deque[Array]()
+
+    def ranked() -> Iterator[leaves.Bin]:
+        for number in along(list(bins), [part.stop - part.start for part in bins.values()]):
+            own = _ranked(task, held, number, bins[number])
+            begun.append(held["row"][own.rows])
+            yield own._replace(rows=begun[-1]) if mapped else own
+
+    name = field.sides[0].code.folder.path if mapped else None
+    kernels = backend(field.device)
+    for queries, candidates in kernels.nominate(held["code"], ranked(), task.reach, name):
+        keys, rows = candidates & leaves.KEY_MASK, begun.popleft()
+        records.append({"row": rows[queries], "candidate": candidates - keys + rows[keys]})
+    rows = (found := join(records))["row"]
     pieces = split(merge_units(layout, rows), len(merge_spans(layout)))
     pieces.append(np.flatnonzero((rows < 0) | np.isin(rows, task.audit.rows())))
     output.pieces(take(found, index) for index in pieces)
 
 
-def _candidates(task: _Cut, number: int, record: Record) -> Record:
-    """Search one bin."""
-    field, rows, ranked = task.field, record["row"], by_priority(record["order"])
-    labels = record["order"][ranked, : field.sides[0].corpus.label_words]
+def _ranked(task: _Cut, held: Record, number: int, part: slice) -> leaves.Bin:
+    """One bin, in order of priority."""
+    field, ranked = task.field, part.start + by_priority(held["order"][part])
+    labels = held["order"][ranked, : field.sides[0].corpus.label_words]
     changes: Array = np.flatnonzero((labels[1:] != labels[:-1]).any(axis=1)) + 1
-    edges = np.concatenate([[0], changes, [len(rows)]])
+    edges = np.concatenate([[0], changes, [len(ranked)]])
     seeds = hashes(np.arange(costs.passes(field.rows)), field.seed, f"{task.bins.cut} {number}")
-    found = leaves.nominate(record["code"], ranked, record["role"], edges, task.reach, seeds)
-    queries, own = leaves.within_reach(found, task.reach)
-    keys = own & leaves.KEY_MASK
-    return {"row": rows[queries], "candidate": own - keys + rows[keys]}
+    return leaves.Bin(ranked, held["role"][ranked], edges, seeds.view(np.int64))

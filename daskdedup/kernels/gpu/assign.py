@@ -12,40 +12,46 @@ from daskdedup.kernels.gpu.memory import Engine, Stay
 from daskdedup.kernels.gpu.operands import Side
 from daskdedup.kernels.gpu.sweep import Sweep
 from daskdedup.kernels.pairs import Pairs
-from daskdedup.kernels.products import load_row
+from daskdedup.kernels.products import load_row, norms
 from daskdedup.kernels.simd import dot
-from daskdedup.kernels.sketch import Sketched
 
 # Raw vectors, their item size, and an array with an entry for each item.
 _Stored = tuple[Array, int, Array]
 
 
-def assign(engine: Engine, rows: Sketched, centroids: Centroids) -> tuple[Array, Array]:
-    """Each row's nearest centroid and its distance, exactly as `centroids.assign` gives them."""
-    attempt = partial(_assign, engine, rows, centroids)
-    return engine.run(centroids, attempt, partial(on_cpu.assign, rows, centroids))
-
-
-def _assign(
-    engine: Engine, rows: Sketched, centroids: Centroids, stay: Stay
+def assign(
+    engine: Engine, vectors: Array, index: Array, centroids: Centroids
 ) -> tuple[Array, Array]:
-    count, k = len(rows), len(centroids)
-    labels, cosines = np.zeros(count, np.int32), np.full(count, -np.inf)
-    means = Side(centroids.vectors, np.arange(k), centroids.norms)
-    side = Side(rows.vectors, rows.index, rows.norms)
-    sweep = Sweep(engine.device, engine.scorer, "float16", stay.room, means.at, side, cosines.take)
-    every = np.arange(count), np.zeros(count, np.int64), np.full(count, k)
-    stored = raw(rows.vectors), rows.vectors.itemsize, rows.index
+    """Each row's nearest centroid and its distance, exactly as `centroids.assign` gives them."""
+    side = Side(vectors, index, norms(vectors)[index])
+    cost = len(index) * len(centroids) * (len(centroids.axes) or vectors.shape[1])
+    nominated = engine.run(centroids, cost, partial(_nominate, engine, side, centroids), list)
+    labels, cosines = np.zeros(len(index), np.int32), np.full(len(index), -np.inf)
+    stored = raw(vectors), vectors.itemsize, index
     exact = raw(centroids.vectors), centroids.vectors.itemsize, centroids.norms
-    crowded = np.zeros(count, bool)
-    for peaks in stay.peaks(sweep, Pairs(*every, np.array([0, count])), k):
-        asked = peaks.queries[peaks.rows]
-        crowded[asked[peaks.seconds >= peaks.tops - 2 * sweep.allowance]] = True
-        _compare(stored, exact, asked, peaks.slots, (labels, cosines))
-    distances = np.maximum(1 - cosines, 0)
-    if crowded.any():
-        labels[crowded], distances[crowded] = on_cpu.assign(rows.take(crowded), centroids)
+    crowded = np.zeros(len(index), bool)
+    for asked, slots, close in nominated:
+        crowded[asked[close]] = True
+        _compare(stored, exact, asked, slots, (labels, cosines))
+    # Where the device did not take the work, every row is left.
+    distances, left = np.maximum(1 - cosines, 0), crowded | np.isinf(cosines)
+    if left.any():
+        labels[left], distances[left] = on_cpu.assign(vectors, index[left], centroids)
     return labels, distances
+
+
+def _nominate(
+    engine: Engine, side: Side, centroids: Centroids, stay: Stay
+) -> list[tuple[Array, Array, Array]]:
+    """Rows, a centroid that may be the nearest to each, and whether another lies as close."""
+    count, k = len(side.rows), len(centroids)
+    means, floors = Side(centroids.vectors, np.arange(k), centroids.norms), np.full(count, -np.inf)
+    sweep = Sweep(engine.device, engine.scorer, "float16", stay.room, means.at, side, floors.take)
+    every = np.arange(count), np.zeros(count, np.int64), np.full(count, k)
+    return [
+        (peaks.queries[peaks.rows], peaks.slots, peaks.seconds >= peaks.tops - 2 * sweep.allowance)
+        for peaks in stay.peaks(sweep, Pairs(*every, np.array([0, count])), k)
+    ]
 
 
 @compiled

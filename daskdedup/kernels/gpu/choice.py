@@ -89,12 +89,13 @@ def fused(device: Device) -> Iterator[Engine]:
     try:
         from triton import OutOfResources
 
+        from daskdedup.kernels.gpu.closest_fused import closest
         from daskdedup.kernels.gpu.fused import scorers
     except Exception as error:
         warn(f"Triton is installed but does not load: {_reason(error)}")
         return
     for scorer in scorers():
-        if not _passes("triton:cuda", engine := Engine(device, scorer), OutOfResources):
+        if not _passes("triton:cuda", engine := Engine(device, scorer, closest), OutOfResources):
             return  # Shapes ascend, so a larger one would fare no better.
         yield engine
 

@@ -1,5 +1,6 @@
 """Array libraries behind one face: the few operations in which NumPy, CuPy and torch differ."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,8 @@ Tensor = Any
 
 # What a stand-in for a GPU claims to have free.
 _HOST_BYTES = 1 << 29
+# Large arrays travel in pieces, so that one is copied to pinned memory while another is on its way.
+_PINNED_BYTES = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Device:
     put: Callable[[Array], Tensor]
     get: Callable[[Tensor], Array]
     full: Callable[[tuple[int, ...], float, str], Tensor]
+    arange: Callable[[int], Tensor]
     cast: Callable[[Tensor, str], Tensor]
     maximum_at: Callable[[Tensor, Tensor, Tensor], object]  # as `np.maximum.at`
     free: Callable[[], int] = lambda: _HOST_BYTES  # with what the library's own pool holds idle
@@ -42,7 +46,7 @@ def out_of_memory(error: Exception) -> bool:
 
 
 def numpy_device() -> Device:
-    return Device(np, np.asarray, np.asarray, np.full, np.ndarray.astype, np.maximum.at)
+    return Device(np, np.asarray, np.asarray, np.full, np.arange, np.ndarray.astype, np.maximum.at)
 
 
 def cupy_device() -> Device:
@@ -52,9 +56,10 @@ def cupy_device() -> Device:
     pool = cupy.get_default_memory_pool()
     return Device(
         cupy,
-        cupy.asarray,
+        cupy.asarray,  # It copies by way of pinned memory.
         cupy.asnumpy,
         cupy.full,
+        cupy.arange,
         lambda values, kind: values.astype(kind),
         cupy.maximum.at,
         lambda: int(cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()),
@@ -77,11 +82,31 @@ def torch_device(name: str) -> Device:
         idle = cuda.memory_reserved(place) - cuda.memory_allocated(place)
         return cuda.mem_get_info(place)[0] + idle
 
+    copier = cuda.Stream(place) if name == "cuda" else None
+
+    def put(values: Array) -> Tensor:
+        """Copy on a stream of its own, beside whatever the card computes for other threads."""
+        flat, kind = np.ravel(values), getattr(torch, values.dtype.name)
+        step = _PINNED_BYTES // flat.itemsize
+        with cuda.stream(copier) if copier else contextlib.nullcontext():
+            sent = torch.empty(len(flat), dtype=kind, device=place)
+            for part in (slice(start, start + step) for start in range(0, len(flat), step)):
+                # torch takes these from a pool, and reuses one only after its copy has ended.
+                staged = torch.empty(len(flat[part]), dtype=kind, pin_memory=bool(copier))
+                np.copyto(staged.numpy(), flat[part])
+                sent[part].copy_(staged, non_blocking=True)
+        if copier:
+            copier.synchronize()
+            # Or its memory could take the next copy while kernels still read it.
+            sent.record_stream(cuda.current_stream(place))
+        return sent.view(values.shape)
+
     return Device(
         torch,
-        lambda values: torch.tensor(np.ascontiguousarray(values), device=place),
+        put,
         lambda values: values.cpu().numpy(),
         lambda shape, fill, kind: torch.full(shape, fill, dtype=getattr(torch, kind), device=place),
+        lambda count: torch.arange(count, device=place),
         lambda values, kind: values.to(getattr(torch, kind)),
         lambda target, index, values: target.scatter_reduce_(0, index, values, "amax"),
         free,

@@ -22,8 +22,8 @@ GROUP = 128
 #: The card at hand decides between them.
 SHAPES = ((128, 8, 3), (128, 4, 3), (256, 8, 3))
 
-# Triton compiles at the first launch, and promises nothing about two threads doing so.
-_LAUNCHING = threading.Lock()
+#: Triton compiles at the first launch, and promises nothing about two threads doing so.
+LAUNCHING = threading.Lock()
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -107,7 +107,7 @@ def _peaks(
 ) -> tuple[Tensor, Tensor, Tensor]:
     block, warps, stages = shape
     given, grid = arguments(device, launch), (len(launch.shifts),)
-    with _LAUNCHING, torch.cuda.device_of(launch.keys):
+    with LAUNCHING, torch.cuda.device_of(launch.keys):
         kernel[grid](*given, GROUP, block, DEPTH, **options(warps, stages))
     tops, slots, seconds = given[-4:-1]
     return tops, slots, seconds

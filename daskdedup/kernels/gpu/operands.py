@@ -63,15 +63,22 @@ def unit_rows(device: Device, side: Side, kind: str, room: int) -> Tensor:
     width = side.vectors.shape[1]
     units = device.full((len(side.rows), padded(width)), 0, kind)
     items = np.argsort(side.rows)[np.count_nonzero(side.rows < 0) :]
-    step = max(1, min(_MOST_VALUES, room // _STAGING_BYTES) // width)
-    for start in range(0, len(items), step):
-        part = items[start : start + step]
-        rows = side.rows[part]
-        span = side.vectors[rows[0] : rows[-1] + 1]
-        if len(span) <= 2 * len(rows):  # The device gathers much faster than the host.
-            stored = device.put(span)[device.put(rows - rows[0])]
-        else:
-            stored = device.put(side.vectors[rows])
+    for part in portions(items, width, room):
+        stored = gathered(device, side.vectors, side.rows[part])
         wide = device.cast(stored, "float64") / device.put(side.norms[part, None])
         units[device.put(part), :width] = device.cast(wide, kind)
     return units
+
+
+def portions(items: Array, width: int, room: int) -> list[Array]:
+    """The items in parts whose stored rows can be worked on in float64 within `room` bytes."""
+    step = max(1, min(_MOST_VALUES, room // _STAGING_BYTES) // width)
+    return [items[start : start + step] for start in range(0, len(items), step)]
+
+
+def gathered(device: Device, values: Array, rows: Array) -> Tensor:
+    """`values[rows]` on the device, which gathers much faster than the host."""
+    first, last = rows.min(), rows.max()
+    if last - first < 2 * len(rows):
+        return device.put(values[first : last + 1])[device.put(rows - first)]
+    return device.put(values.take(rows, axis=0))

@@ -35,7 +35,8 @@ def scan(engine: Engine, keys: Keys, queries: Sketched, pairs: Pairs, best: Best
             _narrow_flood(sweep, judge, judge.settle_all_but_floods(peaks))
 
     if len(pairs.visitors):
-        engine.run(keys, attempt, partial(triangle.scan, keys, queries, pairs, best))
+        cost = float((pairs.high - pairs.low).sum()) * (queries.width + 1)
+        engine.run(keys, cost, attempt, partial(triangle.scan, keys, queries, pairs, best))
 
 
 def _sweep(engine: Engine, room: int, keys: Keys, queries: Sketched, best: Best) -> Sweep:

@@ -1,22 +1,25 @@
 """What a worker does before it trusts its GPU: check it against the reference, and time it."""
 
 import time
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from daskdedup.kernels import centroids, reference
+from daskdedup.kernels import centroids, codes, leaves, reference
 from daskdedup.kernels.arrays import Array, threshold
 from daskdedup.kernels.gpu.assign import assign
+from daskdedup.kernels.gpu.cuts import nominate, route
+from daskdedup.kernels.gpu.encode import encode
 from daskdedup.kernels.gpu.memory import Engine
 from daskdedup.kernels.gpu.operands import Side
 from daskdedup.kernels.gpu.scan import scan
 from daskdedup.kernels.gpu.sweep import Sweep
 from daskdedup.kernels.gpu.tiles import BATCHED, SEGMENT
 from daskdedup.kernels.pairs import Pairs
-from daskdedup.kernels.products import norms
+from daskdedup.kernels.products import norms, unit_rows
 from daskdedup.kernels.search import Backend, triangular_max
-from daskdedup.kernels.sketch import sketch
 
 _EPS = 0.1
 # Small enough for any card, and large enough to keep one busy.
@@ -24,7 +27,8 @@ _TIMED_SHAPE = 16384, 512
 
 
 def as_backend(name: str, engine: Engine) -> Backend:
-    return Backend(name, partial(scan, engine), partial(assign, engine))
+    kernels: list[Callable[..., Any]] = [scan, assign, encode, route, nominate]
+    return Backend(name, *(partial(kernel, engine) for kernel in kernels))
 
 
 def _awkward_rows() -> Array:
@@ -44,9 +48,20 @@ def check(engine: Engine) -> None:
     _check_rounding(Engine(engine.device, BATCHED), rows, "float64")
     found = triangular_max(rows, _EPS, kernels=kernels)
     _require_equal("duplicates", found, reference.triangular_max(rows, _EPS))
-    axes = np.eye(8, rows.shape[1])
-    given = sketch(rows[::3].copy(), axes, 8), centroids.prepare(rows[::20].copy(), axes, 0)
+    given = rows, np.arange(0, len(rows), 3), centroids.prepare(rows[::20].copy(), rows, 0)
     _require_equal("nearest centroids", kernels.assign(*given), centroids.assign(*given))
+    _check_probe(kernels, rows)
+
+
+def _check_probe(kernels: Backend, rows: Array) -> None:
+    every, lens = np.arange(len(rows)), codes.focus(rows, np.eye(rows.shape[1]), _EPS)
+    given = rows, every, lens.axes, lens.offsets
+    _require_equal("codes", kernels.encode(*given), made := codes.encode(*given))
+    cuts = [unit_rows(made[0][::2] - np.float32(codes.MIDDLE - 0.5))]
+    _require_equal("cells", (kernels.route(made[0], cuts),), (leaves.route(made[0], cuts),))
+    whole = leaves.Bin(every, np.full(len(rows), 3, np.uint8), np.array([0, len(rows)]), every[:2])
+    search = made[0], [whole], leaves.reach(_EPS * lens.scale**2, 0), None
+    _require_equal("candidates", next(kernels.nominate(*search)), next(leaves.nominate(*search)))
 
 
 def _require_equal(what: str, found: tuple[Array, ...], expected: tuple[Array, ...]) -> None:

@@ -38,7 +38,8 @@ class SecondDevice(TorchDispatchMode):
         kwargs = dict(kwargs or {})
         tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
         remote = any(isinstance(tensor, Remote) for tensor in tensors)
-        if remote and any(not isinstance(t, Remote) and t.dim() for t in tensors):
+        copying = func is torch.ops.aten.copy_.default and isinstance(args[0], Remote)
+        if remote and not copying and any(not isinstance(t, Remote) and t.dim() for t in tensors):
             raise MixUp(f"{func} got tensors on two devices")
         if kwargs.get("device") is not None:
             remote, kwargs["device"] = kwargs["device"] == ELSEWHERE, torch.device("cpu")

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from daskdedup.kernels import centroids
+from daskdedup.kernels import centroids, codes, leaves
 from daskdedup.kernels.backend import CPU
 from daskdedup.kernels.pairs import arrange, home_pairs, place
+from daskdedup.kernels.products import unit_rows
 from daskdedup.kernels.search import match
 from daskdedup.kernels.sketch import principal_axes, sketch
 from tests.cases import embeddings
@@ -66,5 +67,50 @@ def assert_scans_alike(kernels, vectors, cells=1, labels=1, probes=False, eps=0.
 
 
 def assert_assigns_alike(kernels, vectors, means, index=None):
-    rows, prepared = sketched(vectors, index), centroids.prepare(means, np.empty((0, 0)), 0)
-    assert_equal(kernels.assign(rows, prepared), CPU.assign(rows, prepared))
+    index = np.arange(len(vectors)) if index is None else index
+    given = vectors, index, centroids.prepare(means, np.empty((0, 0)), 0)
+    assert_equal(kernels.assign(*given), CPU.assign(*given))
+
+
+def lens_for(vectors, eps=0.1):
+    return codes.focus(vectors[:500], principal_axes(vectors[:500])[0], eps)
+
+
+def assert_encodes_alike(kernels, vectors, index=None, lens=None):
+    index, lens = np.arange(len(vectors)) if index is None else index, lens or lens_for(vectors)
+    given = vectors, index, lens.axes, lens.offsets
+    assert_equal(kernels.encode(*given), CPU.encode(*given))
+
+
+def coded(vectors, effort=0):
+    """The rows' codes, and the reach that finds their duplicates."""
+    lens = lens_for(vectors)
+    made, _ = codes.encode(vectors, np.arange(len(vectors)), lens.axes, lens.offsets)
+    return made, leaves.reach(0.1 * lens.scale**2, effort)
+
+
+def binned(sizes, labels=1, roles=(0, 0, 0, 1), cuts=2):
+    """Bins of shuffled rows. `roles` gives the chances of none, a key, a query and both."""
+    random = np.random.default_rng(6)
+    return [
+        leaves.Bin(
+            rows,
+            random.choice(4, len(rows), p=roles).astype(np.uint8),
+            np.array([0, *np.sort(random.integers(len(rows) + 1, size=labels - 1)), len(rows)]),
+            random.integers(-(2**63), 2**63, size=cuts),
+        )
+        for rows in np.split(random.permutation(sum(sizes)), np.cumsum(sizes)[:-1])
+    ]
+
+
+def assert_nominates_alike(kernels, made, reach, bins=None, name=None):
+    bins = bins or binned([len(made)])
+    expected = list(CPU.nominate(made, bins, reach, None))
+    assert any(len(queries) for queries, _ in expected)
+    for found, right in zip(kernels.nominate(made, bins, reach, name), expected, strict=True):
+        assert_equal(found, right)
+
+
+def assert_routes_alike(kernels, made, counts):
+    cuts = [unit_rows(made[n::2][:count] - np.float32(63.5)) for n, count in enumerate(counts)]
+    assert_equal([kernels.route(made, cuts)], [CPU.route(made, cuts)])

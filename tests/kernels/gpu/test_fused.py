@@ -12,11 +12,11 @@ from triton.backends.compiler import GPUTarget
 
 from daskdedup.kernels import reference
 from daskdedup.kernels.backend import gpu_count
-from daskdedup.kernels.gpu import choice, fused, trial
+from daskdedup.kernels.gpu import choice, closest, closest_fused, fused, trial
 from daskdedup.kernels.gpu.devices import torch_device
 from daskdedup.kernels.gpu.memory import Engine
 from daskdedup.kernels.gpu.operands import DEPTH
-from daskdedup.kernels.gpu.tiles import Scorer
+from daskdedup.kernels.gpu.tiles import BATCHED, Scorer
 from daskdedup.kernels.search import triangular_max
 from tests.cases import embeddings
 from tests.kernels.gpu import searches
@@ -43,6 +43,10 @@ def assert_right(engine):
     searches.assert_scans_alike(kernels, searches.ties(1100))
     searches.assert_scans_alike(kernels, searches.flood(1100, 2e-3))
     searches.assert_assigns_alike(kernels, vectors[:300], embeddings(700, 130, seed=1))
+    searches.assert_routes_alike(kernels, searches.coded(vectors[:300])[0], [1, 70])
+    searches.assert_nominates_alike(kernels, *searches.coded(vectors, effort=1))
+    bins = searches.binned([900, 200], labels=9, roles=(0.1, 0.3, 0.3, 0.3))
+    searches.assert_nominates_alike(kernels, *searches.coded(searches.ties(1100)), bins)
 
 
 def interpreted():
@@ -78,14 +82,19 @@ def compiled(shape, capability):
         trial.check(Engine(torch_device("cpu"), Scorer(fused.GROUP, peaks)))
     block, warps, stages = shape
     constants = {"GROUP": fused.GROUP, "BLOCK": block, "DEPTH": DEPTH}
+    return compile_for(capability, fused.kernel, given, constants, fused.options(warps, stages))
+
+
+def compile_for(capability, kernel, given, constants, options):
     types = [*map(triton.runtime.jit.mangle_type, given), *["constexpr"] * len(constants)]
+    special = [n for n in range(len(given)) if not kernel.params[n].do_not_specialize]
     source = triton.compiler.ASTSource(
-        fused.kernel,
-        dict(zip(fused.kernel.arg_names, types, strict=True)),
+        kernel,
+        dict(zip(kernel.arg_names, types, strict=True)),
         constants,
-        {(n,): [["tt.divisibility", 16]] for n in range(len(given))},
+        {(n,): [["tt.divisibility", 16]] for n in special},
     )
-    return triton.compile(source, GPUTarget("cuda", capability, 32), fused.options(warps, stages))
+    return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 
 
 @pytest.mark.system
@@ -102,6 +111,25 @@ def test_the_kernel_compiles_to_tensor_core_code_that_fits_the_card(
     assert "cp.async" in kernel.asm["ptx"]
     small = shape == fused.SHAPES[0] and capability == 80
     assert kernel.metadata.shared <= (SHARED_SMALL if small else SHARED[capability])
+
+
+@pytest.mark.system
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("most", [1, 4, 8])
+@pytest.mark.parametrize("capability", PRODUCTS)
+def test_the_kernel_for_codes_compiles_to_tensor_core_code(most, capability, tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    given = []
+
+    def noting(device, visits, *rest):
+        given[:] = closest_fused.arguments(device, visits, most)
+        return closest.batched(device, visits, *rest)
+
+    trial.check(Engine(torch_device("cpu"), BATCHED, noting))
+    constants = {"MOST": most, **closest_fused.CONSTANTS}
+    kernel = compile_for(capability, closest_fused.kernel, given, constants, closest_fused.OPTIONS)
+    assert re.search(r"mma\S*(s32\.s8\.s8|kind::i8)", kernel.asm["ptx"])
+    assert kernel.metadata.shared <= SHARED_SMALL
 
 
 @pytest.mark.gpu
