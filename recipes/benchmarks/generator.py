@@ -23,8 +23,10 @@ FAMILIES_PER_ROW = 0.6  # A fixed ratio, which keeps the duplicate share the sam
 SPREADS = (0.0, 0.0, 0.03, 0.06, 0.10, 0.14, 0.19, 0.24, 0.29, 0.34, 0.40)
 
 
-def topical(rows: int, width: int, seed: int) -> Iterator[np.ndarray]:
-    """Blocks of unit float32 rows, `rows` in all."""
+def topical(
+    rows: int, width: int, seed: int, shard: int = 0, shards: int = 1
+) -> Iterator[np.ndarray]:
+    """Blocks of unit float32 rows, `rows` in all. Several processes can each make one `shard`."""
     random = np.random.default_rng(seed)
     axis = np.arange(1, width + 1)
     variance = axis**-DECAY * np.exp(-axis / (CUTOFF * width))
@@ -35,8 +37,9 @@ def topical(rows: int, width: int, seed: int) -> Iterator[np.ndarray]:
     topics = random.standard_normal((TOPICS, width), np.float32)
     bell = np.array([NormalDist().inv_cdf((i + 0.5) / 2**16) for i in range(2**16)], np.float32)
     salt = random.integers(2**63, dtype=np.uint64)
+    random = np.random.default_rng([seed, 3, shard]) if shard else random
 
-    for start in range(0, rows, BLOCK):
+    for start in range(shard * BLOCK, rows, shards * BLOCK):
         size = min(BLOCK, rows - start)
         # Squaring gives family sizes a power-law tail: most have one row, the largest sqrt(rows).
         family = (random.random(size) ** 2 * rows * FAMILIES_PER_ROW).astype(np.uint64)

@@ -1,109 +1,131 @@
-"""The GPU kernels beside SemDeDup's kernel, on one card and one block of rows.
+"""Whole runs on a GPU beside the same runs on this machine's cores.
 
-    python gpu.py [--rows 100000] [--width 768] [--eps 0.1] [--peak TFLOPS]
+    python gpu.py [--rows 1000000 10000000] [--exact-rows 2000000] [--seconds 240]
 
-Goals, for the kernel with its rows on the card: ten times as fast as SemDeDup's, and half the
-card's float16 peak. SemDeDup's needs rows x rows floats: 40 GB at the default size.
-`--device cpu` runs the same steps without a card, to try the script out.
+Goals, beside 16 cores: three times as fast for the default search, and ten times for `exact`.
+It needs no network, and no installed daskdedup. Ten million rows take 30 GB of disk under TMPDIR.
+Each pair of runs is printed as it ends, and none starts after `--seconds`.
+`--device torch:cpu` runs the same steps without a card, to try the script out.
 """
 
 import argparse
+import contextlib
+import json
+import os
+import shutil
+import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import generator
 import numpy as np
-import torch
-from timing import table
+import timing
+from threadpoolctl import threadpool_limits
 
-from daskdedup.kernels.backend import backend
-from daskdedup.kernels.gpu import choice, trial
-from daskdedup.kernels.gpu.devices import torch_device
-from daskdedup.kernels.gpu.memory import Engine
-from daskdedup.kernels.gpu.tiles import BATCHED
-from daskdedup.kernels.search import triangular_max
-
-SPEED_GOAL, PEAK_GOAL = 10, 0.5
-# Dense float16 TFLOPS, by the first match in the card's name.
-PEAKS = {"A100": 312, "H100 PCIe": 756, "NVL": 835, "H100": 989, "H200": 989}
-
-
-def semdedup(rows: torch.Tensor) -> np.ndarray:
-    """The steps of `peers.semdedup_kernel`, on the rows' device."""
-    return (rows @ rows.T).triu_(diagonal=1).amax(dim=0).cpu().numpy()
-
-
-def best_of_three(work: Callable[[], object]) -> float | None:
-    """Seconds, or None if the card is too small. `work` ends by fetching its result."""
-    times = []
-    try:
-        for _ in range(3):
-            start = time.perf_counter()
-            work()
-            times.append(time.perf_counter() - start)
-    except torch.cuda.OutOfMemoryError:
-        return None
-    finally:
-        torch.cuda.empty_cache()
-    return min(times)
+WIDTH, SHARDS, GOALS = 384, 16, {"auto": 3, "exact": 10}
+CHECKOUT = Path(__file__).resolve().parents[2]
+RUN = """
+import json, sys, daskdedup
+rows, out, search, device = sys.argv[1:]
+run = daskdedup.read(rows).dedup(eps=0.1, search=search).run(out, device=device, progress=False)
+print(json.dumps(run.summary))
+"""
+DIGEST = """
+import hashlib, sys, daskdedup
+daskdedup.open_run(sys.argv[1]).select().export(table := sys.argv[1] + ".parquet", rows="all")
+print(hashlib.sha256(open(table, "rb").read()).hexdigest())
+"""
+BACKEND = "import sys, daskdedup.kernels.backend as b; print(b.backend(sys.argv[1]).name)"
 
 
-def time_peer(vectors: np.ndarray, device: str) -> dict[str, float | None]:
-    rows = torch.from_numpy(vectors)
-    return {
-        "SemDeDup, float32": best_of_three(partial(semdedup, rows.to(device))),
-        "SemDeDup, changed to float16": best_of_three(partial(semdedup, rows.to(device).half())),
-        "SemDeDup, float32, from the host": best_of_three(lambda: semdedup(rows.to(device))),
-    }
+def write_shard(folder: Path, rows: int, shard: int) -> None:
+    with threadpool_limits(1):
+        blocks = [part.astype("f2") for part in generator.topical(rows, WIDTH, 0, shard, SHARDS)]
+    if blocks:
+        np.save(folder / f"{shard:02}.npy", np.concatenate(blocks))
 
 
-def time_ours(vectors: np.ndarray, eps: float, device: str) -> tuple[dict, dict]:
-    """Each kernel alone, and each whole call, which must give the CPU's answer."""
-    tiles = Engine(torch_device(device), BATCHED)
-    engines = {"torch tiles": tiles}
-    if device == "cuda":
-        engines |= {f"Triton, shape {n}": e for n, e in enumerate(choice.fused(tiles.device), 1)}
-    expected, kernels, calls = triangular_max(vectors, eps), {}, {}
-    for name, engine in engines.items():
-        call = partial(triangular_max, vectors, eps, kernels=trial.as_backend(name, engine))
-        for found, right in zip(call(), expected, strict=True):
-            np.testing.assert_array_equal(found, right, err_msg=name)
-        kernels[name] = trial.seconds(engine, vectors, eps)
-        calls[f"{name}, from the host, with sketches and recheck"] = best_of_three(call)
-    return kernels, calls
+@contextlib.contextmanager
+def generated(rows: int) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Path(scratch, "rows")).mkdir()
+        with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            list(pool.map(partial(write_shard, folder, rows), range(SHARDS)))
+        yield folder
+
+
+@contextlib.contextmanager
+def utilisation() -> Iterator[list[int]]:
+    """NVIDIA's readings of the percentage of the time that a kernel runs, ten a second a card."""
+    readings: list[int] = []
+    if not shutil.which("nvidia-smi"):
+        yield readings
+        return
+    query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits"]
+    with tempfile.TemporaryFile("w+") as log:
+        with subprocess.Popen([*query, "-lms", "100"], stdout=log) as watcher:
+            try:
+                yield readings
+            finally:
+                watcher.terminate()
+        log.seek(0)
+        readings += map(int, filter(str.isdigit, log.read().split()))
+
+
+def python(code: str, *arguments: object) -> timing.Timing:
+    return timing.run([sys.executable, "-c", code, *arguments])
+
+
+def one_run(rows: Path, search: str, device: str) -> tuple[dict[str, float], list[int], str]:
+    """The seconds of each stage and of the process, the card's readings, and the result's hash."""
+    with utilisation() as readings:
+        done = python(RUN, rows, out := rows.with_name("run"), search, device)
+    digest = python(DIGEST, out).output
+    shutil.rmtree(out)
+    out.with_suffix(".parquet").unlink()
+    return {**json.loads(done.output)["seconds"], "process": done.seconds}, readings, digest
+
+
+def compare(rows: int, search: str, device: str) -> None:
+    with generated(rows) as folder:
+        card, readings, found = one_run(folder, search, device)
+        cores, _, expected = one_run(folder, search, "cpu")
+    busy = f"{np.mean(readings):.0f}% of the time" if readings else "for an unknown share"
+    times = cores["process"] / card["process"]
+    print(f"{rows:,} rows, search {search}: {times:.2f} times the cores (goal {GOALS[search]});")
+    print(f"the card was busy {busy}; the results {'agree' if found == expected else 'DIFFER'}\n")
+    long = [n for n in cores if max(cores[n], card.get(n, 0)) > 0.02 * cores["process"]]
+    lines = [(name, cores[name], card.get(name, 0.0)) for name in long]
+    print(timing.table(["Seconds", "cpu", device], lines), end="\n\n", flush=True)
+    if found != expected:
+        sys.exit(1)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rows", type=int, default=100_000)
-    parser.add_argument("--width", type=int, default=768)
-    parser.add_argument("--eps", type=float, default=0.1)
-    parser.add_argument("--peak", type=float, help="the card's dense float16 TFLOPS")
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    options = parser.parse_args()
-    if options.device == "cuda" and not torch.cuda.is_available():
-        sys.exit("This benchmark needs an NVIDIA GPU and a CUDA build of torch.")
-    card = torch.cuda.get_device_name() if options.device == "cuda" else "no card"
-    peak = options.peak or next((tflops for name, tflops in PEAKS.items() if name in card), None)
-    vectors = np.concatenate(list(generator.topical(options.rows, options.width, seed=0)))
-    print(f"{card}; {options.rows:,} x {options.width}, eps {options.eps}", end="; ")
-    print(f"a worker chooses {backend(options.device).name}\n")
-
-    peer = time_peer(vectors, options.device)
-    kernels, calls = time_ours(vectors, options.eps, options.device)
-    teraflop = options.rows * (options.rows - 1) * options.width / 1e12  # of one triangle
-    lines = [
-        (name, "out of memory", "") if took is None else (name, 1000 * took, teraflop / took)
-        for name, took in (peer | kernels | calls).items()
-    ]
-    print(table(["Kernel", "Milliseconds", "TFLOPS of one triangle"], lines), end="\n\n")
-    ours, theirs = min(kernels.values()), peer["SemDeDup, float32"]
-    speed = theirs / ours if theirs else "unknown: lower --rows"
-    share = teraflop / ours / peak if peak else "unknown: give --peak"
-    goals = [("Times SemDeDup's speed", speed, SPEED_GOAL), ("Share of the peak", share, PEAK_GOAL)]
-    print(table(["Fastest kernel", "Measured", "Goal"], goals))
+    parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
+    parser.add_argument("--exact-rows", type=int, default=2_000_000)
+    parser.add_argument("--seconds", type=float, default=240)
+    parser.add_argument("--device", default="cuda")
+    options, start = parser.parse_args(), time.monotonic()
+    paths = str(CHECKOUT), os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    # Kernels are compiled on first use, which no timing is to include.
+    name = python(BACKEND, options.device).output.strip()
+    with generated(min(options.rows[0], 20_000)) as folder:
+        python(RUN, folder, folder.with_name("run"), "probe", "cpu")
+    print(f"{name} beside {len(os.sched_getaffinity(0))} cores; {WIDTH} float16 values a row\n")
+    jobs = [(rows, "auto") for rows in options.rows]
+    for rows, search in [jobs[0], (options.exact_rows, "exact"), *jobs[1:]]:
+        if time.monotonic() - start > options.seconds:
+            print(f"{rows:,} rows, search {search}: left out, as --seconds have passed")
+        else:
+            compare(rows, search, options.device)
 
 
 if __name__ == "__main__":

@@ -19,8 +19,8 @@ from daskdedup.kernels.pairs import Pairs
 
 _Result = TypeVar("_Result")
 
-# Threads that use the device at once: some prepare and copy while another's kernels run.
-_TURNS = 4
+#: Threads that use the device at once: some prepare and copy while another's kernels run.
+TURNS = 4
 # Free memory is cut into rooms. Keys get several, and each turn's launch about four.
 _ROOMS, KEY_ROOMS = 24, 8
 # Below this, halving frees less than the one tile that every launch needs.
@@ -78,7 +78,7 @@ class Engine:
     scorer: Scorer
     closest: Closest = batched
     stays: dict[int | str, Stay] = field(default_factory=dict)
-    turns: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(_TURNS))
+    turns: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(TURNS))
     _timers: dict[str, threading.Timer] = field(default_factory=dict)
 
     def room(self) -> int:
