@@ -177,6 +177,7 @@ def _cut(
     scratch: _Scratch,
 ) -> None:
     pending, counts, labels, spare = scratch.pending, scratch.counts, scratch.labels, scratch.spare
+    zero = 0 * leaf  # A literal would compile what it is passed to once more.
     for group in range(len(edges) - 1):
         size = 0
         for at in range(edges[group], edges[group + 1]):
@@ -187,7 +188,7 @@ def _cut(
         while top:
             top -= 1
             start, stop, depth = pending[top, 0], pending[top, 1], pending[top, 2]
-            rows, keys, queries, seed = items[start:stop], np.int64(0), np.int64(0), pending[top, 3]
+            rows, keys, queries, seed = items[start:stop], zero, zero, pending[top, 3]
             for i in range(len(rows)):
                 keys, queries = keys + (rows[i] & 1), queries + (rows[i] >> 1 & 1)
             leaders = _leader_count(keys, queries, leaf)

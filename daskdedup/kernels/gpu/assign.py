@@ -25,7 +25,8 @@ def assign(
     """Each row's nearest centroid and its distance, exactly as `centroids.assign` gives them."""
     side = Side(vectors, index, norms(vectors)[index])
     cost = len(index) * len(centroids) * (len(centroids.axes) or vectors.shape[1])
-    nominated = engine.run(centroids, cost, partial(_nominate, engine, side, centroids), list)
+    attempt = partial(_nominate, engine, side, centroids)
+    nominated: list[tuple[Array, Array, Array]] = engine.run(centroids, cost, attempt, list)
     labels, cosines = np.zeros(len(index), np.int32), np.full(len(index), -np.inf)
     stored = raw(vectors), vectors.itemsize, index
     exact = raw(centroids.vectors), centroids.vectors.itemsize, centroids.norms

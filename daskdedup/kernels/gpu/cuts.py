@@ -50,7 +50,7 @@ def nominate(
 
     def attempt(stay: Stay) -> list[tuple[Array, Array]]:
         ends = np.cumsum([len(own.rows) for own in waiting])
-        batch = list(waiting)[: max(1, np.count_nonzero(ends <= stay.room // _ROW_BYTES))]
+        batch = list(waiting)[: max(1, int(np.sum(ends <= stay.room // _ROW_BYTES)))]
         rows, signed = np.concatenate([own.rows for own in batch]), codes.view(np.int8)
         if not len(rows):
             return list(leaves.nominate(codes, batch, within))

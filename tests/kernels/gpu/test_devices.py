@@ -39,6 +39,14 @@ def test_the_fused_kernel_is_handed_only_device_arrays():
     assert all(isinstance(array, Remote) and array.is_contiguous() for array in handed)
 
 
+def test_an_array_that_travels_in_pieces_arrives_whole(tune):
+    tune(pinned_bytes=100)
+    device, values = torch_device("meta"), embeddings(70, 9)
+    with SecondDevice():
+        for part in values, values[::2, ::3], values[:0]:
+            np.testing.assert_array_equal(device.get(device.put(part)), part, strict=True)
+
+
 @pytest.mark.parametrize(
     "mistake",
     [
@@ -47,8 +55,9 @@ def test_the_fused_kernel_is_handed_only_device_arrays():
         {"cast": lambda values, kind: values.cpu().to(getattr(torch, kind))},
         {"maximum_at": lambda out, at, values: out.scatter_reduce_(0, at.cpu(), values, "amax")},
         {"get": np.asarray},
+        {"arange": torch.arange},
     ],
-    ids=["not-sent", "made-on-host", "moved-home", "host-index", "not-fetched"],
+    ids=["not-sent", "made-on-host", "moved-home", "host-index", "not-fetched", "counted-on-host"],
 )
 def test_the_check_catches_a_planted_mix_up(mistake):
     with pytest.raises((TypeError, RuntimeError), match=r"two devices|numpy"):

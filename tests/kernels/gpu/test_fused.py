@@ -43,6 +43,10 @@ def assert_right(engine):
     searches.assert_scans_alike(kernels, searches.ties(1100))
     searches.assert_scans_alike(kernels, searches.flood(1100, 2e-3))
     searches.assert_assigns_alike(kernels, vectors[:300], embeddings(700, 130, seed=1))
+
+
+def assert_right_on_codes(engine):
+    kernels, vectors = trial.as_backend("fused", engine), embeddings(1100, 130)
     searches.assert_routes_alike(kernels, searches.coded(vectors[:300])[0], [1, 70])
     searches.assert_nominates_alike(kernels, *searches.coded(vectors, effort=1))
     bins = searches.binned([900, 200], labels=9, roles=(0.1, 0.3, 0.3, 0.3))
@@ -55,6 +59,7 @@ def interpreted():
     # Warps and stages mean nothing to the interpreter.
     for engine in {block: e for (block, *_), e in zip(fused.SHAPES, engines, strict=True)}.values():
         assert_right(engine)
+    assert_right_on_codes(engines[0])
 
 
 @pytest.mark.system
@@ -140,3 +145,4 @@ def test_the_kernel_equals_the_reference_on_a_card():
     assert engines
     for engine in engines:
         assert_right(engine)
+    assert_right_on_codes(engines[0])

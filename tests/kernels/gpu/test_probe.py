@@ -1,13 +1,16 @@
 """The `probe` search's kernels give the CPU's answers on every library."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
+import daskdedup
 from daskdedup.kernels import leaves
 from daskdedup.kernels.backend import backend, gpu_count
 from daskdedup.kernels.codes import Lens
 from daskdedup.kernels.products import CODE_SCALE
-from tests.cases import embeddings
+from tests.cases import assert_same, decisions, embeddings
 from tests.kernels.gpu.searches import (
     assert_encodes_alike,
     assert_nominates_alike,
@@ -82,3 +85,31 @@ def test_groups_many_levels_deep_get_the_cpus_candidates(kernels, tune):
     # Only the leader itself leaves a group of codes that are all equally far apart.
     made = np.full((1280, 128), 60, np.uint8) + np.tile(np.eye(128, dtype=np.uint8), (10, 1))
     assert_nominates_alike(kernels, made, leaves.reach(10, 0), binned([128] * 10))
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("device", ["torch:cpu", GPUS[0]])
+@pytest.mark.parametrize("direct", [8, 0], ids=["mapped", "shuffled"])
+def test_a_search_of_several_cells_equals_the_cpus(device, direct, client, tune, tmp_path):
+    tune(most_direct=direct)
+    pipeline = daskdedup.read(embeddings(20_000, 32)).dedup(eps=0.1, search="probe", recall=0.9)
+    found, expected = (
+        pipeline.run(tmp_path / str(n), client=client, progress=False, device=name)
+        for n, name in enumerate([device, "cpu"])
+    )
+    assert ("regroup" in found.summary["seconds"]) == (not direct)
+    assert not decisions(expected)["keep"].all()
+    assert_same(decisions(found), decisions(expected))
+
+
+@pytest.mark.parametrize("device", GPUS)
+def test_many_threads_get_the_cpus_answers_from_large_copies_that_overlap(device):
+    def search(seed):
+        vectors = embeddings(150_000, 128, "float16", seed=seed)
+        made, reach = coded(vectors)
+        assert_encodes_alike(backend(device), vectors)
+        assert_routes_alike(backend(device), made, [300, 300])
+        assert_nominates_alike(backend(device), made, reach, binned([50_000] * 3))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(search, range(8)))
