@@ -50,7 +50,7 @@ class _Meter:
 
     def reach(self, share: float) -> None:
         if share > self.mark[0]:
-            self.mark = min(share, 1.0), self.steady()
+            self.mark = min(float(share), 1.0), self.steady()  # Dask sends no NumPy number.
 
     def beat(self) -> Beat:
         (share, spent), busy = self.mark, time.monotonic() - self.start
