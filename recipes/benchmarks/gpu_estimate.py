@@ -10,6 +10,7 @@ Times are the CPU seconds of the units.
 
 import argparse
 import contextlib
+import ctypes
 import tempfile
 import time
 from collections import Counter, defaultdict
@@ -45,6 +46,7 @@ HOST_SECONDS_A_CALL = 2e-5
 # Operations that touch as much of their largest operand as they have indices.
 SCATTERED = "index.", "index_put", "scatter", "searchsorted"
 SORTING_PASSES, STAND_IN_ROOM = 10, 1 << 23
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 COUNTS: defaultdict[str, Counter] = defaultdict(Counter)
 
@@ -129,6 +131,10 @@ def timing(owner: object, function: str, name: str) -> contextlib.AbstractContex
 def measure(rows: int) -> int:
     """Fill `COUNTS`. Returns how many rows both runs removed."""
     torch.set_num_threads(1)
+    # A card's libraries pool their memory. In both runs glibc is made to keep its own, or giving
+    # back the stand-in's arrays would count as the CPU's work.
+    for setting, value in {M_TRIM_THRESHOLD: 2**31 - 1, M_MMAP_MAX: 0, M_ARENA_MAX: 1}.items():
+        ctypes.CDLL(None).mallopt(setting, value)
     device = replace(torch_device("cpu"), put=put, get=get, free=lambda: 75 * 10**9)
     scorer = Scorer(BATCHED.group, fused(BATCHED.peaks, tile_work))
     kernels = trial.as_backend(
