@@ -37,6 +37,7 @@ class Stay:
     room: int
     held: tuple[tuple[int, int], Tensor] | None = None
     batch: tuple[Callable[[], object], Tensor] | None = None
+    _loading: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def size(self) -> int:
@@ -62,11 +63,12 @@ class Stay:
             yield from sweep.peaks(pairs, page, keys)
 
     def page(self, name: tuple[int, int], load: Callable[[], Tensor]) -> Tensor:
-        # Threads may share keys, so `held` is read once and replaced whole.
-        held = self.held
-        if held is None or held[0] != name:
-            held = self.held = None
-            held = self.held = name, load()
+        """Threads that share keys wait for one copy, since the device may have room for no more."""
+        with self._loading:
+            held = self.held  # Read once: a retreat may drop it at any moment.
+            if held is None or held[0] != name:
+                held = self.held = None
+                held = self.held = name, load()
         return held[1]
 
 
@@ -103,13 +105,14 @@ class Engine:
         try:
             stay = self._stay(keys)
             while True:
+                room = stay.room
                 try:
                     return attempt(stay)
                 except Exception as error:
                     if not out_of_memory(error):
                         raise
                 # Out here, the traceback no longer keeps the attempt's arrays alive.
-                if not self._retreat(stay):
+                if not self._retreat(stay, room):
                     break
         finally:
             self.turns.release()
@@ -132,14 +135,17 @@ class Engine:
             timer.start()
         return stay
 
-    def _retreat(self, stay: Stay) -> bool:
-        """Free the device, and halve the room unless other keys were in the way."""
+    def _retreat(self, stay: Stay, room: int) -> bool:
+        """Free the device, and halve the `room` that failed unless other keys were in the way.
+
+        Threads that share keys run out together, and so halve it only once.
+        """
         stays = list(self.stays.values())
         crowded = sum(other.size for other in stays if other is not stay) > stay.room
         for each in stay, *stays:
             each.held = each.batch = None
         self.device.release()
-        if not crowded and stay.room <= _LEAST_ROOM:
+        if not crowded and room <= _LEAST_ROOM:
             return False
-        stay.room //= 1 if crowded else 2
+        stay.room = min(stay.room, room if crowded else room // 2)
         return True

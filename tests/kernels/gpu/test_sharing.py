@@ -10,7 +10,7 @@ import pytest
 
 from daskdedup.kernels.gpu import closest
 from daskdedup.kernels.gpu.devices import numpy_device
-from daskdedup.kernels.gpu.memory import Engine
+from daskdedup.kernels.gpu.memory import TURNS, Engine, Stay
 from daskdedup.kernels.gpu.tiles import BATCHED, Scorer
 from daskdedup.kernels.gpu.trial import as_backend
 from daskdedup.kernels.pairs import home_pairs
@@ -55,6 +55,38 @@ def test_named_codes_stay_from_one_cut_to_the_next_and_go_when_unused(tune):
     while engine.stays and time.monotonic() < deadline:
         time.sleep(0.01)
     assert not engine.stays
+
+
+def test_threads_that_start_together_send_one_copy_of_the_codes_that_they_share():
+    stay, loads, together = Stay(1), [], threading.Barrier(TURNS)
+
+    def load():
+        loads.append(codes := np.zeros(9))
+        time.sleep(0.1)
+        return codes
+
+    def ask(_):
+        together.wait(60)
+        return stay.page((0, 9), load)
+
+    with ThreadPoolExecutor(TURNS) as pool:
+        assert all(codes is loads[0] for codes in list(pool.map(ask, range(TURNS))))
+    assert len(loads) == 1
+
+
+def test_threads_that_run_out_of_memory_together_halve_their_room_once():
+    engine, together = watched(free=24 * 64_000_000)[1], threading.Barrier(TURNS)
+
+    def attempt(stay):
+        room = stay.room
+        together.wait(60)
+        if room == 64_000_000:
+            raise MemoryError
+        return stay.room
+
+    with ThreadPoolExecutor(TURNS) as pool:
+        rooms = pool.map(lambda _: engine.run(together, 1, attempt, int), range(TURNS))
+        assert set(rooms) == {32_000_000}
 
 
 def test_fewer_bins_go_together_when_memory_runs_out():
