@@ -1,7 +1,7 @@
 """Array libraries behind one face: the few operations in which NumPy, CuPy and torch differ."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ Tensor = Any
 # What a stand-in for a GPU claims to have free.
 _HOST_BYTES = 1 << 29
 # Large arrays travel in pieces, so that one is copied to pinned memory while another is on its way.
+# Both libraries also keep every pinned buffer for good, rounded up to a power of two.
 _PINNED_BYTES = 1 << 24
 
 
@@ -45,6 +46,13 @@ def out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or any(word in str(error) for word in words)
 
 
+def _pieces(values: Array) -> Iterator[tuple[slice, Array]]:
+    """The flattened values in pieces, each with its place."""
+    flat, step = np.ravel(values), _PINNED_BYTES // values.itemsize
+    for start in range(0, len(flat), step):
+        yield slice(start, start + step), flat[start : start + step]
+
+
 def numpy_device() -> Device:
     return Device(np, np.asarray, np.asarray, np.full, np.arange, np.ndarray.astype, np.maximum.at)
 
@@ -54,9 +62,16 @@ def cupy_device() -> Device:
 
     cupy.cuda.runtime.getDeviceCount()  # Raises if this build of CuPy cannot use the driver.
     pool = cupy.get_default_memory_pool()
+
+    def put(values: Array) -> Tensor:
+        sent = cupy.empty(values.size, values.dtype.name)
+        for part, piece in _pieces(values):
+            sent[part] = cupy.asarray(piece)  # It copies by way of pinned memory.
+        return sent.reshape(values.shape)
+
     return Device(
         cupy,
-        cupy.asarray,  # It copies by way of pinned memory.
+        put,
         cupy.asnumpy,
         cupy.full,
         cupy.arange,
@@ -86,16 +101,15 @@ def torch_device(name: str) -> Device:
 
     def put(values: Array) -> Tensor:
         """Copy on a stream of its own, beside whatever the card computes for other threads."""
-        flat, kind = np.ravel(values), getattr(torch, values.dtype.name)
-        step = _PINNED_BYTES // flat.itemsize
-        with cuda.stream(copier) if copier else contextlib.nullcontext():
-            sent = torch.empty(len(flat), dtype=kind, device=place)
-            for part in (slice(start, start + step) for start in range(0, len(flat), step)):
+        kind, pinned = getattr(torch, values.dtype.name), copier is not None
+        with cuda.stream(copier) if pinned else contextlib.nullcontext():
+            sent = torch.empty(values.size, dtype=kind, device=place)
+            for part, piece in _pieces(values):
                 # torch takes these from a pool, and reuses one only after its copy has ended.
-                staged = torch.empty(len(flat[part]), dtype=kind, pin_memory=bool(copier))
-                np.copyto(staged.numpy(), flat[part])
+                staged = torch.empty(len(piece), dtype=kind, device="cpu", pin_memory=pinned)
+                np.copyto(staged.numpy(), piece)
                 sent[part].copy_(staged, non_blocking=True)
-        if copier:
+        if copier is not None:
             copier.synchronize()
             # Or its memory could take the next copy while kernels still read it.
             sent.record_stream(cuda.current_stream(place))

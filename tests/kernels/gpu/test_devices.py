@@ -1,11 +1,14 @@
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 from daskdedup.kernels.gpu import fused, trial
+from daskdedup.kernels.gpu.choice import LIBRARIES
 from daskdedup.kernels.gpu.devices import torch_device
+from daskdedup.kernels.gpu.driver import gpu_count
 from daskdedup.kernels.gpu.memory import Engine
 from daskdedup.kernels.gpu.tiles import BATCHED, Scorer
 from tests.cases import embeddings
@@ -45,6 +48,25 @@ def test_an_array_that_travels_in_pieces_arrives_whole(tune):
     with SecondDevice():
         for part in values, values[::2, ::3], values[:0]:
             np.testing.assert_array_equal(device.get(device.put(part)), part, strict=True)
+
+
+def test_a_programs_default_device_does_not_move_the_staging_buffers():
+    device, values = torch_device("cpu"), embeddings(7, 9)
+    with torch.device("meta"):
+        sent = device.put(values)
+    np.testing.assert_array_equal(device.get(sent), values, strict=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not gpu_count(), reason="needs a GPU")
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_large_array_reaches_a_card_whole_through_little_pinned_memory(library):
+    device, process = LIBRARIES[library](), psutil.Process()
+    values = np.arange(1 << 27).reshape(-1, 128)
+    assert device.get(device.put(values[:9]).sum()) == values[:9].sum()
+    before = process.memory_info().rss
+    assert device.get(device.put(values).sum()) == values.sum()
+    assert process.memory_info().rss - before < values.nbytes / 2
 
 
 @pytest.mark.parametrize(
