@@ -16,7 +16,8 @@ CONSTANTS = {"GROUP": GROUP, "BLOCK": 64, "DEPTH": CODE_BYTES, "BITS": KEY_BITS,
 OPTIONS = options(warps=8, stages=2)
 
 
-@triton.jit(do_not_specialize=["count"])  # type: ignore[untyped-decorator]
+# Or Triton would compile it anew in mid-search, for another remainder of a count or an address.
+@triton.jit(do_not_specialize=["lows", "highs", "count"])  # type: ignore[untyped-decorator]
 def kernel(  # type: ignore[no-untyped-def]
     codes,
     rows,

@@ -137,6 +137,21 @@ def test_the_kernel_for_codes_compiles_to_tensor_core_code(most, capability, tmp
     assert kernel.metadata.shared <= SHARED_SMALL
 
 
+def test_the_arrays_that_the_kernel_for_codes_is_compiled_to_find_aligned_always_are():
+    unaligned = set()
+
+    def noting(device, visits, most, room):
+        given = closest_fused.arguments(device, visits, most)[:-2]
+        for parameter, array in zip(closest_fused.kernel.params, given, strict=False):
+            if array.data_ptr() % 16 and not parameter.do_not_specialize:
+                unaligned.add(parameter.name)
+        return closest.batched(device, visits, most, room)
+
+    kernels = trial.as_backend("noting", Engine(torch_device("cpu"), BATCHED, noting))
+    searches.assert_nominates_alike(kernels, *searches.coded(embeddings(1101, 16)))
+    assert not unaligned
+
+
 @pytest.mark.gpu
 @pytest.mark.skipif(not gpu_count(), reason="needs a GPU")
 @pytest.mark.filterwarnings("error::RuntimeWarning")
