@@ -87,12 +87,17 @@ def fused(device: Device) -> Iterator[Engine]:
             warn(f"the faster fused kernel needs Triton: {how_to_install('cuda')}")
         return
     try:
+        import torch
         from triton import OutOfResources
 
         from daskdedup.kernels.gpu.closest_fused import closest
         from daskdedup.kernels.gpu.fused import scorers
     except Exception as error:
         warn(f"Triton is installed but does not load: {_reason(error)}")
+        return
+    # For an older card Triton fails, and prints hundreds of lines about it.
+    if torch.cuda.is_available() and torch.cuda.get_device_capability() < (8, 0):
+        warn("the faster fused kernel needs a newer card, of compute capability 8.0 or more")
         return
     for scorer in scorers():
         if not _passes("triton:cuda", engine := Engine(device, scorer, closest), OutOfResources):

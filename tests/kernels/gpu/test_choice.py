@@ -145,3 +145,10 @@ def test_threads_that_ask_at_once_share_one_check(tune):
     finally:
         backends._started.cache_clear()
     assert checks == [True]
+
+
+def test_a_card_that_is_too_old_for_the_fused_kernel_is_told_so(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.get_device_capability", lambda: (7, 5))
+    with pytest.warns(RuntimeWarning, match="needs a newer card"):
+        assert not list(choice.fused(numpy_device()))
