@@ -19,7 +19,7 @@ from daskdedup.dedup.probe.cells import Bins, Field, Routed, route
 from daskdedup.dedup.recall.audit import Audit
 from daskdedup.dedup.search.buckets import balanced_edges
 from daskdedup.dedup.search.merge import merge_spans, merge_units
-from daskdedup.execute.progress.meter import along
+from daskdedup.execute.progress.meter import reached
 from daskdedup.execute.shuffle import Shuffled, split
 from daskdedup.execute.stage import Runner
 from daskdedup.kernels import leaves
@@ -182,16 +182,18 @@ def _search(task: _Cut, held: Record, bins: dict[int, slice], mapped: bool, outp
     begun = deque[Array]()
 
     def ranked() -> Iterator[leaves.Bin]:
-        for number in along(list(bins), [part.stop - part.start for part in bins.values()]):
-            own = _ranked(task, held, number, bins[number])
+        for number, part in bins.items():
+            own = _ranked(task, held, number, part)
             begun.append(held["row"][own.rows])
             yield own._replace(rows=begun[-1]) if mapped else own
 
     name = field.sides[0].code.folder.path if mapped else None
-    kernels = backend(field.device)
+    kernels, searched = backend(field.device), 0
     for queries, candidates in kernels.nominate(held["code"], ranked(), task.reach, name):
         keys, rows = candidates & leaves.KEY_MASK, begun.popleft()
         records.append({"row": rows[queries], "candidate": candidates - keys + rows[keys]})
+        # Not as bins are handed over: a GPU takes millions of rows before it searches any.
+        reached(searched := searched + len(rows), len(held["row"]))
     rows = (found := join(records))["row"]
     pieces = split(merge_units(layout, rows), len(merge_spans(layout)))
     pieces.append(np.flatnonzero((rows < 0) | np.isin(rows, task.audit.rows())))

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import daskdedup
+from daskdedup.execute.progress import meter
 from daskdedup.kernels import leaves
 from daskdedup.kernels.backend import backend, gpu_count
 from daskdedup.kernels.codes import Lens
+from daskdedup.kernels.gpu import cuts
 from daskdedup.kernels.products import CODE_SCALE
 from tests.cases import assert_same, decisions, embeddings
 from tests.kernels.gpu.searches import (
@@ -100,6 +102,19 @@ def test_a_search_of_several_cells_equals_the_cpus(device, direct, client, tune,
     assert ("regroup" in found.summary["seconds"]) == (not direct)
     assert not decisions(expected)["keep"].all()
     assert_same(decisions(found), decisions(expected))
+
+
+def test_bins_that_wait_for_a_device_are_not_shown_as_done(client, monkeypatch, tmp_path):
+    shares, search = [], cuts._search
+
+    def noting(*given):
+        shares.append(meter._meter().beat().share)
+        return search(*given)
+
+    monkeypatch.setattr(cuts, "_search", noting)
+    pipeline = daskdedup.read(embeddings(1500, 16)).dedup(search="probe")
+    pipeline.run(tmp_path, client=client, progress=False, device="numpy")
+    assert set(shares) == {0}
 
 
 @pytest.mark.parametrize("device", GPUS)
