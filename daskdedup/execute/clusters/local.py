@@ -21,11 +21,13 @@ from daskdedup.errors import DaskdedupError
 from daskdedup.execute.clusters.dashboard import LOOPBACK, PRIVATE_ADDRESS, OnDemand, link
 from daskdedup.execute.resources import Resources
 
+#: Dask's monitor of GPUs raises in any process where they are hidden or their driver is broken.
+GPU_MONITOR = "distributed.diagnostics.nvml"
+
 
 def worker_config(profile: bool = False, gpu: bool = False) -> dict[str, Any]:
     """Dask settings for workers that run nothing but units, and for their scheduler."""
-    # Dask's monitor of GPUs raises in any process where they are hidden or their driver is broken.
-    monitor = {} if gpu else {"distributed.diagnostics.nvml": False}
+    monitor = {} if gpu else {GPU_MONITOR: False}
     return monitor | {
         # Units hand back nothing that could be spilled, and a paused worker would never resume.
         "distributed.worker.memory.target": False,

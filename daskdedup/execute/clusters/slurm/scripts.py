@@ -13,7 +13,7 @@ from dask_jobqueue.slurm import SLURMJob
 
 from daskdedup.errors import InputError
 from daskdedup.execute.clusters.dashboard import LOOPBACK, PRIVATE_ADDRESS
-from daskdedup.execute.clusters.local import worker_config
+from daskdedup.execute.clusters.local import GPU_MONITOR, worker_config
 from daskdedup.execute.clusters.slurm.settings import Settings
 from daskdedup.store.folder import Folder
 
@@ -86,6 +86,10 @@ def _expanding(path: str) -> str:
     return "".join(f'"{p}"' if i % 2 else shlex.quote(p) for i, p in enumerate(parts) if p)
 
 
+def _export(setting: str, value: object) -> str:
+    return f"export DASK_{setting.replace('-', '_').replace('.', '__').upper()}={value}"
+
+
 def _jobqueue(job: Mapping[str, Any], address: str = "", **changes: Any) -> Any:
     """dask-jobqueue's undocumented job class: its public cluster would start a scheduler."""
     keywords = {key: value for key, value in job.items() if key not in _OURS}
@@ -119,14 +123,17 @@ def worker_script(
         arguments += ["--host", LOOPBACK]
     for name, path in keys.items():
         arguments += [f"--tls-{name.replace('_', '-')}", shlex.quote(path)]
-    scratch = job.get("local_directory")
+    scratch, on_gpus = job.get("local_directory"), bool(settings.gpus) and device != "cpu"
     body = [
-        f"export DASK_{name.replace('-', '_').replace('.', '__').upper()}={value}"
-        for name, value in worker_config(profile, bool(settings.gpus) and device != "cpu").items()
+        _export(name, value)
+        for name, value in worker_config(profile, on_gpus).items()
         if not name.startswith("distributed.scheduler.")
     ]
     if settings.gpus:
         body.append('gpus="${CUDA_VISIBLE_DEVICES:?SLURM gave this job no GPU},"')
+    if on_gpus:
+        # As on one machine, Dask must not monitor a divided card. Only the job knows if it has one.
+        body.append(f'case "$gpus" in *MIG-*) {_export(GPU_MONITOR, False)} ;; esac')
     for index in range(settings.processes):
         worker = _jobqueue(
             job,

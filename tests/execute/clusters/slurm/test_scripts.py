@@ -84,11 +84,16 @@ def test_the_driver_hands_the_workers_the_variables_that_its_own_job_ignored(tmp
 
 
 @pytest.mark.parametrize(
-    ("gpus", "device", "monitored"), [(0, "cpu", False), (1, "cpu", False), (1, "auto", True)]
+    ("given", "device", "monitored"),
+    [("", "cpu", False), ("0", "cpu", False), ("0", "auto", True), ("MIG-a", "auto", False)],
 )
-def test_dask_monitors_the_gpus_of_only_those_workers_that_use_one(gpus, device, monitored):
-    script = scripts.preview(load({**SIZE, "gpus": gpus}), device, Folder("/run"))
-    assert ("DIAGNOSTICS__NVML=False" not in script) == monitored
+def test_dask_monitors_only_whole_cards_that_workers_use(tmp_path, given, device, monitored):
+    setting = "DASK_DISTRIBUTED__DIAGNOSTICS__NVML"
+    python = f"sh -c 'echo ${setting} > call-$$'"
+    settings = load({**SIZE, "gpus": int(bool(given)), "python": python})
+    script = scripts.preview(settings, device, Folder("/run"))
+    made = calls(script, tmp_path, CUDA_VISIBLE_DEVICES=given, **{setting: "True"})
+    assert made == [[str(monitored)]]
 
 
 def test_a_driver_that_is_killed_again_and_again_is_given_up(tmp_path):
