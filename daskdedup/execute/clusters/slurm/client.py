@@ -113,7 +113,7 @@ def slurm_client(
         say(dashboard.directions(link, remote=True))
 
         jobs = Jobs(where, settings.jobs, settings.processes, say)
-        progress.queue = lambda: jobs.waiting
+        progress.queue = jobs.waiting
         cluster.scheduler.add_plugin(jobs)
         stack.callback(jobs.end)
         jobs.begin()

@@ -78,8 +78,8 @@ class Jobs(SchedulerPlugin):
         #: The job of each worker that is connected, by address, and every job that ever had one.
         self.workers: dict[str, str] = {}
         self._connected: set[str] = set()
-        #: The jobs that had no worker yet at the last look, by their state and its reason.
-        self.waiting = Counter[str]()
+        #: The state and its reason of each job that was not working at the last look.
+        self._waiting: dict[str, str] = {}
         #: The jobs that a worker has ever left.
         self._bereft: set[str] = set()
         self._false_starts = self._failures = 0
@@ -98,6 +98,11 @@ class Jobs(SchedulerPlugin):
     def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
         self._bereft.add(self.workers.pop(worker, ""))
         self._wake.set()
+
+    def waiting(self) -> Counter[str]:
+        """How many jobs are not working, by state. The last look may be half a minute old."""
+        working = set(self.workers.copy().values())
+        return Counter(state for job, state in self._waiting.items() if job not in working)
 
     def begin(self) -> None:
         if self._unset:
@@ -193,7 +198,7 @@ class Jobs(SchedulerPlugin):
                 self._say(f"SLURM: submitted {jobs}; logs are in {self._where.logs}")
 
     def _review(self, listed: dict[str, Listed]) -> None:
-        present, waiting = Counter(list(self.workers.values())), Counter[str]()
+        present, waiting = Counter(list(self.workers.values())), dict[str, str]()
         for number, job in list(self._jobs.items()):
             if self._stop.is_set():
                 return
@@ -209,20 +214,20 @@ class Jobs(SchedulerPlugin):
                 del self._jobs[number]
                 self._lose(number, job, fate)
             elif short and not job.connected:
-                waiting["starting"] += 1
+                waiting[number] = "starting"
             elif short and number in self._bereft:
                 self._remind(f"SLURM: job {number} still runs, but a worker of it has gone")
             elif now.state not in ("RUNNING", "COMPLETING"):
-                waiting[now.state.lower() + f" ({now.reason})" * (now.reason != "None")] += 1
-        self.waiting = waiting
+                waiting[number] = now.state.lower() + f" ({now.reason})" * (now.reason != "None")
+        self._waiting = waiting
         if self._connected and self._doubt:
             self._say(f"SLURM: {self._doubt}")
             self._doubt = None
         # One bad node must not end a run whose other jobs are about to connect.
-        if self._doubt and not waiting["starting"]:
+        if self._doubt and "starting" not in waiting.values():
             raise DaskdedupError(f"SLURM {self._doubt}")
         if waiting:
-            states = queue_text(waiting)
+            states = queue_text(Counter(waiting.values()))
             self._remind(f"SLURM: of {self._wanted} job{'s' * (self._wanted > 1)}, {states}")
 
     def _lose(self, number: str, job: _Job, fate: str) -> None:
