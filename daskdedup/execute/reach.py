@@ -11,6 +11,7 @@ from typing import Any
 from distributed import Client
 
 from daskdedup.errors import DaskdedupError
+from daskdedup.execute.resources import client_workers
 
 # Dask's heartbeats are at most 5 seconds apart on a cluster of up to 800 workers.
 _SECONDS = 10.0
@@ -49,8 +50,7 @@ def _heard(client: Client, addresses: Collection[str]) -> dict[str, str]:
     """The names of those workers that send a heartbeat from now on, by address."""
 
     def listed() -> dict[str, Any]:
-        assert client.scheduler is not None
-        workers = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+        workers = client_workers(client)
         return {address: workers[address] for address in addresses if address in workers}
 
     first, deadline = listed() if addresses else {}, time.monotonic() + _SECONDS

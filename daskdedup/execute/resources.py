@@ -1,6 +1,7 @@
 """What a cluster offers, known before it starts so that a plan can be refused early."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
@@ -80,11 +81,17 @@ def gpu_resources(workers: int, memory_limit: str | int | None) -> Resources:
     return Resources(workers, threads, memory, CUDA_BYTES, elastic=True)
 
 
-def client_resources(client: Client) -> Resources | None:
-    """A running cluster's workers, all taken to be like the most cramped; None if it has none."""
+def client_workers(client: Client) -> dict[str, Any]:
+    """What the scheduler knows of each worker now, by address."""
     assert client.scheduler is not None
     # The public `scheduler_info` hides a lost scheduler behind its last answer.
-    workers = list(client.sync(client.scheduler.identity, n_workers=-1)["workers"].values())
+    workers: dict[str, Any] = client.sync(client.scheduler.identity, n_workers=-1)["workers"]
+    return workers
+
+
+def client_resources(client: Client) -> Resources | None:
+    """A running cluster's workers, all taken to be like the most cramped; None if it has none."""
+    workers = client_workers(client).values()
     sizes = [(w["nthreads"], w["memory_limit"] or w["nthreads"] * _ASSUMED_BYTES) for w in workers]
     if not sizes:
         return None

@@ -19,6 +19,7 @@ from daskdedup.kernels.gpu.closest import Visits, lowest
 from daskdedup.kernels.gpu.devices import Tensor
 from daskdedup.kernels.gpu.memory import KEY_ROOMS, Engine, Stay
 from daskdedup.kernels.gpu.operands import gathered
+from daskdedup.kernels.gpu.tiles import spread
 from daskdedup.kernels.leaves import KEY_BITS, KEY_MASK, NONE, Bin, Reach
 
 # Bins are searched together up to this many rows, and a row takes this much of each of four rooms.
@@ -86,8 +87,8 @@ def _search(
     batch = _Batch(engine, codes, halves, roles, room)
     labelled = np.concatenate([np.diff(own.edges) for own in bins])
     label = batch.owners(labelled)
-    slots = np.concatenate([np.arange(len(own.edges) - 1) for own in bins])
-    seeds = np.repeat([own.seeds for own in bins], [len(own.edges) - 1 for own in bins], axis=0)
+    homes, slots = spread(np.array([len(own.edges) - 1 for own in bins]))
+    seeds = np.array([own.seeds for own in bins])[homes]
     candidates = device.full((len(codes), within.most), NONE, "int64")
     for seed, settled in zip(seeds.T, leaves.settled_gaps(within, seeds.shape[1]), strict=True):
         (items,) = xp.where(candidates[:, 0] >> KEY_BITS > settled)
@@ -162,8 +163,9 @@ class _Batch:
     def _children(self, items: Tensor, groups: _Groups, counts: Array) -> tuple[_Groups, Array]:
         """Sort each group by its nearest leaders. Also says which children hold a whole group."""
         device, firsts = self.engine.device, np.cumsum(counts) - counts
-        parents = groups.take(np.repeat(np.arange(len(counts)), counts))
-        seeds = leaves.draw(parents.seeds, np.arange(counts.sum()) - np.repeat(firsts, counts))
+        parent, slots = spread(counts)
+        parents = groups.take(parent)
+        seeds = leaves.draw(parents.seeds, slots)
         leaders = items[device.put(parents.starts + seeds % parents.sizes)]
         shifts = groups.starts - (np.cumsum(groups.sizes) - groups.sizes)
         table = device.put(np.array([shifts, firsts, firsts + counts]))
@@ -173,7 +175,7 @@ class _Batch:
         # A child's items stay in order of priority.
         items[places] = rows[device.xp.argsort(owners * len(self.codes) + rows)]
         children = self.counted(owners, rows, seeds)
-        children = children._replace(starts=children.starts + np.repeat(shifts, counts))
+        children = children._replace(starts=children.starts + shifts[parent])
         return children, children.sizes == parents.sizes
 
     def compare(

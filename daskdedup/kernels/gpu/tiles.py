@@ -66,7 +66,7 @@ class Scorer:
     peaks: Callable[[Device, Launch, int], tuple[Tensor, Tensor, Tensor]]
 
 
-def _spread(counts: Array) -> tuple[Array, Array]:
+def spread(counts: Array) -> tuple[Array, Array]:
     """Number the children of parents that have `counts` each: by parent, and among siblings."""
     parents = np.repeat(np.arange(len(counts)), counts)
     return parents, np.arange(len(parents)) - (np.cumsum(counts) - counts)[parents]
@@ -74,7 +74,7 @@ def _spread(counts: Array) -> tuple[Array, Array]:
 
 def strips(pairs: Pairs, group: int) -> Tiles:
     """Each cell's visits in groups, against all the slots that the group meets."""
-    cell, nth = _spread(-(-np.diff(pairs.cells) // group))
+    cell, nth = spread(-(-np.diff(pairs.cells) // group))
     first = pairs.cells[cell] + nth * group
     count = np.minimum(group, pairs.cells[cell + 1] - first)
     return Tiles(first, count, pairs.low[first], pairs.high[first + count - 1])
@@ -92,7 +92,7 @@ def segment_counts(whole: Tiles) -> Array:
 
 def split(whole: Tiles) -> Tiles:
     """Cut strips at the segments' edges."""
-    strip, nth = _spread(segment_counts(whole))
+    strip, nth = spread(segment_counts(whole))
     edges = (whole.start[strip] // SEGMENT + nth) * SEGMENT
     return clip(whole.take(strip), edges, edges + SEGMENT)
 
@@ -109,7 +109,7 @@ def _peaks(device: Device, launch: Launch, room: int) -> tuple[Tensor, Tensor, T
     # Operands and products each exist up to three times: gathered, widened, masked.
     values = 3 * ((height + length) * launch.keys.shape[1] + height * length)
     step = max(1, room // (values * np.dtype(kind).itemsize))
-    numbers = device.put(np.arange(max(SEGMENT, min(step, len(table)) * height)))
+    numbers = device.arange(max(SEGMENT, min(step, len(table)) * height))
     for begin in range(0, len(table), step):
         part = slice(begin, begin + step)
         height, length = int(tiles.count[part].max()), int(lengths[part].max())
