@@ -18,6 +18,7 @@ from daskdedup.pipeline import driver
 from daskdedup.pipeline.inputs import recipe, reference_of
 from daskdedup.pipeline.run import Run, open_run
 from daskdedup.pipeline.selection import Selection
+from daskdedup.pipeline.split import Part, Split
 from daskdedup.results.selected import choose_size
 from daskdedup.store.folder import Folder, tidy_parents
 from daskdedup.verbs.against.verb import Against
@@ -184,10 +185,11 @@ class Pipeline:
     ) -> "Pipeline":
         """Remove each row whose cosine with any row of `reference` is above `1 - eps`.
 
-        `reference` is a run, its folder or a selection, whose kept rows count; or an input, as
-        `read` takes it; or a pipeline with no steps. Paths are read, and texts or images embedded,
-        as this pipeline's are. The reference is never changed. Every pair is covered, unless
-        `recall` is under 1: the much quicker "probe" search then finds that share of the matches.
+        `reference` is a run, its folder or a selection, whose kept rows count; a part of a split;
+        an input, as `read` takes it; or a pipeline with no steps. Paths are read, and texts or
+        images embedded, as this pipeline's are. The reference is never changed. Every pair is
+        covered, unless `recall` is under 1: the much quicker "probe" search then finds that share
+        of the matches.
 
         `text` names the reference's own columns. With `ngram`, a row also goes if it holds that
         many consecutive words of a reference row, whatever their case and punctuation. Before any
@@ -197,16 +199,18 @@ class Pipeline:
         recall = Options(recall=recall).recall
         ngram = None if ngram is None else require_whole("ngram", ngram, 1, _LONGEST_NGRAM)
         if isinstance(reference, list | tuple) and any(
-            isinstance(one, Pipeline | Run | Selection) for one in reference
+            isinstance(one, Pipeline | Run | Selection | Part) for one in reference
         ):
             raise InputError("the reference is a list of runs or pipelines: call against for each")
+        if isinstance(reference, Split):
+            raise InputError(f"the reference is a split: give one part, of {', '.join(reference)}")
         if isinstance(reference, Pipeline):
             if reference._steps:
                 raise InputError(f"the reference {reference} has steps: run it, and give the run")
             reference = reference._input
         elif isinstance(reference, Run):
             reference = reference.select()._selected
-        elif isinstance(reference, Selection):
+        elif isinstance(reference, Selection | Part):
             reference = reference._selected
         else:
             reference = reference_of(reference, bool(columns or ngram), self._input.on_invalid)

@@ -69,12 +69,21 @@ class Selected:
     def removed(self) -> int:
         return self.result.layout.rows - self.kept
 
+    @property
+    def key(self) -> Cut | str | None:
+        """What tells it from the run's other selections. None for the run's own."""
+        return self.cut
+
     def states(self, block: int) -> Array:
         root, manifest = self.result.root, self.result.manifest
         state = manifest.state.open(root)
         if self.cut is None:
             return state.read(block)
         return Scored.of(root, manifest.dedups[-1]).states(self.cut, state, block)
+
+    def alone(self, block: int) -> Array:
+        """States in which the valid rows that it keeps are alive, and no others are."""
+        return self.states(block)
 
     def keeps(self, block: int) -> Array:
         return is_kept(self.states(block), self.result.manifest.on_invalid == "keep")

@@ -5,6 +5,7 @@ from dataclasses import astuple, dataclass
 
 import msgspec
 import numpy as np
+import xxhash
 
 from daskdedup.errors import DamageError, newer_format
 from daskdedup.kernels.arrays import Array
@@ -13,6 +14,7 @@ from daskdedup.results.result import Result
 from daskdedup.results.selected import Selected
 from daskdedup.splitting.options import SplitOptions
 from daskdedup.store.arrays import METADATA, StoredArray
+from daskdedup.store.dataset import State
 from daskdedup.store.folder import Folder
 from daskdedup.store.layout import Layout
 from daskdedup.store.manifest import fingerprint
@@ -60,6 +62,17 @@ class PartRows(Selected):
 
     def blocks(self) -> Iterator[tuple[int, Array, Array]]:
         return ((b, self.states(b), self.keeps(b)) for b in range(self.part.layout.blocks))
+
+    @property
+    def key(self) -> str:
+        content = xxhash.xxh3_128()
+        for block in range(self.part.layout.blocks):
+            content.update(self.keeps(block).data)
+        return content.hexdigest()
+
+    def alone(self, block: int) -> Array:
+        valid = self.states(block) != State.INVALID
+        return np.where(self.keeps(block) & valid, State.ALIVE, State.FILTER).astype(np.uint8)
 
 
 def split_name(result: Result, options: SplitOptions, strata: str) -> str:

@@ -267,6 +267,19 @@ def test_a_part_gives_its_rows_in_every_form(parts, done, client, tmp_path):
     assert records["id"].to_pylist() == [f"doc{row}" for row in rows]
 
 
+def test_a_part_is_a_reference_of_all_its_rows_and_no_others(run, split, tmp_path):
+    vectors = np.eye(6, dtype="float32")[[0, 0, 1, 1, 2, 3, 4, 5]]
+    vectors[1, 1], vectors[7] = 0.2, np.nan  # only at the run's eps is row 1 a duplicate of row 0
+    made = run(daskdedup.read(vectors, on_invalid="keep").dedup(0.1, keep="first"))
+    parts, start = split(made, {"a": 0.5, "b": 0.5}), daskdedup.read(vectors[:7])
+    for part in parts.values():  # into one folder, so that a stage could be reused wrongly
+        left = run(start.against(part, 0.001), tmp_path).select().stream()
+        assert list(left) == sorted(set(range(7)) - set(part.stream()))
+    for reference, message in (parts, "give one part, of a, b"), ([*parts.values()], "for each"):
+        with pytest.raises(InputError, match=message):
+            start.against(reference)
+
+
 def test_an_image_folder_is_split_by_class_and_loaded_by_part(run, split, tmp_path):
     names = [f"{kind}/{number}.png" for kind in ("cat", "dog") for number in range(5)]
     write_images(tmp_path / "photos", {name: at for at, name in enumerate(names)})

@@ -228,7 +228,6 @@ def of_run(selected: Selected) -> Opened:
 def _kept_rows(selected: Selected, source: Source, runner: Runner) -> tuple[Dataset, Source]:
     dataset = selected.result.dataset
     runner.watched.add(selected.result.manifest.source.tables)
-    if selected.cut is None:
+    if (key := selected.key) is None:
         return dataset, source
-    stage = runner.stage("reference", dataset.key, selected.cut)
-    return restate(stage, dataset, selected.states), source
+    return restate(runner.stage("reference", dataset.key, key), dataset, selected.alone), source
