@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import msgspec
+import pyarrow as pa
 from torch.utils.data import get_worker_info
 
 from daskdedup.errors import DaskdedupError, InputError
@@ -89,7 +91,8 @@ class ShardCache:
         # Lock files stay, so shards share a few hundred of them, with the work folders.
         slot = os.path.join(self._folder, f"slot-{shard.number % 256}")
         with locked(f"{slot}.lock", wait) as held:
-            with contextlib.suppress(FileNotFoundError):
+            # A machine that crashed may have left an entry cut short.
+            with contextlib.suppress(FileNotFoundError, msgspec.DecodeError, pa.ArrowInvalid):
                 os.utime(entry)
                 return OpenShard(shard, entry)
             work = slot if held else f"{slot}-{uuid.uuid4().hex}"

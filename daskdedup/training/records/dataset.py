@@ -69,12 +69,14 @@ class RecordDataset(Dataset[Any]):
         return self._rows
 
     def __getitem__(self, row: int) -> Any:
-        return self.__getitems__([row])[0]
+        return self._items([row])[0]
 
     def __getitems__(self, rows: Iterable[int]) -> list[Any]:
         """A batch of items, for which the missing files are fetched side by side."""
-        records = self._records.read(list(map(self._row, rows)))
-        return records if self.transform is None else list(map(self.transform, records))
+        # A loader calls this alone, and would pass over a subclass's own way of making an item.
+        if type(self).__getitem__ is not RecordDataset.__getitem__:
+            return [self[row] for row in rows]
+        return self._items(rows)
 
     def __repr__(self) -> str:
         return f"<RecordDataset {self._result.root.path}: {len(self):,} records>"
@@ -84,6 +86,10 @@ class RecordDataset(Dataset[Any]):
         """The run's ids as an Arrow array, or None if it has none."""
         ids = self._result.ids
         return ids.read(ids.kind) if self._result.manifest.ids else None
+
+    def _items(self, rows: Iterable[int]) -> list[Any]:
+        records = self._records.read(list(map(self._row, rows)))
+        return records if self.transform is None else list(map(self.transform, records))
 
     def _row(self, index: int) -> int:
         if not -self._rows <= (row := operator.index(index)) < self._rows:

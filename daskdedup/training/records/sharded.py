@@ -89,6 +89,6 @@ def _needs_ids(result: Result, read: Sequence[Stamped], counts: FileRows) -> boo
     if not result.manifest.ids or origin.ids is None or origin.ids_apart or overwritten:
         raise InputError(
             f"the files of the run in {result.root.path} do not match it row for row, and no "
-            "column of ids tells which record is which: run dedup again on all of them"
+            "column of ids tells which record is which: run dedup again on all of them, each once"
         )
     return True

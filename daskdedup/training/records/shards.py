@@ -6,10 +6,11 @@ record's bytes lie. For any other table, it is the record.
 """
 
 import bisect
+import contextlib
 import json
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -88,16 +89,10 @@ class OpenShard:
             whole = file.read_buffer()
             size = int.from_bytes(whole[-LENGTH_BYTES:].to_pybytes()) + LENGTH_BYTES
             footer = msgspec.msgpack.decode(whole[-size:-LENGTH_BYTES], type=Footer)
-            #: The bytes of a tar or of JSON: the copy, or else the source itself.
-            self._descriptor = -1
-            if footer.kind != "table":
-                with reading(shard.file.path, "file"):
-                    self._descriptor = (
-                        os.dup(file.fileno())
-                        if footer.start
-                        else os.open(shard.file.path, os.O_RDONLY)
-                    )
-                weakref.finalize(self, os.close, self._descriptor)
+            #: The descriptor of the copy of a tar or of JSON, if there is one.
+            self._copy = os.dup(file.fileno()) if footer.start else -1
+        if footer.start:
+            weakref.finalize(self, os.close, self._copy)
         self._shard, self._footer = shard, footer
         reader = pa.ipc.open_stream(whole[footer.start :])
         batches = list(reader)
@@ -110,8 +105,9 @@ class OpenShard:
         shard = self._shard
         at = [row - shard.first for row in rows]
         try:
-            with reading(shard.file.path, "file"):
-                records = list(map(self._record, at if self._places is None else self._places[at]))
+            with reading(shard.file.path, "file"), self._descriptor() as descriptor:
+                places = at if self._places is None else self._places[at]
+                records = [self._record(descriptor, place) for place in places]
         finally:
             if not is_url(shard.file.path):
                 require_unchanged(shard.file)
@@ -120,20 +116,30 @@ class OpenShard:
             record |= {name: v for name, v in shard.partition.items() if folded(name) not in own}
         return records
 
-    def _record(self, place: int) -> dict[str, Any]:
+    @contextlib.contextmanager
+    def _descriptor(self) -> Iterator[int]:
+        """A source is opened for each read, since only the file now at its path is checked."""
+        if self._footer.start or self._footer.kind == "table":
+            yield self._copy
+        else:
+            with open(self._shard.file.path, "rb", buffering=0) as file:
+                yield file.fileno()
+
+    def _record(self, descriptor: int, place: int) -> dict[str, Any]:
         batch = bisect.bisect_right(self._starts, place) - 1
         cells = [column[place - self._starts[batch]].as_py() for column in self._batches[batch]]
         if self._footer.kind == "table":
             return dict(zip(self._names, cells, strict=True))
         if self._footer.kind == "json":
-            value = _JSON.decode(content(self._bytes(*cells).decode(self._footer.encoding)))
+            value = _JSON.decode(content(_bytes(descriptor, *cells).decode(self._footer.encoding)))
             return value if isinstance(value, dict) else {"embedding": value}
         key, held = msgspec.msgpack.decode(cells[0])
-        found = {e: one if isinstance(one, bytes) else self._bytes(*one) for e, one in held.items()}
+        found = {e: v if isinstance(v, bytes) else _bytes(descriptor, *v) for e, v in held.items()}
         return as_record(self._shard.file.path, key, found)
 
-    def _bytes(self, start: int, size: int) -> bytes:
-        found = os.pread(self._descriptor, size, start)
-        if 0 < len(found) < size:  # One call reads at most 2 GB.
-            found += self._bytes(start + len(found), size - len(found))
-        return found
+
+def _bytes(descriptor: int, start: int, size: int) -> bytes:
+    found = os.pread(descriptor, size, start)
+    if 0 < len(found) < size:  # One call reads at most 2 GB.
+        found += _bytes(descriptor, start + len(found), size - len(found))
+    return found

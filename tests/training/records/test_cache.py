@@ -72,6 +72,16 @@ def test_datasets_share_a_cache_dir_and_never_each_others_records(result, run, r
     assert (found, reads()) == ([{"row": 0}, {"row": 9}, {"row": 0}], {"0": 2})
 
 
+@pytest.mark.parametrize("share", [0, 0.3, 0.6, 0.99])
+@pytest.mark.parametrize("zeros", [False, True])
+def test_an_entry_that_was_cut_short_is_prepared_again(result, tmp_path, share, zeros):
+    RecordDataset(result, cache_dir=tmp_path)[0]
+    (entry,) = tmp_path.glob("*/*.shard")
+    whole = entry.read_bytes()
+    entry.write_bytes(whole[: int(share * len(whole))].ljust(zeros * len(whole), b"\0"))
+    assert RecordDataset(result, cache_dir=tmp_path)[1] == {"row": 1}
+
+
 def test_the_temporary_folder_goes_with_the_dataset_and_a_pickle_makes_its_own(
     result, monkeypatch, tmp_path
 ):

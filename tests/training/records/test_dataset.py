@@ -5,7 +5,9 @@ import gzip
 import json
 import os
 import pickle
+import shutil
 import subprocess
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -179,6 +181,14 @@ def test_an_extension_passes_over_the_records_that_it_skipped(run, tmp_path):
         RecordDataset(run(daskdedup.read(old).extend(earlier)))[0]
 
 
+def test_an_extension_of_tars_passes_over_the_samples_that_it_skipped(run, tmp_path):
+    old = write_tar(tmp_path / "a.tar", {"1.txt": b"one", "2.txt": b"two"})
+    new = write_tar(tmp_path / "b.tar.gz", {"3.txt": b"three", "1.txt": b"one", "4.txt": b"two"})
+    earlier = run(daskdedup.embed(old, hashed, text="txt", version="1").dedup())
+    result = run(daskdedup.embed(new, hashed, text="txt", version="1").extend(earlier))
+    assert list(RecordDataset(result, itemgetter("__key__"))) == ["1", "2", "3", "4"]
+
+
 @pytest.mark.parametrize("ids", [{}, {"id": range(4)}])
 def test_a_file_that_was_overwritten_between_two_runs_is_refused(run, tmp_path, ids):
     path = write_parquet(tmp_path / "a.pq", embeddings(4), **ids)
@@ -200,6 +210,27 @@ def test_a_changed_file_is_refused_before_and_after_it_is_opened(run, tmp_path, 
     for read in lambda: used[0], lambda: unused[0], lambda: RecordDataset(result):
         with pytest.raises(InputError, match=f"a.{suffix} has changed"):
             read()
+
+
+def test_a_file_that_is_put_back_gives_its_own_records_again(run, tmp_path):
+    path = write_tar(tmp_path / "a.tar", {"a.txt": b"one"})
+    copy = shutil.copy(path, tmp_path / "copy")
+    dataset = RecordDataset(run(daskdedup.records(path)), itemgetter("txt"))
+    assert dataset[0] == "one"
+    write_tar(path, {"a.txt": b"two"})
+    with pytest.raises(InputError, match="put it back"):
+        dataset[0]
+    os.replace(copy, path)
+    assert dataset[0] == "one"
+
+
+def test_a_loader_gets_the_items_of_a_subclass(run, tmp_path):
+    class Doubled(RecordDataset):
+        def __getitem__(self, row):
+            return 2 * super().__getitem__(row)["id"]
+
+    dataset = Doubled(run(daskdedup.records(write_jsonl(tmp_path / "a.jsonl", id=[5, 6]))))
+    assert [batch.tolist() for batch in EpochLoader(dataset, 2)] == [[10, 12]]
 
 
 def test_a_run_with_no_records_and_bad_arguments_are_refused(run, tmp_path):
