@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -176,16 +175,6 @@ class EpochLoader(DataLoader[Any]):
         self._delivery = None
         if sampler.num_samples is not None:
             lightning.recount(self._count(sampler._pass_from(sampler._start(0))), self.batches_left)
-
-    @cached_property  # which users can still set, to have `prepare` pass over the loader
-    def _is_accelerate_prepared(self) -> bool:
-        """Accelerate asks this before it rebuilds a loader, from the batch sampler alone."""
-        if self.batch_sampler is None and not isinstance(self.sampler, BatchSampler):
-            warn(
-                "Accelerate drops the sampler of a loader with batch_size=None: "
-                "leave the loader out of prepare, or give it a batch_size"
-            )
-        return False
 
     def _sampler(self) -> StreamSampler:
         if not isinstance(self._epochs, StreamSampler):

@@ -177,6 +177,13 @@ class StreamSampler(DistributedSampler[Any]):
                 return self
             return object.__getattribute__(self, name)
 
+        def _class(self):
+            accelerate.check_kept(self)
+            return type(self)
+
+        # Before Accelerate drops a sampler, it only calls `isinstance`, which reads this.
+        __class__ = property(_class, vars(object)["__class__"].__set__)
+
     def _choose(self, epoch: int) -> None:
         if epoch != self._epoch and self.num_samples is not None:
             self._resume = self._latest = None

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from filelock import FileLock
-from torch.utils.data import BatchSampler, ChainDataset
+from torch.utils.data import BatchSampler, ChainDataset, DataLoader
 
 from daskdedup.errors import InputError
 from daskdedup.training import EpochLoader, use_sampler
@@ -178,19 +178,18 @@ def test_ranks_that_share_a_model_get_the_same_rows(ran, run):
     assert ran(run) == [list(STREAM)] * 2
 
 
-def test_a_loader_whose_sampler_accelerate_would_drop_gets_a_warning():
-    from accelerate import Accelerator
+@pytest.mark.parametrize("kind", [DataLoader, EpochLoader])
+@pytest.mark.parametrize("sampler", ["rows", "batches", "torch's batches"])
+def test_a_loader_whose_sampler_accelerate_would_drop_gets_a_warning(kind, sampler):
+    from accelerate import Accelerator, DataLoaderConfiguration
 
+    # On one process, Accelerate itself fails on torch's batches unless it dispatches them.
+    options = DataLoaderConfiguration(dispatch_batches=sampler not in SAMPLERS)
+    made = SAMPLERS.get(sampler, lambda: BatchSampler(SAMPLERS["rows"](), BATCH, False))()
     with pytest.warns(RuntimeWarning, match="leave the loader out of prepare"):
-        Accelerator(cpu=True).prepare(EpochLoader(range(ROWS), None, sampler=STREAM))
-
-
-def test_a_loader_that_is_marked_as_prepared_is_left_alone():
-    from accelerate import Accelerator
-
-    loader = EpochLoader(range(ROWS), BATCH, sampler=STREAM)
-    loader._is_accelerate_prepared = True
-    assert Accelerator(cpu=True).prepare(loader) is loader
+        Accelerator(cpu=True, dataloader_config=options).prepare(
+            kind(range(ROWS), None, sampler=made)
+        )
 
 
 def test_use_sampler_names_what_it_cannot_use(tmp_path):

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.utils.data import BatchSampler
 
+from daskdedup.errors import warn
 from daskdedup.training.callers.stack import frames, wrappers
 
 _MODULE = "accelerate.data_loader"
@@ -50,6 +51,20 @@ def _division(divider: Any, ranks: Any, path: list[Any]) -> Division:
         return Division(rank, world)
     fills = getattr(divider, "even_batches", False) and not divider.drop_last
     return Division(rank, world, max(turn, 1), fills)
+
+
+def check_kept(sampler: Any) -> None:
+    """Warn if `prepare` is making a loader anew without this sampler."""
+    for frame in frames(_MODULE, function="prepare_data_loader"):
+        given = frame.f_locals
+        loader = given["dataloader"]
+        if loader.batch_sampler is None and (path := wrappers(loader, sampler)):
+            divides = given["num_processes"] != 1 and not given["dispatch_batches"]
+            if not (divides and len(path) > 1 and isinstance(path[1], BatchSampler)):
+                warn(
+                    "Accelerate drops the sampler of a loader with batch_size=None: "
+                    "leave the loader out of prepare, or give it a batch_size"
+                )
 
 
 def passes(sampler: Any) -> int | None:
