@@ -59,7 +59,7 @@ class Decisions:
         if name == "id":
             return result.ids.block(block).take(at)
         if name in ("keep", "reason"):
-            kept = is_kept(state[at], result.manifest.on_invalid == "keep")
+            kept = is_kept(state[at], result.manifest.keep_invalid)
             return (
                 pa.array(kept) if name == "keep" else _REASONS.take(pa.array(state[at], mask=kept))
             )

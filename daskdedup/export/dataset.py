@@ -254,7 +254,12 @@ def _same_names(job: _Job) -> dict[str, list[str]]:
 def _tars(runner: Runner, job: _Job, shards: int | None) -> Folder:
     chosen, originals = job.choose(runner, job.added), job.originals
     ids = None if originals.aligned else job.result.ids
-    built, unknown = export_tars(runner, chosen, originals.paths, ids, shards, originals.stamps)
+    manifest = job.result.manifest
+    # Only among an extension's own tars is a repeated key known to be one that it skipped.
+    skips, reused = bool(manifest.extends) and not originals.given, manifest.source.ids_reused
+    built, unknown = export_tars(
+        runner, chosen, originals.paths, ids, shards, originals.stamps, skips, reused
+    )
     if unknown:
         warn(f"{unknown:,} samples have keys that the run never saw: left out", line=True)
     return built

@@ -34,9 +34,9 @@ _SAME_RECORDS = "name the records that the run was made from"
 class Surveyed:
     """The source's files, their ids in buckets, and the place of each file's first record.
 
-    With `samples`, the source may hold more than the run, may lack rows that are not chosen,
-    and may repeat no id. With `first_stands`, an id's surplus records are passed over,
-    unless the run has `reused` that id for another record.
+    With `samples`, the source may hold more than the run, and may lack rows that are not chosen.
+    With `first_stands`, an id's surplus records are passed over, unless the run has `reused` that
+    id for another record. Without it, samples may repeat no id.
     """
 
     paths: Sequence[str]

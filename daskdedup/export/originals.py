@@ -2,21 +2,20 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from daskdedup.errors import InputError
+from daskdedup.export.image_changes import first_edited, modified_since
 from daskdedup.export.skipped import unskipped
 from daskdedup.formats import changes, files, tars
 from daskdedup.formats.files import Found
 from daskdedup.formats.folders import data_files
 from daskdedup.formats.images.listing import Listing, list_images
-from daskdedup.formats.media.encoded import Encoded, fingerprint
 from daskdedup.formats.media.folder import folder_parts
 from daskdedup.formats.parts import Chain, Columns
 from daskdedup.formats.raw import folder_media
@@ -24,13 +23,11 @@ from daskdedup.formats.records import Media, Records, Stamped
 from daskdedup.formats.registry import format_of
 from daskdedup.formats.table_files import open_tables
 from daskdedup.formats.tars import webdataset
-from daskdedup.ingest.file_hashes import kept_hashes
 from daskdedup.ingest.stored_columns import with_all_stored
 from daskdedup.kernels.arrays import Array
 from daskdedup.paths import absolute, forget_listings, is_path, is_url, real
 from daskdedup.results.matching import find_places
 from daskdedup.results.result import Result
-from daskdedup.store.manifest import MANIFEST
 
 _AGAIN = "run dedup again, or name a copy of the records as they were"
 ONLY_DATES = ", or only its dates or permissions have, which a run of release 0.1.0 cannot tell"
@@ -115,46 +112,12 @@ def find_originals(result: Result, named: Any = None) -> Originals:
     same = list(map(real, originals.paths)) == [real(one.path) for one in record.files]
     listing, root = originals.listing, record.root
     own = listing is not None and root is not None and real(listing.root) == real(root)
-    if listing and own and (changed := _edited(result, listing)):
-        raise InputError(f"{changed} has changed since the run read it: {_AGAIN}")
+    if listing and own and modified_since(result, map(listing.path, range(len(listing)))):
+        places = image_places(result, listing)
+        in_order = range(len(listing)) if places is None else places.tolist()
+        if changed := first_edited(result, map(listing.path, in_order)):
+            raise InputError(f"{changed} has changed since the run read it: {_AGAIN}")
     return replace(originals, aligned=same and result.manifest.source.aligned is not False)
-
-
-def _edited(result: Result, listing: Listing) -> str | None:
-    """The first image that was written after the run, unless it has the bytes that it had then."""
-    if not modified_since(result, map(listing.path, range(len(listing)))):
-        return None
-    places, layout = image_places(result, listing), result.layout
-    hashes = (one for some in image_hashes(result) for one in some.to_pylist())
-    for row, then in zip_longest(range(layout.rows), hashes):
-        path = listing.path(row if places is None else int(places[row]))
-        if modified_since(result, [path]) and then != _hash(path):
-            return path
-    return None
-
-
-def image_hashes(result: Result) -> Iterator[pa.Array]:
-    """The hashes that the run keeps of its rows' files, some at a time; none if it keeps none."""
-    kept = kept_hashes(result.root, result.manifest.columns)
-    for part in kept.parts if kept else ():
-        yield from part.between(0, part.rows).chunks
-
-
-def _hash(path: str) -> int:
-    with Encoded(path, path).opened("an image") as file:
-        return fingerprint(file)[0]
-
-
-def modified_since(result: Result, paths: Iterable[str]) -> str | None:
-    """The first local file written after the run finished: for files that it has no stamp of."""
-    if not result.root.local:
-        return None
-    finished = os.stat(result.root.locate(MANIFEST)).st_mtime_ns
-    for path in paths:
-        with contextlib.suppress(OSError):
-            if os.stat(path).st_mtime_ns > finished:
-                return path
-    return None
 
 
 def source_columns(result: Result) -> Columns | None:

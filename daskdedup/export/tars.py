@@ -34,17 +34,20 @@ def export_tars(
     ids: Ids | None,
     shards: int | None,
     key: Any,
+    first_stands: bool,
+    reused: bool,
 ) -> tuple[Folder, int]:
     """The new tars' folder, and the number of samples that the run does not know.
 
     Without `ids`, the samples are the run's rows in their order. `key` changes whenever a tar does.
+    `Surveyed` explains the last two arguments.
     """
     buckets = bucket_count(chosen.layout.rows) if ids else 1
     numeric = ids is not None and pa.types.is_integer(ids.kind)
     works = [partial(_survey, path, numeric, buckets) for path in paths]
     survey = runner.stage("list", key, numeric, buckets).run(works)
     starts = starts_of(survey)
-    source = Surveyed(paths, Shuffled.of(survey, buckets + 1), starts, samples=True)
+    source = Surveyed(paths, Shuffled.of(survey, buckets + 1), starts, True, first_stands, reused)
     if ids is None:
         counts = [len(read_table(chosen.folder, block)) for block in range(chosen.layout.blocks)]
         joined = Joined(chosen, counts, 0)

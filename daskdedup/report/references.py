@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from daskdedup.errors import DaskdedupError, InputError
-from daskdedup.export.originals import Originals, modified_since, named_originals
+from daskdedup.export.image_changes import modified_since
+from daskdedup.export.originals import Originals, named_originals
 from daskdedup.formats import changes, lists, naming, table_files, tars
 from daskdedup.formats.parts import LazyColumns
 from daskdedup.formats.records import Media

@@ -208,6 +208,10 @@ class Manifest(_Part, frozen=True, kw_only=True):
     stages: list[StageEntry]
 
     @property
+    def keep_invalid(self) -> bool:
+        return self.on_invalid == "keep"
+
+    @property
     def places(self) -> set[str]:
         """Every file and folder outside the run that it was made from."""
         source, records = self.source, self.source.records

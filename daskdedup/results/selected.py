@@ -86,13 +86,13 @@ class Selected:
         return self.states(block)
 
     def keeps(self, block: int) -> Array:
-        return is_kept(self.states(block), self.result.manifest.on_invalid == "keep")
+        return is_kept(self.states(block), self.result.manifest.keep_invalid)
 
     def blocks(self) -> Iterator[tuple[int, Array, Array]]:
         """Go through the blocks, with each one's number, its rows' states, and which are kept."""
         for block in range(self.result.layout.blocks):
             state = self.states(block)
-            yield block, state, is_kept(state, self.result.manifest.on_invalid == "keep")
+            yield block, state, is_kept(state, self.result.manifest.keep_invalid)
 
 
 def select(result: Result, eps: float | None = None, size: Size | None = None) -> Selected:

@@ -75,7 +75,7 @@ def find_rows(result: Result, ids: Sequence[str]) -> list[int]:
 
 
 def stories(selected: Selected, rows: Sequence[int]) -> list[Story]:
-    result, keep_invalid = selected.result, selected.result.manifest.on_invalid == "keep"
+    result, keep_invalid = selected.result, selected.result.manifest.keep_invalid
 
     @lru_cache(_HELD_BLOCKS)
     def read(block: int) -> dict[str, Array]:

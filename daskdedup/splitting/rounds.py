@@ -91,7 +91,7 @@ def _rounds(
     groups.join(partial(_stored_pairs, result, options))
 
     def members(block: int) -> Array:
-        return is_kept(dataset.state.read(block), result.manifest.on_invalid == "keep")
+        return is_kept(dataset.state.read(block), result.manifest.keep_invalid)
 
     dealer = Dealer(groups, members, strata, shares, options.seed, row_zeros(result, "int64"))
     parts, before, unsure = (row_zeros(result, dtype) for dtype in ("int8", "int8", "bool"))

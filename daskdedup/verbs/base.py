@@ -162,7 +162,7 @@ class Underway:
 
     @property
     def keep_invalid(self) -> bool:
-        return self.manifest.on_invalid == "keep"
+        return self.manifest.keep_invalid
 
     @property
     def kept(self) -> int:

@@ -122,7 +122,7 @@ def carry(runner: Runner, source: Earlier, reopen: bool) -> tuple[Dataset, Ids, 
     dedups, counts = before.dedups[: -1 if undone else None], before.summary
     take = partial(_carried, runner, result, layout)
     own = take({"vectors": before.vectors, "state": before.state})
-    alive = counts.kept - counts.invalid * (before.on_invalid == "keep")
+    alive = counts.kept - counts.invalid * before.keep_invalid
     key = fingerprint(old.key, layout.block)
     dataset = Dataset(layout, own["vectors"], own["state"], alive, key, old.kind)
     if undone and undone.duplicates:

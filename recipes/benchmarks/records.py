@@ -144,8 +144,10 @@ def measure(loaders, kept, epochs, sent):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    for name, default in {"shards": 128, "samples": 200, "workers": 2, "epochs": 3}.items():
-        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--shards", type=int, default=128)
+    parser.add_argument("--samples", type=int, default=200, help="in each shard")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--epochs", type=int, default=3)
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as name, s3_server() as (address, sent):
         folder, system = Path(name), fsspec.filesystem("s3")

@@ -160,7 +160,7 @@ def test_the_records_columns_order_group_and_filter_the_rows(run, tmp_path):
     listed = [{"path": str(path), "stamp": files.digest(files.Found(str(path)))}]
     listed[0]["checksum"] = source(found)["files"][0]["checksum"]
     records = {"kind": "table", "files": listed, "root": None, "text": ["text"]}
-    made = {"model": "hashed", "way": {"long": "whole", "roles": []}}
+    made = {"model": "hashed", "way": {"long": "whole", "roles": []}, "file_rows": [[str(path), 5]]}
     assert source(found) == {"files": listed, "ids": "key", "records": records, **made}
 
 

@@ -7,8 +7,11 @@ import pyarrow as pa
 import pytest
 from webdataset.tariterators import group_by_keys, tar_file_expander
 
+import daskdedup
 from daskdedup import InputError
+from tests import media
 from tests.export.exporting import dedup, pick, sample, write_tar
+from tests.models import hashed
 from tests.tuning import Tuning
 
 ROWS = 1100  # Two blocks.
@@ -102,3 +105,17 @@ def test_a_tar_cut_short_is_refused(made, export, tmp_path, size):
     (tmp_path / "cut.tar").write_bytes((made[2] / "00.tar").read_bytes()[:size])
     with pytest.raises(InputError, match=r"cut\.tar is not a readable tar file"):
         export(tmp_path / "cut.tar")
+
+
+def test_an_extension_exports_its_tars_without_the_samples_that_it_skipped(export, run, tmp_path):
+    old = media.write_tar(tmp_path / "a.tar", {"1.txt": b"one", "1.cls": b"old", "2.txt": b"two"})
+    new = {"3.txt": b"three", "1.txt": b"one", "1.cls": b"new", "4.txt": b"two"}
+    new = media.write_tar(tmp_path / "b.tar", new)
+    earlier = run(daskdedup.embed(old, hashed, text="txt", version="1").dedup())
+    result = run(daskdedup.embed(new, hashed, text="txt", version="1").extend(earlier))
+    samples = [one for tar in export(True, result) for one in tar]
+    assert [(one["__key__"], one.get("cls")) for one in samples] == [
+        ("1", b"old"),
+        ("2", None),
+        ("3", None),
+    ]

@@ -38,7 +38,7 @@ Closest = Callable[[Device, Visits, int, int], Tensor]
 
 
 def batched(device: Device, visits: Visits, most: int, room: int) -> Tensor:
-    """`Closest` by batched products, for any array library."""
+    """Find what `Closest` gives by batched products, in any array library."""
     xp, count = device.xp, len(visits.rows)
     # A short tile repeats its last visit.
     tiles = xp.clip(device.arange(-(-count // GROUP) * GROUP), 0, count - 1).reshape(-1, GROUP)

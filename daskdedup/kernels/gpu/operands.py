@@ -77,7 +77,7 @@ def portions(items: Array, width: int, room: int) -> list[Array]:
 
 
 def gathered(device: Device, values: Array, rows: Array) -> Tensor:
-    """`values[rows]` on the device, which gathers much faster than the host."""
+    """Take some rows on the device, which gathers much faster than the host."""
     first, last = rows.min(), rows.max()
     if last - first < 2 * len(rows):
         return device.put(values[first : last + 1])[device.put(rows - first)]

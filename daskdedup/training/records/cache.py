@@ -110,7 +110,9 @@ class ShardCache:
                 ) from None
             finally:
                 shutil.rmtree(work, ignore_errors=True)
-        self._evict()
+        # Of two that chose the same entry, the slower one could delete its fresh successor.
+        with locked(os.path.join(self._folder, "evict.lock")):
+            self._evict()
         return opened
 
     def _evict(self) -> None:

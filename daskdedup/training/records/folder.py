@@ -1,20 +1,18 @@
 """The records of a run over a folder of images or clips."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from daskdedup.embedding.store import Store, attributes
-from daskdedup.export.originals import image_folder, image_hashes, image_places, modified_since
-from daskdedup.formats.changes import has_changed
-from daskdedup.formats.media.encoded import FILE_HASH, fingerprint
+from daskdedup.export.image_changes import image_hashes, modified_since
+from daskdedup.export.originals import image_folder, image_places
+from daskdedup.formats.media.encoded import fingerprint
 from daskdedup.formats.media.folder import FolderPart
 from daskdedup.formats.parts import reading
 from daskdedup.formats.records import Media
 from daskdedup.results.result import Result
-from daskdedup.store.folder import Folder
 from daskdedup.training.records.shards import changed
 
 
@@ -29,8 +27,7 @@ class FolderRecords:
         self._places = image_places(result, listing)
         part = FolderPart(listing)
         (self._columns,) = part.records(0, part.rows, part.schema.names)
-        hashes = list(image_hashes(result)) or list(_store_hashes(result))
-        self._hashes = pa.chunked_array(hashes, pa.int64()).combine_chunks()
+        self._hashes = pa.chunked_array(list(image_hashes(result)), pa.int64()).combine_chunks()
 
     def read(self, rows: Sequence[int]) -> list[dict[str, Any]]:
         places = rows if self._places is None else self._places[rows].tolist()
@@ -51,16 +48,3 @@ class FolderRecords:
         if not same:
             raise changed(path)
         return content
-
-
-def _store_hashes(result: Result) -> Iterator[pa.Array]:
-    """Those in the embedding store that the run read, if it read one that is still as it was."""
-    read = result.manifest.source.files
-    if len(read) != 1 or not (facts := attributes(root := Folder(read[0].path))):
-        return
-    if has_changed(read[0], zarr=True, by_stamp=True):
-        return
-    store = Store(root, **facts["arrays"])
-    if FILE_HASH in store.columns and store.rows == result.layout.rows:
-        for hashes in store.array(FILE_HASH).rows(0, store.rows):
-            yield pa.array(hashes, mask=hashes == 0)

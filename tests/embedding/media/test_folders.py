@@ -12,6 +12,8 @@ from PIL import Image, ImageOps
 import daskdedup
 from daskdedup import InputError
 from daskdedup.embedding.media.decoding import ahead
+from daskdedup.embedding.write_store import write_store
+from daskdedup.execute.clusters.choice import Where
 from daskdedup.formats.images.decoding import open_image, shown_size, upright
 from daskdedup.store import manifest
 from daskdedup.store.folder import Folder
@@ -173,9 +175,16 @@ def test_an_extension_notices_an_edited_image_without_embedding_the_others(run, 
     assert model.count == 6
 
 
-def test_a_touched_image_is_exported_and_an_edited_one_is_not(run, tmp_path, cleaned):
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_touched_image_is_exported_and_an_edited_one_is_not(
+    run, client, tmp_path, cleaned, stored
+):
     root, later = write_files(tmp_path / "in", {"a.png": A, "b.png": B}), (2 * 10**9,) * 2
-    result = run(daskdedup.embed(root, pixels).dedup())
+    pipeline = daskdedup.embed(root, pixels)
+    if stored:
+        write_store(pipeline._input, tmp_path / "store", Where(client))
+        pipeline = daskdedup.read(tmp_path / "store")
+    result = run(pipeline.dedup())
     os.utime(root / "a.png", later)
     assert files_in(cleaned(result)) == ["a.png", "b.png"]
     (root / "b.png").write_bytes(C), os.utime(root / "b.png", later)
