@@ -82,17 +82,23 @@ class Split(Mapping[str, Part]):
         found, width = self.summary, max(8, *map(len, self))
         dealt, digits = max(sum(found["parts"].values()), 1), len(f"{found['rows']:,}")
         lines = [(name, rows, f"{rows / dealt:.1%}") for name, rows in found["parts"].items()]
-        lines += [("left out", found["left_out"], "each has a duplicate in a larger part")]
-        lines += [("removed", found["removed"], "by the run, and so in no part")]
+        if found["left_out"]:
+            lines += [("left out", found["left_out"], "each has a duplicate in a larger part")]
+        if found["removed"]:
+            lines += [("removed", found["removed"], "by the run, and so in no part")]
         promise = (
             "No row has a duplicate in another part."
             if found["exact"]
             else "The search was approximate, so a few rows may have a duplicate in another part."
         )
-        table = [f"  {name:<{width}}  {rows:>{digits},}  {note}" for name, rows, note in lines]
-        return "\n".join(
-            [f"Split {rows_text(found['rows'])} at eps {found['eps']:g}. {promise}", *table]
-        )
+        text = [f"Split {rows_text(found['rows'])} at eps {found['eps']:g}. {promise}"]
+        text += [f"  {name:<{width}}  {rows:>{digits},}  {note}" for name, rows, note in lines]
+        if duplicates := self._result.manifest.summary.removed - found["removed"]:
+            text += [
+                f"This includes {rows_text(duplicates)} that the run removed as duplicates. To "
+                "divide only the kept rows, give duplicates=False (--no-duplicates)."
+            ]
+        return "\n".join(text)
 
     @property
     def left_out(self) -> int:

@@ -155,6 +155,15 @@ def test_a_search_too_large_to_be_exact_says_so_and_misses_little(
     assert leaking(vectors, numbers(parts), eps) <= 8
 
 
+def test_the_summary_says_where_the_runs_duplicates_went(run, split):
+    made = run(daskdedup.read(np.eye(30, dtype="float32")[np.arange(42) % 30]).dedup(0.1))
+    divided, without = (str(split(made, duplicates=flag)) for flag in (True, False))
+    assert "includes 12 rows that the run removed" in divided
+    assert "in no part" not in divided
+    assert "12  by the run, and so in no part" in without
+    assert "includes" not in without
+
+
 @pytest.mark.system
 def test_each_part_has_its_share_of_each_label(split, done):
     found = assert_good(split(done, stratify="kind"), VECTORS, 0.1, SIZES)
