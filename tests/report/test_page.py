@@ -16,8 +16,8 @@ from daskdedup.cli import run as cli
 from daskdedup.report import tallies
 from daskdedup.report.thresholds import Slider, sweep
 from tests.cases import embeddings, write_parquet
-from tests.export.exporting import dedup, pixels, write_images
-from tests.report.pages import marked_up
+from tests.export.exporting import decisions, dedup, pixels, write_images
+from tests.report.pages import marked_up, walks
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +61,15 @@ def test_groups_and_clusters_are_those_of_the_selection(made):
     assert sorted(tallies.cluster_sizes(run.select()._selected).tolist()) == sorted(
         np.transpose(sizes).tolist()
     )
+
+
+def test_a_groups_score_says_when_it_is_not_with_the_row_that_stays(run, page):
+    done = run(daskdedup.read(walks(300)).dedup(0.1))
+    found = decisions(done)
+    members = re.findall(r'class="cosine">(.*?)<.*?class="id" title="row (\d+)"', page(done), re.S)
+    marked = ["with another row" in score for score, _ in members]
+    assert marked == [not found["keep"][found["duplicate_of"][int(row)]] for _, row in members]
+    assert set(marked) == {True, False}
 
 
 def test_each_row_shows_its_own_cells(made, page):
