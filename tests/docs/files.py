@@ -40,7 +40,8 @@ def _clip_shards(folder):
 
 def _posts(path):
     ids = [f"post-{number}" for number in range(40)]
-    write_jsonl(path, id=ids, body=sentences(30) + sentences(10), votes=range(40))
+    parents = [None, 1] * 20  # As in most real files, some value is null.
+    write_jsonl(path, id=ids, body=sentences(30) + sentences(10), votes=range(40), parent=parents)
 
 
 def _photos(folder):
