@@ -48,6 +48,6 @@ lint: $(VENV)/test.stamp $(VENV)/lint.stamp
 
 benchmark: $(VENV)/benchmark.stamp
 	status=0; for name in real_sets scale samplers ingest selection neighbors embedding report \
-	  copies long_texts image_copies records splits progress; do \
+	  copies long_texts image_copies records splits progress gpu_estimate; do \
 	  $(BIN)/python recipes/benchmarks/$$name.py || status=1; \
 	done; exit $$status

@@ -48,11 +48,10 @@ class Embed(Verb):
         shape = Shape(job.row_width, job.dtype, job.kind)
         name = followed.name if followed else ""
         note = f"embed    with {job.model.name}" + f", in the way of {name}" * bool(name)
-        noted = bool(name or outlook.steps or outlook.kind != "none")
+        note += "; the model's own memory is not counted" * (job.kind == "dense")
+        extra = bool(name or outlook.steps or outlook.kind != "none")
         return outlook.then(
-            Step(
-                partial(_effect, job), partial(_estimate, outlook, shape, note if noted else None)
-            ),
+            Step(partial(_effect, job), partial(_estimate, outlook, shape, note, extra)),
             source=replace(source, room=max(source.room, shape.row_bytes)),
             width=(job.width and source.rows and job.row_width) or None,
             dtype=job.dtype,
@@ -99,9 +98,11 @@ def _is_done(
     return found == made.way.weights if found else model == outlook.model
 
 
-def _estimate(outlook: Outlook, shape: Shape, note: str | None, plan: Plan, plain: Plan) -> Plan:
-    if note is None:
-        return plan
+def _estimate(
+    outlook: Outlook, shape: Shape, note: str, extra: bool, plan: Plan, plain: Plan
+) -> Plan:
+    if not extra:  # The plain plan has counted it as the reading of the input.
+        return with_work(plan, plain, units=0, disk=0, note=note)
     layout = source_layout(replace(outlook.source, room=shape.row_bytes))
     # The plain plan counts the widest vectors.
     disk = layout.rows * min(shape.row_bytes, outlook.largest.row_bytes)
