@@ -259,7 +259,7 @@ def test_a_rerun_does_nothing_and_a_new_eps_reuses_ingest_and_kmeans(
         {"within": None},
         {"clusters": 9},
         {"search": "cluster"},
-        {"recall": 0.8},
+        {"recall": 0.9999},
     ],
 )
 @pytest.mark.system

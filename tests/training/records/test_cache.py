@@ -118,6 +118,7 @@ def test_workers_read_from_s3_and_refuse_a_new_upload(s3, run, tmp_path, start, 
     assert dataset[0] == NESTED[0]["meta"]
     loader = EpochLoader(dataset, None, num_workers=2, multiprocessing_context=start)
     assert list(loader) == [record["meta"] for record in NESTED]
+    dataset.__getitems__([5, 6])  # A late worker may have left another file in the cache.
     upload(3, NESTED[:1])
     with pytest.raises(InputError, match=f"s3://bucket/in/3.{suffix} has changed"):
         dataset[3]
